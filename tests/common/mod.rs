@@ -1,0 +1,28 @@
+//! What the process-level tests share: building the library and C programs, and running them.
+//!
+//! ```ignore
+//! mod common;
+//! let program = common::compile("misuse.c");
+//! common::Run::preloaded(program).args(["double_free", "24"]).options("strict").run()
+//!     .assert_report("double free");
+//! ```
+//!
+//! When the tests are cross-built, children are compiled with `CARGO_TARGET_<TRIPLE>_LINKER` and
+//! started through `CARGO_TARGET_<TRIPLE>_RUNNER`, which must be qemu-user.
+
+// Each test binary uses its own part of this module.
+#![allow(dead_code, unused_imports)]
+
+mod build;
+mod outcome;
+mod run;
+
+pub use build::{compile, compile_with, emulated, hooked_library, library, root, scratch};
+pub use outcome::{Outcome, Report};
+pub use run::{Run, case};
+
+/// The profiles in which every guarantee holds.
+pub const FULL_PROFILES: [&str; 2] = ["default", "strict"];
+
+/// Every profile.
+pub const PROFILES: [&str; 4] = ["fast", "default", "strict", "paper"];
