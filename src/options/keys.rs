@@ -1,0 +1,85 @@
+//! The one table of keys, which feeds the parser, the command's help and the docs.
+
+use core::fmt::Display;
+
+use super::Options;
+use super::value::{Kind, Shown};
+
+const K: usize = 1024;
+const ALL: usize = usize::MAX;
+
+/// A row of the table.
+pub struct About {
+    pub(super) key: Key,
+    /// The key as it is spelled.
+    pub name: &'static str,
+    pub(super) kind: Kind,
+    /// Its value in `fast`, `default`, `strict` and `paper`.
+    pub(super) by_profile: [usize; 4],
+    /// What it does.
+    pub meaning: &'static str,
+}
+
+impl About {
+    /// The key's value in `options`, spelled so that it parses back.
+    pub fn value<'a>(&self, options: &'a Options) -> impl Display + use<'a> {
+        Shown { kind: self.kind, number: options.get(self.key), log: options.destination() }
+    }
+
+    /// The values that the key takes, in words.
+    pub fn takes(&self) -> impl Display + use<> {
+        self.kind
+    }
+}
+
+macro_rules! keys {
+    ($($key:ident $name:literal $kind:expr, $by_profile:expr, $meaning:literal;)*) => {
+        /// A key, as an index into [`KEYS`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Key {
+            $(#[doc = $meaning] $key,)*
+        }
+
+        /// Every key.
+        pub const KEYS: [About; [$($name),*].len()] = [
+            $(About { key: Key::$key, name: $name, kind: $kind, by_profile: $by_profile, meaning: $meaning },)*
+        ];
+    };
+}
+
+keys! {
+    Entropy "entropy" Kind::Count(12), [4, 8, 8, 8],
+        "Bits of slot choice: a block is picked among at most 2^n free slots";
+    Window "window" Kind::Size(ALL, "all"), [4 * K, 16 * K, 256 * K, ALL],
+        "Bytes of free slots among which a block is picked";
+    OffsetReserve "offset_reserve" Kind::Percent(50), [0, 11, 25, 25],
+        "Percent of a slot kept for the random offset; with 0 only its natural slack is used";
+    WipeLimit "wipe_limit" Kind::Size(ALL, "all"), [0, ALL, ALL, 4 * K],
+        "Largest slot that is wiped when freed and checked whole before reuse";
+    Neighbours "neighbours" Kind::Count(16), [0, 0, 2, 2],
+        "Free slots on each side that are checked with each allocation";
+    Quarantine "quarantine" Kind::Size(64 * K * K, ""), [0, 0, 128 * K, 0],
+        "Bytes of freed slots that a thread holds back in each class, oldest out first";
+    GuardRate "guard_rate" Kind::Percent(100), [10, 10, 50, 10],
+        "Percent of sub-bags with a guard page";
+    Spare "spare" Kind::Percent(90), [0; 4],
+        "Percent of slots that are never handed out";
+    SizedDelete "sized_delete" Kind::Switch, [0, 0, 1, 0],
+        "C++ sized delete must give the block's size; free_sized and Rust's Layout always must";
+    OnError "on_error" Kind::Choice(&["abort", "log"]), [0; 4],
+        "What follows a report: SIGABRT, or going on with a repaired heap";
+    Log "log" Kind::Destination, [0; 4],
+        "Where reports go; in a path, %p is the process ID";
+    Trace "trace" Kind::Switch, [0; 4],
+        "Reports show the stacks that allocated, freed and noticed; faults on guards are explained";
+    Verify "verify" Kind::Switch, [0; 4],
+        "Check every canary and free slot at exit";
+    Stats "stats" Kind::Switch, [0; 4],
+        "Print the options and a table by class at exit";
+    Limit "limit" Kind::Size(ALL, "none"), [ALL; 4],
+        "Most bytes of slots and large blocks in use; past it, allocation fails";
+    Sweep "sweep" Kind::Switch, [0; 4],
+        "Never reuse memory that is still pointed to";
+    Contexts "contexts" Kind::Switch, [0; 4],
+        "Reuse a slot only for the thread, call site and stack depth that allocated it";
+}

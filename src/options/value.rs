@@ -1,0 +1,170 @@
+//! The kinds of value that keys take: reading them and writing them.
+
+use core::fmt::{self, Display};
+
+/// The words for a switch: off at even places, on at odd ones.
+const SWITCH: &[&str] = &["off", "on", "0", "1", "false", "true", "no", "yes"];
+/// Any of these means "no bound", for a size that may have none.
+const UNBOUNDED: &[&str] = &["all", "none", "unlimited"];
+const UNITS: [char; 4] = ['k', 'm', 'g', 't'];
+
+/// What a key takes. A number is its largest value.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Count(usize),
+    Percent(usize),
+    /// With the word for "no bound", if there may be none.
+    Size(usize, &'static str),
+    Switch,
+    Choice(&'static [&'static str]),
+    Destination,
+}
+
+impl Kind {
+    pub const fn most(self) -> usize {
+        match self {
+            Self::Count(most) | Self::Percent(most) | Self::Size(most, _) => most,
+            Self::Switch => 1,
+            Self::Choice(words) => words.len() - 1,
+            Self::Destination => 0,
+        }
+    }
+
+    /// The words that this kind takes.
+    pub fn words(&self) -> &[&'static str] {
+        match self {
+            Self::Switch => SWITCH,
+            Self::Choice(words) => words,
+            Self::Size(usize::MAX, word) => core::slice::from_ref(word),
+            _ => &[],
+        }
+    }
+
+    /// The number that `text` stands for, even if it is out of range.
+    pub fn read(self, text: &[u8]) -> Option<usize> {
+        let place = |words: &[&str]| words.iter().position(|word| text.eq_ignore_ascii_case(word.as_bytes()));
+        let (number, suffix) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let number = core::str::from_utf8(number).ok()?.parse::<usize>().ok();
+        match (self, suffix.trim_ascii_start()) {
+            (Self::Switch, _) => place(SWITCH).map(|place| place % 2),
+            (Self::Choice(words), _) => place(words),
+            (Self::Count(_), b"") | (Self::Percent(_), b"" | b"%") => number,
+            (Self::Size(_, word), _) if text.eq_ignore_ascii_case(b"none") && word != "none" => Some(0),
+            (Self::Size(usize::MAX, _), _) if place(UNBOUNDED).is_some() => Some(usize::MAX),
+            (Self::Size(..), suffix) => number?.checked_mul(unit(suffix)?),
+            _ => None,
+        }
+    }
+}
+
+/// The bytes in a unit such as `k`, `kb` or `KiB`.
+pub fn unit(text: &[u8]) -> Option<usize> {
+    let is = |text: &[u8], word: &str| text.eq_ignore_ascii_case(word.as_bytes());
+    match text {
+        [] | [b'b' | b'B'] => Some(1),
+        [letter, rest @ ..] if is(rest, "") || is(rest, "b") || is(rest, "ib") => {
+            let power = UNITS.iter().position(|&unit| unit as u8 == letter.to_ascii_lowercase())?;
+            Some(1 << (10 * (power + 1)))
+        }
+        _ => None,
+    }
+}
+
+/// A size in the largest unit that keeps it whole.
+struct Size(usize);
+
+impl Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.trailing_zeros() as usize / 10).min(UNITS.len()) {
+            power if power == 0 || self.0 == 0 => write!(out, "{}", self.0),
+            power => write!(out, "{}{}", self.0 >> (10 * power), UNITS[power - 1]),
+        }
+    }
+}
+
+impl Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Count(most) => write!(out, "a number from 0 to {most}"),
+            Self::Percent(most) => write!(out, "a percentage from 0 to {most}"),
+            Self::Size(usize::MAX, word) => write!(out, "a size such as 64k, 8m or 1g, or {word}"),
+            Self::Size(most, _) => write!(out, "a size such as 64k, up to {}", Size(most)),
+            Self::Switch => out.write_str("on or off"),
+            Self::Choice(words) => words
+                .iter()
+                .enumerate()
+                .try_for_each(|(at, word)| write!(out, "{}{word}", if at == 0 { "" } else { " or " })),
+            Self::Destination => out.write_str("stderr, syslog or a path of up to 255 bytes"),
+        }
+    }
+}
+
+/// A value, spelled so that it parses back.
+pub struct Shown<'a> {
+    pub kind: Kind,
+    pub number: usize,
+    pub log: &'a Destination,
+}
+
+impl Display for Shown<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Count(_) | Kind::Percent(_) => write!(out, "{}", self.number),
+            Kind::Size(_, word) if self.number == usize::MAX => out.write_str(word),
+            Kind::Size(..) => Size(self.number).fmt(out),
+            Kind::Switch | Kind::Choice(_) => out.write_str(self.kind.words().get(self.number).unwrap_or(&"")),
+            Kind::Destination => {
+                let text = self.log.text();
+                let quote = if text.iter().any(|&byte| super::parse::is_separator(byte)) { "\"" } else { "" };
+                write!(out, "{quote}{}{quote}", Lossy(text))
+            }
+        }
+    }
+}
+
+/// Bytes as text on one line.
+pub struct Lossy<'a>(pub &'a [u8]);
+
+impl Display for Lossy<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            let invalid = (!chunk.invalid().is_empty()).then_some('?');
+            for letter in chunk.valid().chars().chain(invalid) {
+                fmt::Write::write_char(out, if letter.is_control() { '?' } else { letter })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The value of `log`. It is a copy, because programs overwrite their environment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Destination {
+    text: [u8; 255],
+    len: u8,
+}
+
+impl Destination {
+    pub(super) const STDERR: Self = Self::new(b"stderr").unwrap();
+
+    pub(super) const fn new(given: &[u8]) -> Option<Self> {
+        let mut text = [0; 255];
+        if given.is_empty() || given.len() > text.len() {
+            return None;
+        }
+        let mut at = 0;
+        while at < given.len() {
+            if given[at] == 0 {
+                return None;
+            }
+            text[at] = given[at];
+            at += 1;
+        }
+        Some(Self { text, len: given.len() as u8 })
+    }
+
+    /// `stderr` or `syslog` in any letter case, or else a path. It holds no NUL.
+    pub fn text(&self) -> &[u8] {
+        &self.text[..usize::from(self.len)]
+    }
+}

@@ -1,0 +1,5 @@
+//! The atomics that shared state is built from, named in one place so that a model checker can
+//! stand between them and their users.
+
+pub use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+pub use core::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};

@@ -1,0 +1,96 @@
+//! What the CPU can do. A value of an [`Isa`] type proves that its instructions exist.
+
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use super::hooks::Hook;
+use super::vector::{self, Vector};
+
+const AES: u8 = 1;
+const WIDE: u8 = 2;
+static FEATURES: AtomicU8 = AtomicU8::new(0);
+
+/// A set of instructions that code may be compiled for.
+///
+/// # Safety
+/// Where a value exists, the CPU runs `Wide`'s operations, and AES if `HAS_AES`.
+pub unsafe trait Isa: Copy {
+    /// Whether AES instructions may be used without asking.
+    const HAS_AES: bool;
+    /// 32 bytes in registers.
+    type Wide: Vector;
+}
+
+/// What every CPU of the architecture has.
+#[derive(Clone, Copy)]
+pub struct Baseline;
+
+// SAFETY: SSE2 and NEON are part of their architectures.
+unsafe impl Isa for Baseline {
+    const HAS_AES: bool = false;
+    type Wide = vector::Pair;
+}
+
+/// AES, and on x86-64 also AVX2, BMI1 and BMI2.
+#[derive(Clone, Copy)]
+pub struct Tuned(pub(super) ());
+
+// SAFETY: a `Tuned` is made only after `detect` has found these features.
+unsafe impl Isa for Tuned {
+    const HAS_AES: bool = true;
+    type Wide = vector::Widest;
+}
+
+impl Tuned {
+    /// The proof, if this CPU has the features.
+    pub fn get() -> Option<Self> {
+        (FEATURES.load(Relaxed) == AES | WIDE).then_some(Self(()))
+    }
+}
+
+pub(super) fn has_aes() -> bool {
+    FEATURES.load(Relaxed) & AES != 0
+}
+
+/// Asks the CPU, once: under a hypervisor each question is a trap.
+pub(super) fn detect() {
+    let (aes, wide) = ask();
+    let aes = aes && !Hook::NoAes.is_set();
+    let wide = wide && !Hook::NoVector.is_set();
+    FEATURES.store(u8::from(aes) * AES + u8::from(wide) * WIDE, Relaxed);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "`cpuid` is a safe function only in newer toolchains")]
+fn ask() -> (bool, bool) {
+    use core::arch::x86_64::{__cpuid_count, _xgetbv};
+    const AES_NI: u32 = 1 << 25;
+    const OSXSAVE_AVX: u32 = 1 << 27 | 1 << 28;
+    const XMM_YMM_SAVED: u64 = 0b110;
+    const BMI_AVX2: u32 = 1 << 3 | 1 << 5 | 1 << 8;
+    // SAFETY: every x86-64 CPU has leaf 1; one with OSXSAVE has `xgetbv` and leaves up to 13.
+    unsafe {
+        let basic = __cpuid_count(1, 0).ecx;
+        let wide = basic & OSXSAVE_AVX == OSXSAVE_AVX
+            && _xgetbv(0) & XMM_YMM_SAVED == XMM_YMM_SAVED
+            && __cpuid_count(7, 0).ebx & BMI_AVX2 == BMI_AVX2;
+        (basic & AES_NI != 0, wide)
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+fn ask() -> (bool, bool) {
+    const AES_PMULL: usize = 1 << 3 | 1 << 4;
+    (super::process::auxiliary(libc::AT_HWCAP) & AES_PMULL == AES_PMULL, true)
+}
+
+/// Asks for the cache line at `address`. Any address will do: a prefetch never faults.
+#[inline(always)]
+pub(super) fn prefetch(address: usize) {
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::x86_64::_mm_prefetch(address as *const i8, core::arch::x86_64::_MM_HINT_T0);
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}

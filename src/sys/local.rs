@@ -1,0 +1,277 @@
+//! One word for each thread, which lends the thread's own value and picks the code that suits it.
+//!
+//! The word is a count of calls until the thread adopts a value, and then a pointer with a [`Lane`]
+//! in its low bits. While the value is lent, and once the thread is ending, the word is `AWAY`, so
+//! there is never a second `&mut`, not even in a signal handler.
+//!
+//! On glibc the word is initial-exec TLS, because `thread_local!` in a shared library may call
+//! `malloc`. Elsewhere it is the value of the pthread key whose destructor sees threads end.
+
+use core::ffi::c_void;
+use core::marker::PhantomData;
+use core::ptr::{self, with_exposed_provenance_mut};
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, compiler_fence};
+
+use super::hooks::Hook;
+use super::{Tuned, process};
+
+const TAG_BITS: u32 = 3;
+const TAG: usize = (1 << TAG_BITS) - 1;
+const AWAY: usize = !TAG;
+const NO_KEY: u32 = u32::MAX;
+
+/// Which copy of a [`Job`] a thread runs. What the lanes mean is the job's affair.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    /// Tested for first.
+    First = 1,
+    /// Tested for second.
+    Second = 2,
+    /// Tested for third.
+    Third = 3,
+    /// No attempt: straight to the fallback. The only lane of a CPU that is not [`Tuned`].
+    None = 4,
+}
+
+/// A value that a thread can own.
+pub trait Tenant: Send + 'static {
+    /// Takes the value back from a thread that is ending.
+    fn retire(&'static mut self);
+}
+
+/// Work on the thread's value that usually succeeds inline. Two words at most travel in registers.
+pub trait Job<T>: Copy {
+    /// The result.
+    type Output;
+    /// The inline attempt. It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
+    fn attempt(self, isa: Tuned, lane: Lane, value: &mut T) -> Option<Self::Output>;
+    /// The way that always works. The value is not lent while it runs.
+    fn fall_back(self) -> Self::Output;
+}
+
+/// The thread's word, as the home of a `T`.
+pub struct Local<T>(PhantomData<fn(T) -> T>);
+
+static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+
+#[cfg(target_env = "gnu")]
+mod native {
+    use core::arch::{asm, global_asm};
+
+    /// Lends the word its mangled name, so that two versions of the crate can link together.
+    pub static NAME: u8 = 0;
+
+    global_asm!(
+        ".pushsection .tbss, \"awT\", %nobits",
+        ".p2align 3",
+        ".globl {name}_word",
+        ".hidden {name}_word",
+        ".type {name}_word, %tls_object",
+        ".size {name}_word, 8",
+        "{name}_word: .zero 8",
+        ".popsection",
+        name = sym NAME,
+    );
+
+    /// The word's distance from the thread pointer.
+    #[inline(always)]
+    fn offset() -> usize {
+        let offset;
+        // SAFETY: reads a GOT entry, which the loader has filled in.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!(
+                "mov {}, qword ptr [rip + {name}_word@GOTTPOFF]",
+                out(reg) offset, name = sym NAME, options(pure, nomem, nostack, preserves_flags),
+            );
+            #[cfg(target_arch = "aarch64")]
+            asm!(
+                "adrp {0}, :gottprel:{name}_word",
+                "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
+                out(reg) offset, name = sym NAME, options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        offset
+    }
+
+    #[inline(always)]
+    pub fn load() -> usize {
+        let word;
+        // SAFETY: reads this thread's word.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("mov {}, qword ptr fs:[{}]", lateout(reg) word, in(reg) offset(), options(readonly, nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!("ldr {}, [{}, {}]", lateout(reg) word, in(reg) super::process::thread_id(), in(reg) offset(), options(readonly, nostack, preserves_flags));
+        }
+        word
+    }
+
+    #[inline(always)]
+    pub fn store(word: usize) {
+        // SAFETY: writes this thread's word.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("mov qword ptr fs:[{}], {}", in(reg) offset(), in(reg) word, options(nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!("str {}, [{}, {}]", in(reg) word, in(reg) super::process::thread_id(), in(reg) offset(), options(nostack, preserves_flags));
+        }
+    }
+}
+
+#[inline(always)]
+fn is_native() -> bool {
+    cfg!(target_env = "gnu") && !Hook::KeyTls.is_set()
+}
+
+#[inline(always)]
+fn load() -> usize {
+    #[cfg(target_env = "gnu")]
+    if is_native() {
+        return native::load();
+    }
+    match KEY.load(Acquire) {
+        NO_KEY => AWAY,
+        // SAFETY: the key exists.
+        key => unsafe { libc::pthread_getspecific(key) }.addr(),
+    }
+}
+
+#[inline(always)]
+fn store(word: usize) {
+    compiler_fence(SeqCst);
+    #[cfg(target_env = "gnu")]
+    if is_native() {
+        return native::store(word);
+    }
+    set_key(word);
+}
+
+fn set_key(word: usize) -> bool {
+    let key = KEY.load(Acquire);
+    // SAFETY: the key exists, and its destructor takes any word that this module stores.
+    key != NO_KEY && unsafe { libc::pthread_setspecific(key, ptr::without_provenance(word)) } == 0
+}
+
+impl<T: Tenant> Local<T> {
+    /// # Safety
+    /// There is one word, so a program makes only one `Local`.
+    pub const unsafe fn new() -> Self {
+        assert!(align_of::<T>() > TAG);
+        Self(PhantomData)
+    }
+
+    /// Makes the key that sees threads end. Until then, or if there is none, no thread adopts a value.
+    pub fn open(&self) {
+        let mut key = NO_KEY;
+        // SAFETY: `key` is writable, and the destructor is sound for the key's values.
+        if KEY.load(Acquire) == NO_KEY && unsafe { libc::pthread_key_create(&mut key, Some(Self::thread_ends)) } == 0 {
+            KEY.store(key, Release);
+        }
+    }
+
+    /// Deletes the key, so that threads can outlive this code. They keep what they have adopted.
+    pub fn close(&self) {
+        let key = KEY.load(Acquire);
+        // Only glibc unloads code.
+        if is_native() && key != NO_KEY && KEY.swap(NO_KEY, SeqCst) == key {
+            // SAFETY: the key is ours, and nothing uses it from here on.
+            unsafe { libc::pthread_key_delete(key) };
+        }
+    }
+
+    unsafe extern "C" fn thread_ends(value: *mut c_void) {
+        let word = if is_native() { load() } else { value.addr() };
+        store(AWAY);
+        if word & TAG != 0 {
+            // SAFETY: the word held the only reference, and no longer does.
+            unsafe { Self::value(word) }.retire();
+        }
+    }
+
+    /// # Safety
+    /// `word` holds a value, and has been taken out of the thread's word.
+    #[inline(always)]
+    unsafe fn value<'a>(word: usize) -> &'a mut T {
+        // SAFETY: `adopt` made the word from a `&'static mut T`.
+        unsafe { &mut *with_exposed_provenance_mut(word & !TAG) }
+    }
+
+    /// Counts a call by a thread that could adopt a value, and answers with the count.
+    pub fn count_call(&self) -> Option<usize> {
+        let word = load();
+        (word & TAG == 0 && word != AWAY).then(|| {
+            store(word + (1 << TAG_BITS));
+            (word >> TAG_BITS) + 1
+        })
+    }
+
+    /// Gives this thread `value` until it ends, or retires the value at once if that cannot be arranged.
+    pub fn adopt(&self, value: &'static mut T, lane: Lane) {
+        let before = load();
+        if before & TAG != 0 || before == AWAY {
+            return value.retire();
+        }
+        // For a high key this calls `calloc`, which must find the word away.
+        store(AWAY);
+        let saved = process::errno();
+        let registered = set_key(AWAY);
+        process::set_errno(saved);
+        if !registered {
+            return value.retire();
+        }
+        let lane = if Tuned::get().is_some() { lane } else { Lane::None };
+        store(ptr::from_mut(value).expose_provenance() | lane as usize);
+    }
+
+    /// Lends `work` the thread's value, if it has one that is not lent already.
+    #[inline]
+    pub fn with<R>(&self, work: impl FnOnce(Option<&mut T>) -> R) -> R {
+        let word = load();
+        let owned = word & TAG != 0;
+        if owned {
+            store(AWAY);
+        }
+        // SAFETY: the word is away until `work` returns.
+        let result = work(owned.then(|| unsafe { Self::value(word) }));
+        if owned {
+            store(word);
+        }
+        result
+    }
+
+    /// Runs `job` in the thread's lane.
+    #[inline(always)]
+    pub fn run<J: Job<T>>(&self, job: J) -> J::Output {
+        let word = load();
+        // SAFETY: `adopt` gives these lanes only on a tuned CPU, and only with a value.
+        unsafe {
+            if word & TAG == Lane::First as usize {
+                return Self::in_lane::<J, { Lane::First as usize }>(job, word);
+            }
+            core::hint::black_box(());
+            match word & TAG {
+                2 => Self::in_lane::<J, 2>(job, word),
+                3 => Self::in_lane::<J, 3>(job, word),
+                _ => job.fall_back(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The CPU is tuned, and `word` is the thread's word, which holds a value in lane `LANE`.
+    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
+    #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
+    unsafe fn in_lane<J: Job<T>, const LANE: usize>(job: J, word: usize) -> J::Output {
+        let lane = [Lane::First, Lane::Second, Lane::Third][LANE - 1];
+        store(AWAY);
+        // SAFETY: the word is away until the attempt returns.
+        let attempt = job.attempt(Tuned(()), lane, unsafe { &mut *with_exposed_provenance_mut(word - LANE) });
+        store(word);
+        match attempt {
+            Some(output) => output,
+            None => job.fall_back(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A futex lock that can be held across `fork`, and a value that is made once.
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+use core::ops::{Deref, DerefMut};
+
+use super::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
+use super::process::thread_id;
+use super::syscall::syscall;
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const AWAITED: u32 = 2;
+/// Critical sections are short, so a waiter spins for about as long as one before it sleeps.
+const SPINS: u32 = 100;
+
+fn futex(word: &AtomicU32, operation: i32, value: u32) {
+    let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
+    // SAFETY: waiting and waking only read the word.
+    let _ = unsafe { syscall(libc::SYS_futex, [core::ptr::from_ref(word).addr(), operation, value as usize]) };
+}
+
+/// Mutual exclusion for a `T`.
+pub struct Lock<T> {
+    state: AtomicU32,
+    /// The thread that has frozen the lock and has no guard on it now, or zero.
+    freezer: AtomicUsize,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a guard, of which there is one at a time.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+/// Access to a locked value.
+pub struct Guard<'a, T> {
+    lock: &'a Lock<T>,
+    frozen: bool,
+    this_thread: PhantomData<*mut T>,
+}
+
+impl<T: Default> Default for Lock<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T> Lock<T> {
+    /// A lock that is free.
+    pub const fn new(value: T) -> Self {
+        Self { state: AtomicU32::new(FREE), freezer: AtomicUsize::new(0), value: UnsafeCell::new(value) }
+    }
+
+    /// Takes the lock if that needs no waiting.
+    #[inline]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        let frozen = self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err();
+        if frozen {
+            if self.freezer.load(Relaxed) != thread_id() {
+                return None;
+            }
+            self.freezer.store(0, Relaxed);
+        }
+        Some(Guard { lock: self, frozen, this_thread: PhantomData })
+    }
+
+    /// Takes the lock.
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        self.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    #[cold]
+    fn wait(&self) -> Guard<'_, T> {
+        for _ in 0..SPINS {
+            core::hint::spin_loop();
+            if self.state.load(Relaxed) == FREE
+                && let Some(guard) = self.try_lock()
+            {
+                return guard;
+            }
+        }
+        while self.state.swap(AWAITED, Acquire) != FREE {
+            futex(&self.state, libc::FUTEX_WAIT, AWAITED);
+        }
+        Guard { lock: self, frozen: false, this_thread: PhantomData }
+    }
+
+    /// Keeps other threads out until [`Self::thaw`], while this one can still lock and unlock:
+    /// other fork handlers may allocate.
+    pub fn freeze(&self) {
+        self.lock().frozen = true;
+    }
+
+    /// Ends this thread's [`Self::freeze`], in the parent or the child.
+    pub fn thaw(&self) {
+        if let Some(mut guard) = self.try_lock() {
+            guard.frozen = false;
+        }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.frozen {
+            self.lock.freezer.store(thread_id(), Relaxed);
+        } else if self.lock.state.swap(FREE, Release) == AWAITED {
+            futex(&self.lock.state, libc::FUTEX_WAKE, 1);
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+/// A value that the first caller makes, while others wait. It is never dropped.
+pub struct Once<T> {
+    made: AtomicU32,
+    making: Lock<()>,
+    value: UnsafeCell<MaybeUninit<T>>,
+}
+
+// SAFETY: the value is written once, under the lock, and only shared afterwards.
+unsafe impl<T: Send + Sync> Sync for Once<T> {}
+
+impl<T> Once<T> {
+    /// No value yet.
+    #[allow(clippy::new_without_default, reason = "only statics use it")]
+    pub const fn new() -> Self {
+        Self { made: AtomicU32::new(0), making: Lock::new(()), value: UnsafeCell::new(MaybeUninit::uninit()) }
+    }
+
+    /// The value, if it has been made.
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        // SAFETY: the flag is set after the value is written, which is never written again.
+        (self.made.load(Acquire) != 0).then(|| unsafe { (*self.value.get()).assume_init_ref() })
+    }
+
+    /// The value, from `make` if there is none.
+    #[inline]
+    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| {
+            let _making = self.making.lock();
+            self.get().unwrap_or_else(|| {
+                let value = make();
+                // SAFETY: the flag is clear and we hold the lock, so nobody else looks at the value.
+                let value = unsafe { &*(*self.value.get()).write(value) };
+                self.made.store(1, Release);
+                value
+            })
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! A radix tree from addresses to metadata, read without a lock.
+//!
+//! Address bits above the tree's three levels are ignored, so an answer is only a candidate: the
+//! caller checks that it covers the address.
+
+use core::ops::Range;
+
+use super::{Link, meta};
+
+const BITS: u32 = 12;
+type Node<T> = [Link<T>; 1 << BITS];
+
+/// One entry for each granule of `1 << SHIFT` bytes. Nodes are made on demand and never freed.
+pub struct AddressMap<T: 'static, const SHIFT: u32>(&'static Node<Node<Node<T>>>);
+
+impl<T, const SHIFT: u32> AddressMap<T, SHIFT> {
+    /// The bytes that one entry stands for.
+    pub const GRANULE: usize = 1 << SHIFT;
+
+    /// An empty map.
+    pub fn new() -> Option<Self> {
+        Some(Self(meta::zeroed()?))
+    }
+
+    #[inline(always)]
+    fn index(address: usize, level: u32) -> usize {
+        (address >> (SHIFT + level * BITS)) % (1 << BITS)
+    }
+
+    /// The entry for the granule that holds `address`.
+    #[inline(always)]
+    pub fn get(&self, address: usize) -> Option<&'static T> {
+        let middle = self.0[Self::index(address, 2)].get()?;
+        middle[Self::index(address, 1)].get()?[Self::index(address, 0)].get()
+    }
+
+    /// Sets the entry of each granule that starts within `range`. Fails if there is no memory for a node.
+    #[must_use]
+    pub fn set(&self, range: Range<usize>, value: Option<&'static T>) -> Option<()> {
+        for address in (range.start.next_multiple_of(Self::GRANULE)..range.end).step_by(Self::GRANULE) {
+            let middle = self.0[Self::index(address, 2)].get_or_zeroed()?;
+            middle[Self::index(address, 1)].get_or_zeroed()?[Self::index(address, 0)].set(value);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Memory for metadata. It lies between inaccessible pages of its own, and is never freed.
+
+use core::alloc::Layout;
+use core::ops::Range;
+use core::ptr::{NonNull, with_exposed_provenance_mut};
+
+use super::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use super::mapping::{Extent, READ_WRITE};
+use super::syscall::syscall;
+use super::{Link, Lock, page_size};
+
+/// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
+const CHUNK: Range<usize> = 512 << 10..16 << 20;
+
+/// A type that is valid when all its bytes are zero.
+///
+/// # Safety
+/// It must be.
+pub unsafe trait Zeroable {}
+
+macro_rules! zeroable {
+    ($($type:ty),*) => {$(
+        // SAFETY: an integer, or an atomic one.
+        unsafe impl Zeroable for $type {}
+    )*};
+}
+zeroable!(u8, u32, usize, AtomicU16, AtomicU32, AtomicU64, AtomicUsize);
+// SAFETY: an array is its elements.
+unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
+
+/// The head of one mapping of metadata.
+struct Chunk {
+    len: usize,
+    older: Option<&'static Chunk>,
+}
+
+/// The part of the newest chunk that has not been handed out.
+static UNUSED: Lock<Range<usize>> = Lock::new(0..0);
+static NEWEST: Link<Chunk> = Link::new();
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
+/// Zeroed memory that nothing else refers to.
+pub(super) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    let mut unused = UNUSED.lock();
+    loop {
+        let start = unused.start.next_multiple_of(layout.align());
+        if start != 0 && start.checked_add(layout.size())? <= unused.end {
+            unused.start = start + layout.size();
+            return NonNull::new(with_exposed_provenance_mut(start));
+        }
+        let least = layout.size().checked_add(layout.align() + size_of::<Chunk>())?;
+        let wanted = (mapped() / 4).clamp(CHUNK.start, CHUNK.end).max(least);
+        *unused = add_chunk(wanted).or_else(|| add_chunk(least))?;
+    }
+}
+
+fn add_chunk(len: usize) -> Option<Range<usize>> {
+    let page = page_size();
+    let extent = Extent::new(len.checked_add(2 * page)?, libc::PROT_NONE)?;
+    let (start, len) = (extent.start + page, extent.len - 2 * page);
+    // SAFETY: the extent is new and ours, and from here on it is never unmapped.
+    let chunk = unsafe {
+        syscall(libc::SYS_mprotect, [start, len, READ_WRITE as usize]).ok()?;
+        core::mem::forget(extent);
+        let _ = syscall(libc::SYS_madvise, [start, len, libc::MADV_NOHUGEPAGE as usize]);
+        let head = with_exposed_provenance_mut::<Chunk>(start);
+        head.write(Chunk { len, older: NEWEST.get() });
+        &*head
+    };
+    NEWEST.set(Some(chunk));
+    MAPPED.fetch_add(len, Relaxed);
+    Some(start + size_of::<Chunk>()..start + len)
+}
+
+/// Moves `value` into metadata.
+pub fn place<T>(value: T) -> Option<&'static mut T> {
+    let mut room = allocate(Layout::new::<T>())?.cast::<T>();
+    // SAFETY: the memory fits a `T`, is ours alone and is never freed.
+    unsafe {
+        room.write(value);
+        Some(room.as_mut())
+    }
+}
+
+/// `len` values from `make`, built in place.
+pub fn fill<T>(len: usize, mut make: impl FnMut(usize) -> T) -> Option<&'static mut [T]> {
+    let room = allocate(Layout::array::<T>(len).ok()?)?.cast::<T>();
+    // SAFETY: the memory fits `len` values, is ours alone and is never freed.
+    unsafe {
+        (0..len).for_each(|index| room.add(index).write(make(index)));
+        Some(NonNull::slice_from_raw_parts(room, len).as_mut())
+    }
+}
+
+/// A zero `T`, whose pages stay untouched until it is used.
+pub fn zeroed<T: Zeroable>() -> Option<&'static mut T> {
+    zeroed_slice(1)?.first_mut()
+}
+
+/// `len` zero values, whose pages stay untouched until they are used.
+pub fn zeroed_slice<T: Zeroable>(len: usize) -> Option<&'static mut [T]> {
+    let room = allocate(Layout::array::<T>(len).ok()?)?.cast::<T>();
+    // SAFETY: the memory is zero, which is valid; it is ours alone and is never freed.
+    Some(unsafe { NonNull::slice_from_raw_parts(room, len).as_mut() })
+}
+
+/// The bytes mapped for metadata.
+pub fn mapped() -> usize {
+    MAPPED.load(Relaxed)
+}
+
+/// The address ranges that hold metadata.
+pub fn chunks() -> impl Iterator<Item = Range<usize>> {
+    core::iter::successors(NEWEST.get(), |chunk| chunk.older).map(|chunk| {
+        let start = core::ptr::from_ref(chunk).addr();
+        start..start + chunk.len
+    })
+}
+
+/// See [`Lock::freeze`].
+pub fn freeze() {
+    UNUSED.freeze();
+}
+
+/// See [`Lock::thaw`].
+pub fn thaw() {
+    UNUSED.thaw();
+}

@@ -1,0 +1,34 @@
+//! The unsafe code, behind safe types. Nothing here knows of classes or sub-bags.
+//!
+//! Heap memory is reached only through a [`Span`], which cannot be forged and checks its bounds.
+//! The one obligation that the types cannot carry is named by [`Reclaim`].
+
+mod aes;
+pub mod atomic;
+mod cpu;
+mod grid;
+pub mod hooks;
+mod local;
+mod lock;
+mod map;
+mod mapping;
+pub mod meta;
+mod pages;
+pub mod process;
+mod refs;
+mod ring;
+mod span;
+mod syscall;
+mod vector;
+
+pub use aes::Key;
+pub use cpu::{Baseline, Isa, Tuned};
+pub use grid::{Cell, Grid};
+pub use local::{Job, Lane, Local, Tenant};
+pub use lock::{Guard, Lock, Once};
+pub use map::AddressMap;
+pub use mapping::{Mapping, Reclaim, Reservation};
+pub use pages::{Pages, page_size};
+pub use refs::{Array, Link};
+pub use ring::Ring;
+pub use span::Span;

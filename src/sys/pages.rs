@@ -1,0 +1,169 @@
+//! Whole pages of heap memory, and what the kernel can do to them in place.
+
+use core::ffi::c_int;
+use core::marker::PhantomData;
+use core::ops::Range;
+use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+use super::hooks::Hook;
+use super::syscall::{Outcome, syscall};
+use super::{Span, process};
+
+const MADV_POPULATE_READ: c_int = 22;
+const MADV_POPULATE_WRITE: c_int = 23;
+const MADV_GUARD_INSTALL: c_int = 102;
+const MADV_GUARD_REMOVE: c_int = 103;
+
+const UNTRIED: u8 = 0;
+const WORKING: u8 = 1;
+const MISSING: u8 = 2;
+static MARKERS: AtomicU8 = AtomicU8::new(UNTRIED);
+
+/// The size of a page in bytes: a power of two, 4096 at least.
+#[inline]
+pub fn page_size() -> usize {
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    #[cold]
+    fn ask() -> usize {
+        process::facts();
+        let forced = Hook::Page.value().unwrap_or(0);
+        let size = process::auxiliary(libc::AT_PAGESZ).max(forced).max(4096).next_power_of_two();
+        SIZE.store(size, Relaxed);
+        size
+    }
+    match SIZE.load(Relaxed) {
+        0 => ask(),
+        size => size,
+    }
+}
+
+/// One or more whole pages of heap memory, mapped for `'a`. Touching a guard among them ends the
+/// process, which is safe.
+#[derive(Clone, Copy)]
+pub struct Pages<'a> {
+    start: usize,
+    len: usize,
+    mapping: PhantomData<&'a ()>,
+}
+
+impl<'a> Pages<'a> {
+    /// # Safety
+    /// The range is whole pages of heap memory, not empty, and mapped for `'a`.
+    pub(super) unsafe fn new(start: usize, len: usize) -> Self {
+        Self { start, len, mapping: PhantomData }
+    }
+
+    /// The first byte's address.
+    pub fn start(self) -> usize {
+        self.start
+    }
+
+    /// The length in bytes.
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    /// The pages as bytes.
+    #[inline]
+    pub fn span(self) -> Span<'a> {
+        // SAFETY: pages meet all that a span asks.
+        unsafe { Span::new(self.start, self.len) }
+    }
+
+    /// The whole pages within a range of bytes, if there are any.
+    #[inline]
+    pub fn part(self, range: Range<usize>) -> Option<Self> {
+        let mask = page_size() - 1;
+        let from = range.start.checked_add(mask)? & !mask;
+        let to = range.end.min(self.len) & !mask;
+        (from < to).then(|| Self { start: self.start + from, len: to - from, ..self })
+    }
+
+    /// Both as one, if they touch.
+    pub fn join(self, other: Self) -> Option<Self> {
+        let (low, high) = if self.start < other.start { (self, other) } else { (other, self) };
+        (low.start + low.len == high.start).then_some(Self { len: low.len + high.len, ..low })
+    }
+
+    fn advise(self, advice: c_int) -> Outcome {
+        // SAFETY: no Rust value lives in heap pages, and no advice used here unmaps them.
+        unsafe { syscall(libc::SYS_madvise, [self.start, self.len, advice as usize]) }
+    }
+
+    fn protect(self, protection: c_int) -> bool {
+        // SAFETY: no Rust value lives in heap pages.
+        unsafe { syscall(libc::SYS_mprotect, [self.start, self.len, protection as usize]) }.is_ok()
+    }
+
+    /// Gives the memory back, so that it reads as zero. Fails on locked pages.
+    #[must_use]
+    pub fn discard(self) -> bool {
+        self.advise(libc::MADV_DONTNEED).is_ok()
+    }
+
+    /// Faults the pages in with one call, where the kernel can.
+    pub fn populate(self) {
+        if !Hook::NoPopulate.is_set() {
+            let _ = self.advise(MADV_POPULATE_WRITE);
+        }
+    }
+
+    /// Keeps transparent huge pages away, which would make sparse memory resident.
+    pub fn refuse_huge_pages(self) {
+        let _ = self.advise(libc::MADV_NOHUGEPAGE);
+    }
+
+    /// Drops the contents and makes any access fault, at no cost in mappings (Linux 6.13).
+    #[must_use]
+    pub fn mark_guard(self) -> bool {
+        let state = MARKERS.load(Relaxed);
+        if state == MISSING || Hook::NoGuardMarkers.is_set() {
+            return false;
+        }
+        let installed = self.advise(MADV_GUARD_INSTALL);
+        if state == WORKING {
+            return installed.is_ok();
+        }
+        // Emulators report success and do nothing, so the first marker is judged by its effect.
+        match installed.map(|_| self.advise(MADV_POPULATE_READ)) {
+            Ok(Ok(_) | Err(libc::EINVAL)) | Err(libc::EINVAL) => {
+                let _ = MARKERS.compare_exchange(UNTRIED, MISSING, Relaxed, Relaxed);
+                false
+            }
+            Ok(Err(error)) => {
+                if error == libc::EFAULT {
+                    MARKERS.store(WORKING, Relaxed);
+                }
+                true
+            }
+            Err(_) => false,
+        }
+    }
+
+    /// Undoes [`Self::mark_guard`].
+    #[must_use]
+    pub fn unmark_guard(self) -> bool {
+        self.advise(MADV_GUARD_REMOVE).is_ok()
+    }
+
+    /// Makes any access fault, at the cost of up to two mappings.
+    #[must_use]
+    pub fn forbid(self) -> bool {
+        self.protect(libc::PROT_NONE)
+    }
+
+    /// Undoes [`Self::forbid`], and any `mprotect` by the program.
+    #[must_use]
+    pub fn allow(self) -> bool {
+        self.protect(libc::PROT_READ | libc::PROT_WRITE)
+    }
+
+    /// Undoes the program's advice about forks and core dumps.
+    #[must_use]
+    pub fn forget_advice(self) -> bool {
+        // A kernel that does not know `MADV_KEEPONFORK` has nothing for it to undo.
+        self.advise(libc::MADV_DOFORK).is_ok()
+            && self.advise(libc::MADV_DODUMP).is_ok()
+            && matches!(self.advise(libc::MADV_KEEPONFORK), Ok(_) | Err(libc::EINVAL))
+    }
+}
