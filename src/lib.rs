@@ -12,6 +12,7 @@ mod report;
 mod sys;
 #[cfg(test)]
 mod testing;
+mod trace;
 
 pub use options::{OnError, Options, Profile};
 

@@ -29,3 +29,12 @@ pub fn note(_: &Options, line: fmt::Arguments) {
     let _ = writeln!(text, "s2alloc: {line}");
     process::write_error(text.bytes());
 }
+
+/// Sends what is still to be said at exit.
+pub fn finish(_: &Options) {}
+
+/// Takes the locks of reports and stacks, before a fork.
+pub fn freeze() {}
+
+/// Undoes [`freeze`], after a fork.
+pub fn thaw(_in_child: bool) {}
