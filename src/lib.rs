@@ -8,6 +8,7 @@ extern crate std;
 
 mod options;
 mod report;
+mod sweep;
 #[allow(unsafe_code)]
 mod sys;
 #[cfg(test)]
