@@ -1,0 +1,62 @@
+//! The `s2alloc` command: its command line, and how it ends.
+#![forbid(unsafe_code)]
+
+mod failure;
+mod inspect;
+mod launch;
+mod library;
+mod listing;
+mod settings;
+
+use std::os::unix::process::CommandExt;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Failure;
+use launch::Program;
+use settings::Choices;
+
+/// Runs unmodified programs on s2alloc, a hardened memory allocator.
+#[derive(Parser)]
+#[command(name = "s2alloc", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run a program, and its children, on s2alloc
+    #[command(after_long_help = format!("{}\n{}", listing::keys_help(), library::HELP))]
+    Run {
+        #[command(flatten)]
+        choices: Choices,
+        #[command(flatten)]
+        program: Program,
+    },
+    /// List each option with its meaning and the value in force
+    Options {
+        #[command(flatten)]
+        choices: Choices,
+    },
+}
+
+fn perform(action: Action) -> Result<ExitCode, Failure> {
+    match action {
+        Action::Run { choices, program } => {
+            let settings = choices.settle("").checked()?;
+            let error = program.command(&settings)?.exec();
+            Err(program.did_not_start(&error))
+        }
+        Action::Options { choices } => {
+            let settings = choices.settle("");
+            listing::print(&settings.options)?;
+            settings.checked().map(|_| ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    perform(Arguments::parse().action).unwrap_or_else(Failure::report)
+}
