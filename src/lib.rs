@@ -21,4 +21,5 @@ pub use options::{OnError, Options, Profile};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name};
+    pub use crate::report::CHECK_SUFFIX;
 }

@@ -1,40 +1,119 @@
 //! Reports: turning a fault into words, and sending them.
+//!
+//! Nothing here allocates, takes the loader's lock or needs much stack.
 #![forbid(unsafe_code)]
 
 mod fault;
+mod repeats;
+mod sink;
 mod text;
+mod words;
 
 use core::fmt::{self, Write};
 
 pub use fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
+use repeats::Repeats;
+pub use sink::CHECK_SUFFIX;
+use sink::Sink;
 pub use text::Text;
 
-use crate::options::Options;
-use crate::sys::process;
+use crate::options::{Key, Options};
+use crate::sys::Lock;
+use crate::trace;
+
+/// Room for three stacks of long paths.
+type Message = Text<{ 16 << 10 }>;
+
+struct Reporter {
+    /// The last report. It stays here, so a core dump has it.
+    message: Message,
+    repeats: Repeats,
+}
+
+static REPORTER: Lock<Reporter> = Lock::new(Reporter { message: Text::new(), repeats: Repeats::new() });
 
 /// Sends one report. It takes none of the heap's locks, and may be called while they are held.
+#[cold]
 pub fn fault(options: &Options, fault: &Fault, call: Call) {
-    match fault.block {
-        Some(Block { address, size, .. }) => note(
-            options,
-            format_args!("{}: block {address:#x} of {size} bytes: noticed by {:?}", fault.kind.name(), call.entry),
-        ),
-        None => note(options, format_args!("{}: {:#x} is in no block", fault.kind.name(), fault.address)),
+    let sink = Sink::of(options);
+    let Reporter { message, repeats } = &mut *REPORTER.lock();
+    let tally = repeats.count(fault, call);
+    if sink.is_for_check() {
+        if let Some(tally) = tally.as_ref().filter(|tally| tally.end != 0) {
+            return sink.amend(tally.end, count_line(tally.count).bytes());
+        }
+        let _ = compose(message, sink, fault, call, format_args!(""));
+        message.end_with(count_line(1).bytes());
+        let end = sink.send(message.bytes());
+        return tally.into_iter().for_each(|tally| tally.end = end.unwrap_or(0));
+    }
+
+    let tally = tally.copied().unwrap_or(repeats.others);
+    if tally.is_due() {
+        let lines = if options.is_on(Key::Trace) { "source lines" } else { "where" };
+        let step = format_args!("; to see {lines}, run the program under `s2alloc check`");
+        let limited = format_args!("; seen {} times, so most repeats are left out{step}", tally.count);
+        let _ = compose(message, sink, fault, call, if tally.is_limited() { limited } else { step });
+        message.end_with(b"\n");
+        sink.send(message.bytes());
     }
 }
 
-/// Sends a line that is not a report.
-pub fn note(_: &Options, line: fmt::Arguments) {
-    let mut text = Text::<512>::new();
-    let _ = writeln!(text, "s2alloc: {line}");
-    process::write_error(text.bytes());
+fn compose(message: &mut Message, sink: Sink, fault: &Fault, call: Call, remark: fmt::Arguments) -> fmt::Result {
+    message.clear();
+    sink.begin(message, true);
+    words::finding(message, fault, call.entry)?;
+    message.write_fmt(remark)?;
+    words::stacks(message, fault, call)
 }
 
-/// Sends what is still to be said at exit.
-pub fn finish(_: &Options) {}
+/// The last line of a report to `s2alloc check`. Its length never changes.
+fn count_line(count: u64) -> Text<32> {
+    let mut line = Text::new();
+    let _ = writeln!(line, "\n  count: {count:20}");
+    line
+}
+
+/// Sends a line that is not a report. It takes no lock.
+pub fn note(options: &Options, line: fmt::Arguments) {
+    let sink = Sink::of(options);
+    let mut text = Text::<1024>::new();
+    sink.begin(&mut text, false);
+    let _ = text.write_fmt(line);
+    text.end_with(b"\n");
+    sink.send(text.bytes());
+}
+
+/// Sends the final count of each fault whose last repeat was left out.
+pub fn finish(options: &Options) {
+    if Sink::of(options).is_for_check() {
+        return;
+    }
+    let repeats = &mut REPORTER.lock().repeats;
+    for tally in repeats.tallies().iter().filter(|tally| !tally.is_due()) {
+        let (kind, entry) = (tally.kind.name(), tally.entry.name());
+        note(options, format_args!("in all, the {kind} first noticed by {entry} was seen {} times", tally.count));
+    }
+    if !repeats.others.is_due() {
+        note(options, format_args!("in all, other faults were seen {} times", repeats.others.count));
+    }
+    repeats.clear();
+}
 
 /// Takes the locks of reports and stacks, before a fork.
-pub fn freeze() {}
+pub fn freeze() {
+    trace::freeze();
+    REPORTER.freeze();
+}
 
-/// Undoes [`freeze`], after a fork.
-pub fn thaw(_in_child: bool) {}
+/// Undoes [`freeze`], after a fork. A child counts its own faults.
+pub fn thaw(in_child: bool) {
+    if in_child {
+        REPORTER.lock().repeats.clear();
+    }
+    REPORTER.thaw();
+    trace::thaw(in_child);
+}
+
+#[cfg(test)]
+mod tests;

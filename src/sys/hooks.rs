@@ -29,6 +29,8 @@ pub enum Hook {
     KeyTls,
     /// The kernel cannot track writes.
     NoWriteTracking,
+    /// glibc has no `_dl_find_object`.
+    NoFindObject,
     /// The memory call with this ordinal fails.
     Fail,
     /// Memory calls fail from this ordinal on.
@@ -39,7 +41,7 @@ pub enum Hook {
     FailOnly,
 }
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 14] = [
     "page",
     "map_count",
     "no_aes",
@@ -49,6 +51,7 @@ const NAMES: [&str; 13] = [
     "no_dontunmap",
     "key_tls",
     "no_write_tracking",
+    "no_find_object",
     "fail",
     "fail_from",
     "fail_rate",

@@ -1,12 +1,109 @@
-//! Stacks, for `trace=on`.
+//! Stacks, for `trace=on`: taking them, keeping them, and explaining faulting accesses.
+//!
+//! Every `malloc` and `free` takes a stack, in programs without frame pointers. So the unwind tables
+//! are read once for each return address, and what they say is kept as a rule of a few numbers.
 #![forbid(unsafe_code)]
 
+mod bytes;
+mod depot;
+mod eh_frame;
+mod module;
+mod rule;
+mod site;
+mod walk;
+
+use depot::Depot;
+use site::{Role, Sites};
+use walk::Walk;
+
 use crate::report::StackId;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::{Once, image, segv};
 
-/// Starts to pass the addresses of faulting accesses to `explain`.
-pub fn start(_explain: fn(usize) -> bool) {}
+/// Places in the depot: 8 MiB of table and, when it is full, 56 MiB of stacks.
+const PLACES: usize = 1 << 19;
 
-/// Keeps the caller's stack.
-pub fn capture() -> StackId {
-    StackId::default()
+struct Tracer {
+    sites: Sites,
+    depot: Depot,
 }
+
+static TRACER: Once<Tracer> = Once::new();
+
+/// Bytes of metadata that may still be taken.
+struct Budget(AtomicUsize);
+
+impl Budget {
+    const fn new(bytes: usize) -> Self {
+        Self(AtomicUsize::new(bytes))
+    }
+
+    fn spend(&self, bytes: usize) -> Option<()> {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).ok().map(drop)
+    }
+}
+
+/// Adds a word to a hash, whose top bits are the best.
+#[inline(always)]
+pub fn mix(hash: u64, word: usize) -> u64 {
+    (hash.rotate_left(29) ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Starts to keep stacks, and to show `explain` the address of each faulting access. It answers
+/// whether it has reported the fault, which then takes the course that it would have taken.
+pub fn start(explain: fn(usize) -> bool) {
+    if let Some((sites, depot)) = Sites::new().zip(Depot::new(PLACES)) {
+        TRACER.get_or_init(|| Tracer { sites, depot });
+        segv::observe(explain);
+    }
+}
+
+/// Removes the handler of SIGSEGV, before this code is unloaded.
+pub fn stop() {
+    segv::stop();
+}
+
+/// Keeps the caller's stack; within `explain`, the stack of the faulting access.
+///
+/// Each new stack is also the occasion to put the handler of SIGSEGV in front of any that the program
+/// has installed since. That waits while libraries are set up and while Rust's runtime asks for the
+/// bounds of the stack, because the runtime reports stack overflows only if it finds no handler.
+#[inline(never)]
+pub fn capture() -> StackId {
+    let Some(tracer) = TRACER.get() else { return StackId::default() };
+    let mut walk = Walk::EMPTY;
+    walk.take(&tracer.sites);
+    tracer.depot.find(&walk).unwrap_or_else(|| keep(tracer, &mut walk))
+}
+
+#[cold]
+fn keep(tracer: &Tracer, walk: &mut Walk) -> StackId {
+    let is_starting = walk.frames().iter().flatten().any(|site| site.role == Role::Starting);
+    let (stack, is_new) = tracer.depot.add(walk).unwrap_or_default();
+    if is_new && !is_starting {
+        segv::stay_in_front();
+    }
+    stack
+}
+
+/// A stack's frames, innermost first: the path of a module, and an address in that file.
+pub fn frames(stack: StackId) -> impl Iterator<Item = (&'static [u8], usize)> {
+    let sites = TRACER.get().map_or(&[][..], |tracer| tracer.depot.frames(stack));
+    sites.iter().flatten().map(|site| (site.module.path, site.pc.wrapping_sub(site.module.bias)))
+}
+
+/// See [`crate::sys::Lock::freeze`].
+pub fn freeze() {
+    segv::freeze();
+}
+
+/// See [`crate::sys::Lock::thaw`].
+pub fn thaw(in_child: bool) {
+    if in_child {
+        image::forked();
+    }
+    segv::thaw();
+}
+
+#[cfg(test)]
+mod tests;

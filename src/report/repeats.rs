@@ -1,0 +1,86 @@
+//! Counts the repeats of each fault, so that a log does not fill with one bug.
+//!
+//! The limit is by count, not by time: a sandbox may forbid reading the clock.
+
+use super::{Block, Call, Entry, Fault, Kind, StackId};
+use crate::trace::mix;
+
+/// A fault is reported this many times, and then at each power of ten.
+const BURST: u64 = 5;
+/// The faults that are told apart. Any others share one count.
+const DISTINCT: usize = 512;
+
+/// The count of one fault.
+#[derive(Clone, Copy)]
+pub struct Tally {
+    key: u64,
+    /// What the first one was, and which call noticed it.
+    pub kind: Kind,
+    pub entry: Entry,
+    pub count: u64,
+    /// Where its report ends in the file of `s2alloc check`, or zero.
+    pub end: usize,
+}
+
+impl Tally {
+    const NONE: Self = Self { key: 0, kind: Kind::Overflow, entry: Entry::Malloc, count: 0, end: 0 };
+
+    /// Whether the latest one is to be reported.
+    pub fn is_due(&self) -> bool {
+        self.count <= BURST || self.count == 10u64.pow(self.count.ilog10())
+    }
+
+    /// Whether later ones may go unreported.
+    pub fn is_limited(&self) -> bool {
+        self.count >= BURST
+    }
+}
+
+/// Every fault so far.
+pub struct Repeats {
+    tallies: [Tally; DISTINCT],
+    len: usize,
+    /// The count of the faults for which there was no room.
+    pub others: Tally,
+}
+
+/// What makes two faults the same. Damage is noticed by whichever call comes by, so there only the
+/// block's own stacks count. Without stacks, blocks of about one size are taken for the same.
+fn key(fault: &Fault, call: Call) -> u64 {
+    let Block { size, allocated, freed, .. } = fault.block.unwrap_or_default();
+    let is_damage = matches!(fault.kind, Kind::Overflow | Kind::WriteAfterFree);
+    let noticed = if is_damage { StackId::default() } else { call.stack };
+    let magnitude = if allocated == StackId::default() { size.leading_zeros() } else { 0 };
+    [fault.kind as u32, allocated.0, freed.0, noticed.0, magnitude].map(|part| part as usize).into_iter().fold(0, mix)
+}
+
+impl Repeats {
+    pub const fn new() -> Self {
+        Self { tallies: [Tally::NONE; DISTINCT], len: 0, others: Tally::NONE }
+    }
+
+    /// Counts a fault, and gives its own tally if there is room for one.
+    pub fn count(&mut self, fault: &Fault, call: Call) -> Option<&mut Tally> {
+        let key = key(fault, call);
+        let place = self.tallies().iter().position(|tally| tally.key == key).unwrap_or(self.len);
+        let Some(tally) = self.tallies.get_mut(place) else {
+            self.others.count += 1;
+            return None;
+        };
+        if place == self.len {
+            *tally = Tally { key, kind: fault.kind, entry: call.entry, ..Tally::NONE };
+            self.len += 1;
+        }
+        tally.count += 1;
+        Some(tally)
+    }
+
+    pub fn tallies(&self) -> &[Tally] {
+        &self.tallies[..self.len]
+    }
+
+    /// Forgets every fault.
+    pub fn clear(&mut self) {
+        (self.len, self.others) = (0, Tally::NONE);
+    }
+}

@@ -1,0 +1,86 @@
+//! The files that code was loaded from. A record outlives its file, so that old stacks keep their names.
+
+use super::{Budget, mix};
+use crate::sys::image::{self, Image};
+use crate::sys::{Link, meta};
+
+/// Longer paths are cut. This much is taken from the stack.
+const LONGEST_PATH: usize = 1024;
+
+/// One file, at one address.
+pub struct Module {
+    /// Where the file is.
+    pub path: &'static [u8],
+    /// What was added to the addresses in the file.
+    pub bias: usize,
+    /// Whether it came with the program. Any other may give way to another file at the same address.
+    pub is_permanent: bool,
+    /// Whether it is `libs2alloc.so`.
+    pub is_allocator: bool,
+    identity: u64,
+    older: Option<&'static Module>,
+}
+
+/// Tells a file from the others that have been, or will be, where it is.
+fn identity(image: &Image) -> u64 {
+    let (words, rest) = image.name.as_chunks();
+    let name = words.iter().map(|&word| usize::from_ne_bytes(word)).chain(rest.iter().map(|&byte| byte.into()));
+    name.chain([image.bias, image.unwind_index().unwrap_or(0)]).fold(0, mix)
+}
+
+impl Module {
+    /// Whether the code at `pc` is still this module's.
+    pub fn still_holds(&self, pc: usize) -> bool {
+        image::containing(pc, |image| Some(identity(image))) == Some(self.identity)
+    }
+}
+
+/// Every module that has been seen.
+pub struct Modules {
+    newest: Link<Module>,
+    budget: Budget,
+}
+
+impl Modules {
+    /// The modules that are loaded now, which are taken to be permanent.
+    pub fn new() -> Self {
+        let modules = Self { newest: Link::new(), budget: Budget::new(2 << 20) };
+        image::prepare();
+        image::each(&mut |image| modules.add(image, true).is_none());
+        modules
+    }
+
+    /// The record of `image`, which is made if there is none. A race may make two, which is harmless.
+    pub fn of(&self, image: &Image) -> Option<&'static Module> {
+        let wanted = identity(image);
+        let mut known = core::iter::successors(self.newest.get(), |module| module.older);
+        known.find(|module| module.identity == wanted).or_else(|| self.add(image, false))
+    }
+
+    #[inline(never)]
+    fn add(&self, image: &Image, is_permanent: bool) -> Option<&'static Module> {
+        let mut room = [0; LONGEST_PATH];
+        let parts: [&[u8]; 3] = if image.is_program() {
+            [image::program_path(&mut room), b"", b""]
+        } else if !image.name.starts_with(b"/") && image.name.contains(&b'/') {
+            [image::working_directory(&mut room).unwrap_or(b"."), b"/", image.name]
+        } else {
+            [image.name, b"", b""]
+        };
+        let len = parts.iter().map(|part| part.len()).sum();
+        self.budget.spend(size_of::<Module>() + len)?;
+        // A report has one line for each frame.
+        let mut bytes = parts.into_iter().flatten().map(|&byte| if byte.is_ascii_control() { b'?' } else { byte });
+        let file = image.name.rsplit(|&byte| byte == b'/').next()?;
+        let module = meta::place(Module {
+            path: meta::fill(len, |_| bytes.next().unwrap_or(0))?,
+            bias: image.bias,
+            is_permanent,
+            is_allocator: image.holds_allocator() && file.starts_with(b"libs2alloc."),
+            identity: identity(image),
+            older: self.newest.get(),
+        })?;
+        self.newest.set(Some(module));
+        Some(module)
+    }
+}
