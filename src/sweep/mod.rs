@@ -1,9 +1,25 @@
 //! The sweep: finding which quarantined blocks the process still points to.
+//!
+//! The program's threads begin and end each sweep, inside their own calls, since that takes the
+//! heap's locks. In between, a marker thread scans memory. It takes no lock, so it does not matter
+//! where a thread is when it is stopped.
 #![forbid(unsafe_code)]
+
+mod control;
+mod gaps;
+mod marker;
+mod pace;
+mod round;
+mod scan;
 
 use core::fmt;
 
+use control::{CONTROL, HELD, NEXT_LOOK, SWEEPS};
+use round::ROUND;
+
 use crate::report::Call;
+use crate::sys::atomic::Relaxed;
+use crate::sys::world::with_place;
 
 /// The heap, as a sweep sees it.
 pub trait Quarry: Sync {
@@ -35,24 +51,41 @@ pub struct Figures {
     pub longest_pause_ns: usize,
 }
 
-/// Starts or ends a sweep if one is due. No lock of the heap may be held.
-pub fn poll(_: &'static dyn Quarry) {}
+/// Starts or ends a sweep if one is due, and waits for one at the hard cap. No lock of the heap may be held.
+#[inline]
+pub fn poll(quarry: &'static dyn Quarry) {
+    if ROUND.is_calling() || quarry.freed() >= NEXT_LOOK.load(Relaxed) {
+        with_place(move |place| control::look(quarry, place));
+    }
+}
 
 /// Runs one whole sweep, and tells whether it completed.
-pub fn run(_: &'static dyn Quarry) -> bool {
-    false
+#[inline]
+pub fn run(quarry: &'static dyn Quarry) -> bool {
+    let mut complete = false;
+    with_place(|place| complete = control::sweep_now(quarry, place));
+    complete
 }
 
 /// The figures so far.
 pub fn figures() -> Figures {
-    Figures::default()
+    let longest_pause_ns = marker::LONGEST_PAUSE.load(Relaxed);
+    Figures { sweeps: SWEEPS.load(Relaxed), held: HELD.load(Relaxed), longest_pause_ns }
 }
 
-/// Keeps sweeps from starting or ending, before a fork.
-pub fn freeze() {}
+/// Keeps sweeps from starting or ending, before a fork. One that is marking goes on.
+pub fn freeze() {
+    CONTROL.freeze();
+    CONTROL.lock().forking = true;
+}
 
 /// Undoes [`freeze`], after a fork.
-pub fn thaw(_in_child: bool) {}
+pub fn thaw(in_child: bool) {
+    CONTROL.lock().forked(in_child);
+    CONTROL.thaw();
+}
 
 /// Ends sweeping for good, at exit or `dlclose`.
-pub fn stop() {}
+pub fn stop() {
+    control::stop();
+}

@@ -24,6 +24,7 @@ mod span;
 pub mod stack;
 mod syscall;
 mod vector;
+pub mod world;
 
 pub use aes::Key;
 pub use cpu::{Baseline, Isa, Tuned};

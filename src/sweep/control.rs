@@ -1,0 +1,200 @@
+//! The part of a sweep that the program's threads do: beginning it, waiting for it and ending it.
+//!
+//! Nobody waits for a round while holding the lock, and nobody but `stop` waits at all for a marker
+//! that is still marking.
+
+use super::Quarry;
+use super::marker::Marker;
+use super::pace::{Load, Pace};
+use super::round::ROUND;
+use crate::report::Entry;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::process::thread_id;
+use crate::sys::world::{self, Doubt, Muted, Place, Worker, process_id, wait};
+use crate::sys::{Guard, Lock};
+
+/// The state of sweeping.
+pub static CONTROL: Lock<Control> =
+    Lock::new(Control { worker: None, begun: None, pace: Pace::new(), warned: false, forking: false });
+/// The count of bytes ever freed at which [`look`] is next called.
+pub static NEXT_LOOK: AtomicUsize = AtomicUsize::new(0);
+/// Sweeps completed.
+pub static SWEEPS: AtomicUsize = AtomicUsize::new(0);
+/// Bytes that the last complete sweep left in quarantine.
+pub static HELD: AtomicUsize = AtomicUsize::new(0);
+/// The bytes in quarantine at which threads wait, as of the last look.
+static CAP: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// The thread that is ending a sweep. A report from there may run a handler that calls the allocator.
+static ENDER: AtomicUsize = AtomicUsize::new(0);
+/// The process that sweeps, or zero before the first look.
+static OWNER: AtomicUsize = AtomicUsize::new(0);
+
+/// See [`CONTROL`].
+pub struct Control {
+    worker: Option<Worker<Marker>>,
+    /// The heap's figures when the sweep began that has yet to be ended.
+    begun: Option<Load>,
+    pace: Pace,
+    warned: bool,
+    /// Set while fork handlers run, which may call the allocator.
+    pub forking: bool,
+}
+
+fn load(quarry: &dyn Quarry) -> Load {
+    Load { waiting: quarry.waiting(), live: quarry.live(), freed: quarry.freed() }
+}
+
+/// Whether this is not the child of a `vfork`, or of a fork that ran no handlers. Neither has the
+/// marker, and the first cannot see the threads that share its memory.
+fn is_owner() -> bool {
+    let process = process_id();
+    OWNER.compare_exchange(0, process, Relaxed, Relaxed).err().is_none_or(|owner| owner == process)
+}
+
+impl Control {
+    fn warn(&mut self, quarry: &dyn Quarry, reason: &str) {
+        if !core::mem::replace(&mut self.warned, true) {
+            quarry.warn(format_args!("sweep: {reason}; freed memory is not reused until a sweep completes"));
+        }
+    }
+
+    fn begin(&mut self, quarry: &'static dyn Quarry, exact: bool) {
+        if self.worker.is_none() {
+            self.worker = Marker::new(quarry).and_then(|marker| Worker::new(marker, Marker::work));
+        }
+        self.begun = Some(load(quarry));
+        quarry.begin();
+        if let Some(marker) = self.worker.as_mut().map(Worker::join) {
+            (marker.exact, marker.doubt) = (exact, Doubt::NoMarker);
+        }
+        ROUND.open();
+        if !self.worker.as_mut().is_some_and(Worker::start) {
+            ROUND.close(None);
+        }
+    }
+
+    /// Ends the sweep, if its marking is over.
+    fn end(&mut self, quarry: &dyn Quarry) {
+        let Some(begun) = self.begun.take_if(|_| !ROUND.is_open()) else { return };
+        ROUND.answer();
+        let scanned = ROUND.scanned();
+        ENDER.store(thread_id(), Relaxed);
+        quarry.end(scanned.is_some(), Entry::Sweep.into());
+        ENDER.store(0, Relaxed);
+        let now = load(quarry);
+        let held = now.waiting.saturating_sub(now.freed.saturating_sub(begun.freed));
+        self.pace.swept(held, scanned.map(|bytes| bytes.saturating_sub(now.waiting.max(begun.waiting))));
+        NEXT_LOOK.store(now.freed, Relaxed);
+        if scanned.is_some() {
+            HELD.store(held, Relaxed);
+            SWEEPS.fetch_add(1, Relaxed);
+            return;
+        }
+        let reason = match self.worker.as_mut().map_or(Doubt::NoMarker, |worker| worker.join().doubt) {
+            Doubt::NoMarker => "cannot start a thread",
+            Doubt::NoProc => "cannot read /proc",
+            Doubt::Unstoppable => "cannot stop a thread",
+            Doubt::Unreadable => "cannot read all memory",
+            Doubt::Cancelled => return,
+        };
+        self.warn(quarry, reason);
+    }
+
+    /// Takes up work after a fork. The child drops a sweep that was under way.
+    pub fn forked(&mut self, in_child: bool) {
+        self.forking = false;
+        if in_child && OWNER.load(Relaxed) != 0 {
+            OWNER.store(process_id(), Relaxed);
+            self.worker.take_if(|worker| worker.is_busy());
+            self.begun = None;
+            world::forget_threads();
+            if ROUND.is_open() {
+                ROUND.close(None);
+            }
+            ROUND.answer();
+        }
+    }
+}
+
+/// Waits for the marker, without the lock, and then ends the sweep unless another thread has.
+fn see_out(control: Guard<'static, Control>, quarry: &dyn Quarry, place: Place) -> Guard<'static, Control> {
+    // A handler would run the program's code on a thread that counts as stopped.
+    let muted = Muted::new();
+    let seat = ROUND.sit(place);
+    drop(control);
+    if let Some(seat) = seat {
+        seat.wait();
+    }
+    drop(muted);
+    let mut control = CONTROL.lock();
+    control.end(quarry);
+    control
+}
+
+/// Does what is due.
+#[inline(never)]
+pub fn look(quarry: &'static dyn Quarry, place: Place) {
+    let must_wait = quarry.waiting() >= CAP.load(Relaxed) && ENDER.load(Relaxed) != thread_id();
+    let Some(mut control) = CONTROL.try_lock().or_else(|| must_wait.then(|| CONTROL.lock())) else { return };
+    if control.forking || ROUND.is_cancelled() {
+        return;
+    }
+    if !is_owner() {
+        // A child of `vfork` is gone long before it has freed this much.
+        if control.begun.is_none() && quarry.waiting() >= 2 * control.pace.cap(load(quarry)) {
+            control.warn(quarry, "this process was forked without the fork handlers");
+        }
+        return;
+    }
+    control.end(quarry);
+    let load = load(quarry);
+    let cap = control.pace.cap(load);
+    CAP.store(cap, Relaxed);
+    if load.waiting < cap {
+        NEXT_LOOK.store(control.pace.next_look(load), Relaxed);
+    }
+    if control.pace.should_start(load, wait::now()) && control.begun.is_none() {
+        control.begin(quarry, false);
+    }
+    if control.begun.is_some() && (ROUND.is_calling() || load.waiting >= cap) {
+        see_out(control, quarry, place);
+    }
+}
+
+/// Runs a sweep that begins after this call does, and tells whether it completed.
+#[inline(never)]
+pub fn sweep_now(quarry: &'static dyn Quarry, place: Place) -> bool {
+    if !is_owner() {
+        return false;
+    }
+    let mut control = CONTROL.lock();
+    while control.begun.is_some() && !control.forking {
+        control = see_out(control, quarry, place);
+    }
+    if control.forking || ROUND.is_cancelled() {
+        return false;
+    }
+    let before = SWEEPS.load(Relaxed);
+    control.begin(quarry, true);
+    let mut control = see_out(control, quarry, place);
+    if control.begun.is_none() {
+        // The caller may count its threads next.
+        control.worker.as_mut().map(Worker::join);
+    }
+    SWEEPS.load(Relaxed) != before
+}
+
+/// Cancels the sweep that is under way, and waits for its thread.
+pub fn stop() {
+    // A program that never swept makes no system call here.
+    if OWNER.load(Relaxed) != 0 && !is_owner() {
+        return;
+    }
+    ROUND.cancel();
+    // Whoever holds the lock is still in our code, so this is no `dlclose`; and it may be this very
+    // thread, with `exit` called by a signal handler.
+    if let Some(worker) = CONTROL.try_lock().as_mut().and_then(|control| control.worker.as_mut()) {
+        worker.join();
+        world::drain();
+    }
+}

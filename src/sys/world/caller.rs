@@ -1,0 +1,72 @@
+//! Where a thread stands: the line between its live stack and its dead stack.
+
+use core::arch::naked_asm;
+
+use crate::sys::process::thread_id;
+
+/// The bytes under the stack pointer that a function may use without moving it.
+pub(super) const RED_ZONE: usize = if cfg!(target_arch = "x86_64") { 128 } else { 0 };
+
+/// Where a thread that is not running stands.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    /// The lowest address in use on the stack that it was running on.
+    pub stack: usize,
+    /// Its thread pointer.
+    pub control_block: usize,
+}
+
+/// Pushes the registers that a call preserves, and calls `then(context, stack pointer)`.
+#[unsafe(naked)]
+unsafe extern "C" fn spill(context: *mut (), then: unsafe extern "C" fn(*mut (), usize)) {
+    #[cfg(target_arch = "x86_64")]
+    naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rbx, rbp, r12, r13, r14, r15, 0",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "mov rax, rsi",
+        "mov rsi, rsp",
+        "call rax",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_endproc",
+    );
+    #[cfg(target_arch = "aarch64")]
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-160]!",
+        ".cfi_def_cfa_offset 160",
+        ".cfi_offset x29, -160",
+        ".cfi_offset x30, -152",
+        "stp x19, x20, [sp, #16]",
+        "stp x21, x22, [sp, #32]",
+        "stp x23, x24, [sp, #48]",
+        "stp x25, x26, [sp, #64]",
+        "stp x27, x28, [sp, #80]",
+        "stp d8, d9, [sp, #96]",
+        "stp d10, d11, [sp, #112]",
+        "stp d12, d13, [sp, #128]",
+        "stp d14, d15, [sp, #144]",
+        "mov x2, x1",
+        "mov x1, sp",
+        "blr x2",
+        "ldp x29, x30, [sp], #160",
+        ".cfi_def_cfa_offset 0",
+        "ret",
+        ".cfi_endproc",
+    );
+}
+
+/// Calls `body` with a place above which lie all of the caller's registers and frames, and none of `body`'s.
+#[inline(always)]
+pub fn with_place<F: FnMut(Place)>(mut body: F) {
+    unsafe extern "C" fn enter<F: FnMut(Place)>(body: *mut (), stack: usize) {
+        // SAFETY: this is the `F` that `with_place` lent.
+        unsafe { (*body.cast::<F>())(Place { stack, control_block: thread_id() }) }
+    }
+    // SAFETY: `spill` keeps the C calling convention, and `enter` gets the type that it expects.
+    unsafe { spill((&raw mut body).cast(), enter::<F>) }
+}
