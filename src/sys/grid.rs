@@ -61,7 +61,7 @@ impl<H: Sync> Grid<H> {
     /// rounded up to a multiple of 16. Does nothing to a grid that has memory.
     pub fn seat(&self, pages: Pages<'static>, stride: usize) {
         let len = pages.len().min(MAX_LEN);
-        let stride = stride.clamp(1, len).next_multiple_of(16);
+        let stride = stride.clamp(1, MAX_LEN).next_multiple_of(16);
         if self.start.compare_exchange(0, pages.start(), Relaxed, Relaxed).is_ok() {
             self.stride.store(stride, Relaxed);
             self.reciprocal.store((1usize << SCALE).div_ceil(stride), Relaxed);
@@ -109,6 +109,12 @@ impl<H: Sync> Grid<H> {
         offset.wrapping_mul(self.reciprocal.load(Relaxed)) >> SCALE
     }
 
+    /// The index of the cell that holds `address`, if the grid's pages do; any number otherwise.
+    #[inline(always)]
+    pub fn index_at(&self, address: usize) -> usize {
+        self.index_of(address.wrapping_sub(self.start.load(Relaxed)))
+    }
+
     /// The cell with this index.
     #[inline(always)]
     pub fn cell(&'static self, index: usize) -> Option<Cell<H>> {
@@ -153,6 +159,12 @@ impl<H> Clone for Cell<H> {
 }
 
 impl<H> Copy for Cell<H> {}
+
+impl<H> PartialEq for Cell<H> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
 
 impl<H: Sync> Cell<H> {
     #[inline(always)]

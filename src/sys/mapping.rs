@@ -68,6 +68,18 @@ impl Mapping {
         Extent::new(len, READ_WRITE).map(Self)
     }
 
+    /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two.
+    pub fn with_second_page_aligned(len: usize, align: usize) -> Option<Self> {
+        let page = page_size();
+        let align = align.checked_next_power_of_two()?.max(page);
+        let mut extent = Extent::new(len.max(1).checked_add(align - page)?, READ_WRITE)?;
+        let before = (extent.start + page).wrapping_neg() % align;
+        drop(Extent { start: extent.start, len: before });
+        (extent.start, extent.len) = (extent.start + before, extent.len - before);
+        extent.truncate(len);
+        Some(Self(extent))
+    }
+
     /// The memory.
     #[inline]
     pub fn pages(&self) -> Pages<'_> {

@@ -109,6 +109,12 @@ pub fn mapped() -> usize {
     MAPPED.load(Relaxed)
 }
 
+/// The bytes of those that have been handed out.
+pub fn used() -> usize {
+    let unused = UNUSED.lock();
+    mapped() - unused.len()
+}
+
 /// The address ranges that hold metadata.
 pub fn chunks() -> impl Iterator<Item = Range<usize>> {
     core::iter::successors(NEWEST.get(), |chunk| chunk.older).map(|chunk| {

@@ -1,0 +1,77 @@
+//! The canary: up to eight bytes of a MAC of a block's address and size, right after its last byte.
+//!
+//! Near the end of a slot fewer bytes fit. One word that ends no later than the slot holds them,
+//! shifted so that the block's own bytes are not compared. The block must end before its slot does.
+
+use super::{Place, Purpose, byte_of, changes};
+use crate::report::Change;
+use crate::sys::{Isa, Key, Span};
+
+/// The most bytes that a canary takes.
+pub const LEN: usize = 8;
+/// Set in the first byte, so that neither NUL nor ASCII can match it.
+const NOT_TEXT: u64 = 0x80;
+
+/// One block's canary.
+#[derive(Clone, Copy)]
+pub struct Canary<'a> {
+    span: Span<'a>,
+    end: usize,
+    value: u64,
+}
+
+impl<'a> Canary<'a> {
+    /// The canary that belongs after the block at `place` in `span`.
+    #[inline(always)]
+    pub fn of(isa: impl Isa, key: &Key, span: Span<'a>, place: Place) -> Self {
+        let [mac, _] = key.mac(isa, (span.start() + place.offset) as u64, Purpose::Canary.label(place.size));
+        Self { span, end: place.end(), value: mac | NOT_TEXT }
+    }
+
+    /// The bits of the word that belong to the block.
+    #[inline(always)]
+    fn shift(self) -> u32 {
+        (self.end - self.span.word_place(self.end)) as u32 * 8
+    }
+
+    /// Writes the canary after a new block, whose last bytes may become zero.
+    #[inline(always)]
+    pub fn write_new(self) {
+        self.span.set_word(self.end, self.value.wrapping_shl(self.shift()));
+    }
+
+    /// Writes the canary, leaving the block's bytes as they are.
+    #[inline(always)]
+    pub fn write(self) {
+        self.merge(self.value);
+    }
+
+    /// Zeroes the canary, leaving the block's bytes as they are.
+    #[inline(always)]
+    pub fn erase(self) {
+        self.merge(0);
+    }
+
+    #[inline(always)]
+    fn merge(self, value: u64) {
+        let kept = self.span.word(self.end) & !u64::MAX.wrapping_shl(self.shift());
+        self.span.set_word(self.end, kept | value.wrapping_shl(self.shift()));
+    }
+
+    /// Whether the canary is as it was written.
+    #[inline(always)]
+    pub fn is_intact(self) -> bool {
+        (self.span.word(self.end) ^ self.value.wrapping_shl(self.shift())).wrapping_shr(self.shift()) == 0
+    }
+
+    /// What changed in the canary, and beyond it too if the slack is known to be zero.
+    pub fn damage(self, zero_slack: bool) -> Option<(usize, Change)> {
+        changes(self.span, self.end..self.span.len(), |at| byte_of(self.value, self.end, at).or(zero_slack.then_some(0)))
+    }
+
+    /// Undoes an overflow, as far as the end of the span.
+    pub fn repair(self) {
+        self.span.clear(self.end..self.span.len());
+        self.write();
+    }
+}

@@ -1,0 +1,124 @@
+//! Free block canaries: a free slot has known contents, which are checked before it is reused.
+//!
+//! They take two forms, alone or together. A wiped slot is all zero. A marked slot holds eight
+//! bytes of a MAC somewhere in the block that was freed, which a write of zeros also disturbs.
+
+use super::{Place, Purpose, byte_of, canary, changes};
+use crate::report::Change;
+use crate::sys::{Isa, Key, Span};
+
+/// Where a freed block gets its mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marking {
+    /// It gets none.
+    None,
+    /// In its first word.
+    First,
+    /// In a word that only the key predicts.
+    Random,
+}
+
+/// What freeing leaves in a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Form {
+    /// Whether every byte but the mark is zero.
+    pub wiped: bool,
+    /// Where the mark is.
+    pub marking: Marking,
+}
+
+impl Form {
+    /// All zero, as a slot is that has never been used or whose pages have been released.
+    pub const ZERO: Self = Self { wiped: true, marking: Marking::None };
+}
+
+/// What one free slot should hold.
+#[derive(Clone, Copy)]
+pub struct Contents<'a> {
+    span: Span<'a>,
+    wiped: bool,
+    /// The mark's offset, a multiple of 8, and its value.
+    mark: Option<(usize, u64)>,
+}
+
+impl<'a> Contents<'a> {
+    /// The contents in `form` of a slot whose last block lay at `place`.
+    #[inline(always)]
+    pub fn of(isa: impl Isa, key: &Key, form: Form, span: Span<'a>, place: Place) -> Self {
+        let mark = if form.marking == Marking::None {
+            None
+        } else {
+            let [value, draw] = key.mac(isa, (span.start() + place.offset) as u64, Purpose::FreeBlock.label(place.size));
+            let words = if form.marking == Marking::Random { place.size.div_ceil(8) } else { 0 };
+            Some((place.offset + 8 * super::random::below(draw as u32, words), value))
+        };
+        Self { span, wiped: form.wiped, mark }
+    }
+
+    /// Leaves these contents in a slot whose block lay at `place`. The slack is not wiped, so that
+    /// what an underflow left there is found later.
+    #[inline(always)]
+    pub fn write(self, isa: impl Isa, place: Place) {
+        if !self.wiped {
+            // The canary goes in any case: it must not be read from the next block.
+            self.span.set_word(place.end(), 0);
+        } else if let Some(used) = self.span.part(place.offset..place.end() + canary::LEN) {
+            used.wipe(isa);
+        }
+        if let Some((at, value)) = self.mark {
+            self.span.set_word(at, value);
+        }
+    }
+
+    /// Whether the slot is as it was left.
+    #[inline(always)]
+    pub fn is_intact(self, isa: impl Isa) -> bool {
+        self.holds(isa, self.span)
+    }
+
+    /// Whether the mark and the slot's first 64 bytes are as they were left.
+    #[inline(always)]
+    pub fn head_is_intact(self, isa: impl Isa) -> bool {
+        match (self.mark, self.span.part(0..64)) {
+            (Some(_), Some(head)) => self.holds(isa, head),
+            _ => self.span.head_is_zero(),
+        }
+    }
+
+    /// Checks the mark, and the zeros of `front`, which starts where the slot does.
+    #[inline(always)]
+    fn holds(self, isa: impl Isa, front: Span) -> bool {
+        let Some((at, value)) = self.mark else {
+            return front.is_zero(isa);
+        };
+        if self.span.word(at) != value {
+            return false;
+        }
+        if !self.wiped {
+            return true;
+        }
+        let pair = at & !15;
+        for part in [front.part(0..pair), front.part(pair + 16..front.len())] {
+            if let Some(part) = part
+                && !part.is_zero(isa)
+            {
+                return false;
+            }
+        }
+        self.span.word(at ^ 8) == 0
+    }
+
+    /// Takes the mark away, before the slot is handed out.
+    #[inline(always)]
+    pub fn erase_mark(self) {
+        if let Some((at, _)) = self.mark {
+            self.span.set_word(at, 0);
+        }
+    }
+
+    /// What has changed.
+    pub fn damage(self) -> Option<(usize, Change)> {
+        let marked = |at| self.mark.and_then(|(start, value)| byte_of(value, start, at));
+        changes(self.span, 0..self.span.len(), |at| marked(at).or(self.wiped.then_some(0)))
+    }
+}

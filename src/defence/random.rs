@@ -1,0 +1,64 @@
+//! Randomness: quick generators, each seeded now and then from an AES stream under the heap's key.
+
+use rand_pcg::Pcg64Mcg;
+use rand_pcg::rand_core::Rng;
+
+use super::Purpose;
+use crate::sys::atomic::{AtomicU64, AtomicUsize, Relaxed};
+use crate::sys::{Baseline, Key};
+
+/// Scales 32 random bits to a number below `bound`, or to 0 if that is 0.
+#[inline(always)]
+pub fn below(random: u32, bound: usize) -> usize {
+    (random as usize * bound) >> 32
+}
+
+/// AES in counter mode. Each process has a stream of its own, though a forked child keeps the key.
+#[derive(Default)]
+pub struct Stream {
+    lineage: AtomicU64,
+    counter: AtomicUsize,
+}
+
+impl Stream {
+    /// The next 128 bits.
+    pub fn next(&self, key: &Key) -> [u64; 2] {
+        key.mac(Baseline, self.lineage.load(Relaxed), Purpose::Stream.label(self.counter.fetch_add(1, Relaxed)))
+    }
+
+    /// A newly seeded generator.
+    pub fn generator(&self, key: &Key) -> Random {
+        let [low, high] = self.next(key);
+        Random(Pcg64Mcg::new(u128::from(low) | u128::from(high) << 64))
+    }
+
+    /// Call on both sides of a `fork`. Both draw the same number, which only the child makes its stream.
+    pub fn fork(&self, key: &Key, in_child: bool) {
+        let [lineage, _] = self.next(key);
+        if in_child {
+            self.lineage.store(lineage, Relaxed);
+        }
+    }
+}
+
+/// A generator that is quick, but predictable to one who sees enough of its output.
+pub struct Random(Pcg64Mcg);
+
+impl Random {
+    /// Two draws of 32 bits.
+    #[inline(always)]
+    pub fn pair(&mut self) -> (u32, u32) {
+        let bits = self.0.next_u64();
+        (bits as u32, (bits >> 32) as u32)
+    }
+
+    /// A number below `bound`.
+    pub fn below(&mut self, bound: usize) -> usize {
+        below(self.pair().0, bound)
+    }
+
+    /// True `percent` times in a hundred.
+    pub fn chance(&mut self, percent: usize) -> bool {
+        self.below(100) < percent
+    }
+}

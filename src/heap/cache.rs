@@ -1,0 +1,228 @@
+//! A thread's cache: a window for each class that it uses, and the attempts that need nothing else.
+
+use super::class::{BATCH, CLASSES, Checks, Class};
+use super::hot::{self, Stall};
+use super::sub_bag::{Plane, Shelf, Slot};
+use super::window::Window;
+use super::{Heap, Request, Resized};
+use crate::defence::random::Random;
+use crate::report::Call;
+use crate::sys::atomic::Relaxed;
+use crate::sys::{Baseline, Isa, meta};
+
+/// See the module.
+#[repr(align(64))]
+pub struct Cache {
+    /// The heap that it belongs to.
+    pub heap: &'static Heap,
+    pub(super) windows: &'static mut [Option<Window>; CLASSES],
+    pub(super) random: Random,
+    /// The arena that it refills from.
+    pub(super) arena: usize,
+    /// Calls in each class that the lobby has served for it.
+    pub(super) visits: [u8; CLASSES],
+    /// Windows that have been flushed, kept for their memory.
+    parked: Option<&'static mut [Option<Window>]>,
+    /// Freed slots on their way to wait for a sweep.
+    waiting: &'static mut [Option<Slot>],
+    waiting_len: usize,
+    pub(super) next_idle: Option<&'static mut Cache>,
+}
+
+impl Cache {
+    /// An empty cache.
+    pub(super) fn new(heap: &'static Heap) -> Option<&'static mut Self> {
+        let swept = heap.classes.plan(Class::NONE).checks.sweep;
+        meta::place(Self {
+            heap,
+            windows: meta::fill(CLASSES, |_| None)?.try_into().ok()?,
+            random: heap.generator(),
+            arena: 0,
+            visits: [0; CLASSES],
+            parked: None,
+            waiting: meta::fill(if swept { BATCH } else { 0 }, |_| None)?,
+            waiting_len: 0,
+            next_idle: None,
+        })
+    }
+
+    /// Allocates, if that takes nothing but the window. `checks` stand in for the class's own.
+    #[inline(always)]
+    pub fn try_allocate(&mut self, isa: impl Isa, checks: Option<Checks>, request: Request) -> Option<usize> {
+        let heap = self.heap;
+        let class = heap.classes.of(request.padded())?;
+        let window = self.windows[class.index()].as_mut()?;
+        hot::allocate(isa, &heap.key, heap.checks(checks, class), window, &mut self.random, request).ok()
+    }
+
+    /// Frees a sound small block, if that takes nothing but the window.
+    #[inline(always)]
+    pub fn try_free(&mut self, isa: impl Isa, checks: Option<Checks>, address: usize, claimed: Option<usize>) -> Option<()> {
+        let heap = self.heap;
+        let found = heap.find(address)?;
+        let checks = heap.checks(checks, found.class);
+        let (place, _) = found.vet(isa, &heap.key, address, claimed)?;
+        if checks.sweep {
+            let room = self.waiting.get_mut(self.waiting_len).filter(|_| found.span.len() <= WAITING_SLOT)?;
+            found.retire(isa, &heap.key, checks, place).then_some(())?;
+            *room = Some(found.slot);
+            self.waiting_len += 1;
+        } else {
+            let window = self.windows[found.class.index()].as_mut().filter(|window| !window.is_full())?;
+            found.retire(isa, &heap.key, checks, place).then_some(())?;
+            hot::keep(checks, window, found.slot);
+        }
+        Some(())
+    }
+
+    /// Resizes a sound small block where it is, or finds that it must move.
+    #[inline(always)]
+    pub fn try_resize(&mut self, isa: impl Isa, checks: Option<Checks>, address: usize, claimed: Option<usize>, size: usize) -> Option<Resized> {
+        let heap = self.heap;
+        let found = heap.find(address)?;
+        let (place, canary) = found.vet(isa, &heap.key, address, claimed)?;
+        if !found.can_hold(place, size) {
+            return Some(Resized::MustMove(place.size));
+        }
+        let atomic = heap.checks(checks, found.class).atomic;
+        found.resize(isa, &heap.key, atomic, (place, canary), size).then_some(Resized::To(address))
+    }
+
+    /// Allocates in `class`, doing whatever its window needs first.
+    pub(super) fn allocate(&mut self, class: Class, request: Request, populate: bool, call: Call) -> Option<usize> {
+        let heap = self.heap;
+        let shelf = heap.shelf(self.arena, class)?;
+        self.open(shelf, call)?;
+        let window = self.windows[class.index()].as_mut()?;
+        loop {
+            match hot::allocate(Baseline, &heap.key, heap.checks(None, class), window, &mut self.random, request) {
+                Ok(address) => return Some(address),
+                Err(Stall::Window) if window.wants_seed() => {
+                    self.random = heap.generator();
+                    window.reseeded();
+                }
+                // The window is never narrowed to make do: entropy holds however full the heap is.
+                Err(Stall::Window) => {
+                    window.refill(|wanted, bottom| heap.take_slots(shelf, wanted, populate, call, |slot| bottom.push(slot)));
+                    if window.is_short() {
+                        return None;
+                    }
+                }
+                Err(Stall::Suspect(slot)) if slot.record().is_live() => {
+                    heap.freed_twice(slot, call);
+                    let mut substitute = None;
+                    heap.take_slots(shelf, 1, false, call, |slot| substitute = Some(slot));
+                    window.replace(slot, substitute?);
+                }
+                Err(Stall::Suspect(slot)) => {
+                    heap.check_free_slot(slot, call);
+                }
+            }
+        }
+    }
+
+    /// Makes sure that there is a window for the shelf's class.
+    #[inline]
+    fn open(&mut self, shelf: &'static Shelf, call: Call) -> Option<()> {
+        if self.windows[shelf.class.index()].is_some() { Some(()) } else { self.start_window(shelf, call) }
+    }
+
+    #[cold]
+    fn start_window(&mut self, shelf: &'static Shelf, call: Call) -> Option<()> {
+        let (heap, class) = (self.heap, shelf.class);
+        let mut first = None;
+        heap.take_slots(shelf, 1, false, call, |slot| first = Some(slot));
+        let first = first?;
+        let parked = self.parked.as_mut().and_then(|parked| parked[class.index()].take());
+        let Some(mut window) = parked.or_else(|| Window::new(class, heap.classes.plan(class), heap.new_holder(class), first)) else {
+            heap.return_slots([first].into_iter(), Plane::Free, call);
+            return None;
+        };
+        window.restart(first);
+        first.set_holder(window.holder);
+        window.refill(|wanted, bottom| heap.take_slots(shelf, wanted, false, call, |slot| bottom.push(slot)));
+        window.redraw(&mut self.random);
+        self.windows[class.index()] = Some(window);
+        Some(())
+    }
+
+    /// Takes in a retired slot, making room for it first.
+    pub(super) fn keep(&mut self, slot: Slot, call: Call) {
+        let (heap, class) = (self.heap, slot.grid().class());
+        if self.windows[class.index()].is_none() {
+            heap.shelf(self.arena, class).and_then(|shelf| self.start_window(shelf, call));
+        }
+        let Some(window) = &mut self.windows[class.index()] else {
+            return heap.return_slots([slot].into_iter(), Plane::Free, call);
+        };
+        if window.is_full() {
+            let batch = usize::from(window.batch);
+            heap.return_slots(window.spill(batch), Plane::Free, call);
+        }
+        hot::keep(heap.checks(None, class), window, slot);
+    }
+
+    /// Sends the slots that were freed here on to wait for a sweep.
+    pub fn flush_waiting(&mut self, call: Call) {
+        let len = core::mem::take(&mut self.waiting_len);
+        self.heap.await_sweep(self.waiting.iter().take(len).flatten().copied(), call);
+    }
+
+    /// Returns every slot to the arenas.
+    pub(super) fn flush(&mut self, call: Call) {
+        self.flush_waiting(call);
+        if self.parked.is_none() {
+            self.parked = meta::fill(CLASSES, |_| None);
+        }
+        for (index, place) in self.windows.iter_mut().enumerate() {
+            // Without memory to park it in, a window's ring is lost, but none of its slots.
+            if let Some(window) = place.take() {
+                self.heap.return_slots(window.slots().inspect(|slot| slot.set_holder(0)), Plane::Free, call);
+                if let Some(parked) = &mut self.parked {
+                    parked[index] = Some(window);
+                }
+            }
+        }
+    }
+
+    /// Every free slot that is held here.
+    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
+        let waiting = self.waiting.iter().take(self.waiting_len).flatten().copied();
+        self.windows.iter().flatten().flat_map(Window::slots).chain(waiting)
+    }
+
+    /// Takes a new seed, and draws again every pick that was made early.
+    pub fn reseed(&mut self) {
+        self.random = self.heap.generator();
+        self.windows.iter_mut().flatten().for_each(|window| window.redraw(&mut self.random));
+    }
+
+    /// Trades one class's windows, so that both caches keep the memory of one.
+    pub(super) fn trade(&mut self, other: &mut Self, class: Class) {
+        core::mem::swap(&mut self.windows[class.index()], &mut other.windows[class.index()]);
+        if let (Some(mine), Some(theirs)) = (&mut self.parked, &mut other.parked) {
+            core::mem::swap(&mut mine[class.index()], &mut theirs[class.index()]);
+        }
+    }
+}
+
+/// Larger slots go to wait for a sweep at once, so that a batch stays small in bytes too.
+const WAITING_SLOT: usize = 2048;
+
+impl Heap {
+    /// The `known` checks, or else those of `class`.
+    #[inline(always)]
+    pub(super) fn checks(&self, known: Option<Checks>, class: Class) -> Checks {
+        match known {
+            Some(checks) => checks,
+            None => self.classes.plan(class).checks,
+        }
+    }
+
+    /// A number that no other window of `class` has; zero if none is needed or none is left.
+    fn new_holder(&self, class: Class) -> u16 {
+        let needed = self.checks(None, class).neighbours != 0;
+        let count = self.holders.get(class.index()).filter(|_| needed);
+        count.and_then(|count| count.fetch_update(Relaxed, Relaxed, |last| last.checked_add(1)).ok()).map_or(0, |last| last + 1)
+    }
+}

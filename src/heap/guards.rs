@@ -1,0 +1,112 @@
+//! Guard pages, and the budget of mappings that the heap keeps to.
+//!
+//! A guard is a marker where the kernel has those, and costs nothing. Otherwise it costs mappings,
+//! of which a process has only so many. The budget is half of them, and less needed things stop
+//! drawing on it sooner.
+
+use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::{Pages, process};
+
+/// What mappings are wanted for. Each may draw until this many eighths of the budget are spent.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// A guard at a random place in a sub-bag.
+    RandomGuard = 4,
+    /// A large block that can be unmapped or moved, leaving a hole.
+    OwnMapping = 5,
+    /// A guard beside or over a large block.
+    LargeGuard = 7,
+    /// A guard that ends a stretch of the pool.
+    StretchGuard = 8,
+}
+
+/// What each of those can cost: it splits one mapping in three.
+pub const COST: usize = 2;
+
+/// How some pages are kept inaccessible.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Guard {
+    /// They are not.
+    #[default]
+    None,
+    /// By a marker.
+    Marker,
+    /// By `mprotect`.
+    Protection,
+}
+
+/// The budget, and counts of guards.
+#[derive(Default)]
+pub struct Guards {
+    spent: AtomicUsize,
+    standing: AtomicUsize,
+    denied: AtomicUsize,
+}
+
+impl Guards {
+    /// Draws [`COST`] from the budget, if `need` still may.
+    pub fn spend(&self, need: Need) -> bool {
+        let most = process::facts().max_mappings / 2 * need as usize / 8;
+        self.spent.fetch_update(Relaxed, Relaxed, |spent| Some(spent + COST).filter(|&spent| spent <= most)).is_ok()
+    }
+
+    /// Returns mappings to the budget.
+    pub fn refund(&self, mappings: usize) {
+        self.spent.fetch_sub(mappings, Relaxed);
+    }
+
+    /// Makes `pages` inaccessible, if that can be had.
+    pub fn install(&self, pages: Option<Pages>, need: Need) -> Guard {
+        let guard = match pages {
+            Some(pages) if pages.mark_guard() => Guard::Marker,
+            Some(pages) if self.spend(need) => {
+                if pages.forbid() {
+                    Guard::Protection
+                } else {
+                    self.refund(COST);
+                    Guard::None
+                }
+            }
+            _ => Guard::None,
+        };
+        if guard == Guard::None { &self.denied } else { &self.standing }.fetch_add(1, Relaxed);
+        guard
+    }
+
+    /// Makes guarded `pages` accessible again.
+    #[must_use]
+    pub fn remove(&self, pages: Option<Pages>, guard: &mut Guard) -> bool {
+        let removed = match (*guard, pages) {
+            (Guard::Marker, Some(pages)) => pages.unmark_guard(),
+            (Guard::Protection, Some(pages)) => pages.allow(),
+            _ => true,
+        };
+        if removed {
+            self.forget(core::mem::take(guard));
+        }
+        removed
+    }
+
+    /// Accounts for a guard that is gone.
+    pub fn forget(&self, guard: Guard) {
+        self.forget_many(usize::from(guard != Guard::None), guard.mappings());
+    }
+
+    /// Accounts for guards that are gone, and the mappings that they cost.
+    pub fn forget_many(&self, count: usize, mappings: usize) {
+        self.standing.fetch_sub(count, Relaxed);
+        self.refund(mappings);
+    }
+
+    /// The guards in place, and those that the budget or the system has denied.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.standing.load(Relaxed), self.denied.load(Relaxed))
+    }
+}
+
+impl Guard {
+    /// The mappings that it costs.
+    pub fn mappings(self) -> usize {
+        if self == Self::Protection { COST } else { 0 }
+    }
+}

@@ -1,0 +1,194 @@
+//! The hot path: allocating, freeing and resizing a small block within one cache, without a lock.
+//!
+//! Each function either does its whole job or changes nothing, and leaves the rest to `small.rs`.
+//! They are inlined with constant [`Checks`], which leaves each profile only its own branches.
+
+use super::class::{Checks, Class, LARGEST_SMALL};
+use super::record::{Record, State};
+use super::sub_bag::Slot;
+use super::window::Window;
+use super::{Heap, Request};
+use crate::defence::canary::Canary;
+use crate::defence::free_check::{Contents, Form};
+use crate::defence::random::Random;
+use crate::defence::{Place, offset};
+use crate::sys::atomic::{AtomicU32, Relaxed};
+use crate::sys::{Isa, Key, Span};
+
+/// Why an allocation could not go ahead.
+#[derive(Clone, Copy)]
+pub enum Stall {
+    /// The window needs a refill or a new seed.
+    Window,
+    /// This free slot is not as it was left.
+    Suspect(Slot),
+}
+
+/// A slot that an address led to.
+#[derive(Clone, Copy)]
+pub struct Found {
+    /// The slot.
+    pub slot: Slot,
+    /// Its class.
+    pub class: Class,
+    /// Its memory.
+    pub span: Span<'static>,
+    /// Where its record is.
+    pub word: &'static AtomicU32,
+    /// Its record when it was found.
+    pub record: Record,
+}
+
+/// What a free slot should hold, given its record.
+#[inline(always)]
+pub fn contents(isa: impl Isa, key: &Key, form: Form, span: Span<'static>, record: Record) -> Contents<'static> {
+    // Apart, each arm knows its form when it is compiled.
+    if form != Form::ZERO && record.state() == State::Freed {
+        Contents::of(isa, key, form, span, record.place())
+    } else {
+        Contents::of(isa, key, Form::ZERO, span, record.place())
+    }
+}
+
+/// Whether a free slot is worth reading. Reading one that has never been used would fault its page
+/// in twice; but a short one shares its page, and costs less to read than to ask about.
+#[inline(always)]
+fn is_worth_reading(slot: Slot, span: Span) -> bool {
+    span.len() <= Span::UNROLLED || slot.record() != Record::UNUSED
+}
+
+#[inline(always)]
+fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), Stall> {
+    let span = slot.span();
+    let sound = !is_worth_reading(slot, span) || contents(isa, key, form, span, slot.record()).is_intact(isa);
+    if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
+}
+
+#[inline(always)]
+fn patrol(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), Stall> {
+    let span = slot.span();
+    let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
+    let sound = !is_worth_reading(slot, span) || contents(isa, key, form, span, record).head_is_intact(isa);
+    if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
+}
+
+/// Checks the slots beside `slot` that this window holds. Any other may be changing hands.
+#[inline(always)]
+fn check_neighbours(isa: impl Isa, key: &Key, checks: Checks, holder: u16, slot: Slot) -> Result<(), Stall> {
+    let (sub_bag, reach) = (slot.grid(), usize::from(checks.neighbours));
+    let holders = sub_bag.holders.get();
+    for index in slot.index().saturating_sub(reach)..holders.len().min(slot.index() + reach + 1) {
+        if holders[index].load(Relaxed) == holder
+            && index != slot.index()
+            && let Some(neighbour) = sub_bag.cell(index)
+        {
+            check_whole(isa, key, checks.form, neighbour)?;
+        }
+    }
+    Ok(())
+}
+
+/// Hands out the window's next slot, and answers with the block's address.
+#[inline(always)]
+pub fn allocate(isa: impl Isa, key: &Key, checks: Checks, window: &mut Window, random: &mut Random, request: Request) -> Result<usize, Stall> {
+    if window.is_short() || window.wants_seed() {
+        return Err(Stall::Window);
+    }
+    let slot = window.next();
+    let (span, record) = (slot.span(), slot.record());
+    let left = contents(isa, key, checks.form, span, record);
+    let unread = span.len() > Span::UNROLLED && record == Record::UNUSED;
+    if record.is_live() || !(unread || left.is_intact(isa)) {
+        return Err(Stall::Suspect(slot));
+    }
+    if checks.patrol {
+        patrol(isa, key, checks.form, window.patrolled())?;
+    }
+    if checks.quarantine
+        && let Some(held) = window.patrolled_in_quarantine()
+    {
+        patrol(isa, key, checks.form, held)?;
+        window.advance_in_quarantine();
+    }
+    if checks.neighbours != 0 && window.holder != 0 {
+        check_neighbours(isa, key, checks, window.holder, slot)?;
+        slot.set_holder(0);
+    }
+
+    let (for_pick, for_offset) = random.pair();
+    window.pick(for_pick);
+    let place = Place { offset: offset::draw(for_offset, span, request.room, request.align), size: request.size };
+    left.erase_mark();
+    if request.zeroed
+        && !record.form(checks.form).wiped
+        && let Some(block) = span.part(place.offset..place.end())
+    {
+        block.wipe(isa);
+    }
+    Canary::of(isa, key, span, place).write_new();
+    Record::new(State::Live, place).store(slot.word());
+    Ok(span.start() + place.offset)
+}
+
+impl Heap {
+    /// The slot that holds `address`.
+    #[inline(always)]
+    pub(super) fn find(&self, address: usize) -> Option<Found> {
+        let sub_bag = self.sub_bags.get(address)?;
+        let (slot, span, word) = sub_bag.cell_at(address)?;
+        Some(Found { slot, class: sub_bag.class(), span, word, record: Record::load(word) })
+    }
+}
+
+impl Found {
+    /// The place and canary of the untagged live block at `address`, if there is one, it has any
+    /// size `claimed`, and it has not overflowed.
+    #[inline(always)]
+    pub fn vet(self, isa: impl Isa, key: &Key, address: usize, claimed: Option<usize>) -> Option<(Place, Canary<'static>)> {
+        let place = Place { offset: address - self.span.start(), size: self.record.place().size };
+        if self.record.state() != State::Live || place != self.record.place() || claimed.is_some_and(|size| size != place.size) {
+            return None;
+        }
+        let canary = Canary::of(isa, key, self.span, place);
+        if canary.is_intact() { Some((place, canary)) } else { None }
+    }
+
+    /// Turns the live block at `place` into a free slot. Fails if another thread is seen to be first.
+    #[inline(always)]
+    pub fn retire(self, isa: impl Isa, key: &Key, checks: Checks, place: Place) -> bool {
+        let first = self.record.withdraw(self.word, checks.atomic);
+        if first {
+            Contents::of(isa, key, checks.form, self.span, place).write(isa, place);
+        }
+        first
+    }
+
+    /// Whether the block at `place` can become `size` bytes where it is, without wasting most of its slot.
+    #[inline(always)]
+    pub fn can_hold(self, place: Place, size: usize) -> bool {
+        size < self.span.len() - place.offset && size <= LARGEST_SMALL && (size >= place.size || 2 * size + 64 >= self.span.len())
+    }
+
+    /// Makes the block at `place` `size` bytes long. Fails if another thread is seen to free it first.
+    #[inline(always)]
+    pub fn resize(self, isa: impl Isa, key: &Key, atomic: bool, (place, canary): (Place, Canary), size: usize) -> bool {
+        if !self.record.withdraw(self.word, atomic) {
+            return false;
+        }
+        let resized = Place { size, ..place };
+        canary.erase();
+        self.span.clear(resized.end()..place.end());
+        Canary::of(isa, key, self.span, resized).write();
+        Record::new(self.record.state(), resized).store(self.word);
+        true
+    }
+}
+
+/// Takes a retired slot into a window that is not full.
+#[inline(always)]
+pub fn keep(checks: Checks, window: &mut Window, slot: Slot) {
+    if checks.neighbours != 0 {
+        slot.set_holder(window.holder);
+    }
+    if checks.quarantine { window.hold_back(slot) } else { window.push(slot) }
+}

@@ -1,0 +1,155 @@
+//! A large block's memory: one mapping, laid out as `[guard][usable pages][guard][room to grow]`.
+
+use crate::heap::guards::{Guard, Guards, Need};
+use crate::sys::{Baseline, Mapping, Pages, Reservation, Span, page_size};
+
+/// See the module.
+pub struct Body {
+    mapping: Mapping,
+    /// The offset of the second guard.
+    fence: usize,
+    /// Where an earlier block's bytes may end.
+    stale: usize,
+    front: Guard,
+    back: Guard,
+    /// The guard over the usable pages while they are free.
+    cover: Guard,
+}
+
+/// The length of a mapping with room for `usable` bytes.
+pub fn len_for(usable: usize) -> Option<usize> {
+    usable.checked_add(2 * page_size())?.checked_next_multiple_of(page_size())
+}
+
+impl Body {
+    /// Maps `len` bytes whose usable pages meet `align`. It has no usable pages until [`Self::fence_at`].
+    pub fn new(len: usize, align: usize) -> Option<Self> {
+        let mapping = Mapping::with_second_page_aligned(len, align)?;
+        Some(Self { mapping, fence: page_size(), stale: 0, front: Guard::None, back: Guard::None, cover: Guard::None })
+    }
+
+    /// The whole mapping.
+    pub fn pages(&self) -> Pages<'_> {
+        self.mapping.pages()
+    }
+
+    fn usable_pages(&self) -> Option<Pages<'_>> {
+        self.pages().part(page_size()..self.fence)
+    }
+
+    /// The bytes between the guards.
+    pub fn usable(&self) -> Option<Span<'_>> {
+        self.usable_pages().map(Pages::span)
+    }
+
+    /// Undoes any `mprotect` by the program, so that the block can be read.
+    pub fn unprotect(&self) -> bool {
+        self.usable_pages().is_some_and(Pages::allow)
+    }
+
+    fn open_back(&mut self, guards: &Guards) -> bool {
+        guards.remove(self.mapping.pages().part(self.fence..self.fence + page_size()), &mut self.back)
+    }
+
+    /// Removes the guards that would stop the pages from moving as one mapping.
+    fn open(&mut self, guards: &Guards) -> bool {
+        self.open_back(guards)
+            && (self.front != Guard::Protection || guards.remove(self.mapping.pages().part(0..page_size()), &mut self.front))
+    }
+
+    /// Puts the guards around `usable` bytes, which the mapping has room for. Bytes that become
+    /// usable are zero. Fails, changing nothing, if the old guard cannot be removed.
+    #[must_use]
+    pub fn fence_at(&mut self, usable: usize, guards: &Guards) -> bool {
+        let (page, old) = (page_size(), self.fence);
+        let fence = page + usable.next_multiple_of(page);
+        if fence != old && !self.open_back(guards) {
+            return false;
+        }
+        let pages = self.mapping.pages();
+        // A page that was never touched is only read, and so stays out of memory.
+        for at in (old..fence.min(self.stale)).step_by(page) {
+            if let Some(stale) = pages.span().part(at..at + page).filter(|span| !span.head_is_zero() || !span.is_zero(Baseline)) {
+                stale.clear(0..page);
+            }
+        }
+        if self.front == Guard::None {
+            self.front = guards.install(pages.part(0..page), Need::LargeGuard);
+        }
+        if self.back == Guard::None {
+            self.back = guards.install(pages.part(fence..fence + page), Need::LargeGuard);
+        }
+        (self.fence, self.stale) = (fence, if fence < old { self.stale.max(old) } else { self.stale });
+        true
+    }
+
+    /// Gives up the memory beyond the second guard, and with `addresses` the room to grow too.
+    pub fn shed(&mut self, addresses: bool) {
+        let end = self.fence + page_size();
+        if addresses {
+            self.mapping.truncate(end);
+        }
+        if self.pages().part(end..usize::MAX).is_none_or(Pages::discard) {
+            self.stale = self.stale.min(end);
+        }
+    }
+
+    /// Shortens a mapping that has no usable pages to `len` bytes.
+    pub fn truncate(&mut self, len: usize) {
+        self.mapping.truncate(len);
+        self.stale = self.stale.min(len);
+    }
+
+    /// Lengthens the mapping, as [`Mapping::grow`] does. Call [`Self::fence_at`] next in any case.
+    pub fn grow(&mut self, len: usize, guards: &Guards) -> Result<Option<Reservation>, ()> {
+        if self.open(guards) { self.mapping.grow(len) } else { Err(()) }
+    }
+
+    /// Moves a freed block's pages to new addresses for the next block, and answers with the old ones.
+    /// Fails if the last owner has left something on them that cannot be undone, such as `mlock`.
+    pub fn recycle(&mut self, guards: &Guards) -> Option<Reservation> {
+        // Discarding fails on locked memory, and the move fails unless all the pages are alike.
+        let clean = self.open(guards) && self.pages().forget_advice() && self.pages().part(0..page_size())?.discard();
+        let old = clean.then(|| self.mapping.relocate())??;
+        (self.stale, self.fence) = (self.stale.max(self.fence + page_size()), page_size());
+        Some(old)
+    }
+
+    /// Zeroes what an earlier block left, so that a sweep finds no pointers in it.
+    pub fn scrub(&mut self, guards: &Guards) {
+        let usable = self.stale.min(self.pages().len() - page_size()).saturating_sub(page_size());
+        if self.fence_at(usable, guards) && self.open_back(guards) {
+            (self.fence, self.stale) = (page_size(), 0);
+        }
+    }
+
+    /// Makes a freed block inaccessible where it is, keeping the mapping.
+    pub fn cover(&mut self, guards: &Guards) {
+        let inside = self.pages().part(page_size()..usize::MAX);
+        if !inside.is_some_and(Pages::discard) {
+            self.stale = self.stale.max(self.fence);
+            self.usable().into_iter().for_each(|usable| usable.clear(0..usable.len()));
+        }
+        self.cover = guards.install(self.usable_pages(), Need::LargeGuard);
+    }
+
+    /// Undoes [`Self::cover`], leaving no usable pages.
+    #[must_use]
+    pub fn uncover(&mut self, guards: &Guards) -> bool {
+        let opened = guards.remove(self.mapping.pages().part(page_size()..self.fence), &mut self.cover)
+            && self.open_back(guards)
+            && self.pages().forget_advice();
+        if opened {
+            // If no guard could be had, the freed block may have been written to.
+            let clean = self.pages().part(page_size()..usize::MAX).is_some_and(Pages::discard);
+            (self.stale, self.fence) = (if clean { 0 } else { usize::MAX }, page_size());
+        }
+        opened
+    }
+
+    /// The bare mapping, with its guards accounted for as gone.
+    pub fn into_mapping(self, guards: &Guards) -> Mapping {
+        [self.front, self.back, self.cover].into_iter().for_each(|guard| guards.forget(guard));
+        self.mapping
+    }
+}

@@ -1,0 +1,256 @@
+//! The heap: all policy, in safe code. `docs/design.md` explains the words used here.
+//!
+//! A heap and its caches are plain values, so tests can make their own. Locks are taken in this
+//! order: the survey, the shared caches, a large block's own, an arena, the pool, the large blocks'
+//! lists, metadata.
+#![forbid(unsafe_code)]
+
+mod arena;
+mod cache;
+mod class;
+mod fork;
+mod guards;
+mod hot;
+mod ids;
+mod large;
+mod limit;
+mod list;
+mod pool;
+mod reclaim;
+mod record;
+mod region;
+mod release;
+mod small;
+mod stats;
+mod sub_bag;
+mod threads;
+mod verify;
+mod waiting;
+mod window;
+
+pub use cache::Cache;
+pub use class::Checks;
+pub use ids::untag;
+pub use stats::Stats;
+pub use threads::QUIET_CALLS;
+
+use crate::defence::offset::ALIGNMENT;
+use crate::defence::random::{Random, Stream};
+use crate::options::{self, Options};
+use crate::report::{Block, Call, Detail, Fault, Kind};
+use crate::sys::atomic::{AtomicU16, AtomicUsize, Relaxed};
+use crate::sys::{AddressMap, Key, Link, Lock, Reclaim, meta};
+use arena::{ARENAS, Arena};
+use class::{CLASSES, Classes, LARGEST_SMALL};
+use sub_bag::SubBag;
+
+/// Where a heap sends its faults. It may be called with the heap's locks held.
+pub type Reporter = fn(&Heap, &Fault, Call);
+
+/// What an allocation asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    size: usize,
+    /// The size that the block can grow to where it is; `size` at least.
+    room: usize,
+    align: usize,
+    zeroed: bool,
+}
+
+impl Request {
+    /// `size` bytes at 16-byte alignment.
+    #[inline(always)]
+    pub fn new(size: usize) -> Self {
+        Self { size, room: size, align: ALIGNMENT, zeroed: false }
+    }
+
+    /// At a multiple of `align`, which is rounded up to a power of two.
+    #[inline(always)]
+    #[must_use]
+    pub fn aligned(self, align: usize) -> Self {
+        Self { align: align.clamp(ALIGNMENT, 1 << 63).next_power_of_two(), ..self }
+    }
+
+    /// Filled with zeros.
+    #[inline(always)]
+    #[must_use]
+    pub fn zeroed(self, zeroed: bool) -> Self {
+        Self { zeroed, ..self }
+    }
+
+    /// To take the place of a block of `old_size` bytes. One that grows by a small step is likely to
+    /// grow again, so it gets room for that, which makes such growth take amortized linear time.
+    #[inline(always)]
+    #[must_use]
+    pub fn replacing(self, old_size: usize) -> Self {
+        let creeps = old_size < self.size && self.size - old_size <= old_size / 4 && old_size >= 128;
+        let most = if self.size <= LARGEST_SMALL { LARGEST_SMALL } else { usize::MAX };
+        Self { room: if creeps { self.size.saturating_add(self.size / 2).min(most) } else { self.size }, ..self }
+    }
+
+    /// The size of a block whose slot is sure to have a position for this one.
+    #[inline(always)]
+    fn padded(self) -> usize {
+        self.room.saturating_add(self.align - ALIGNMENT)
+    }
+}
+
+/// What the caller says of a block that it frees or resizes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Claim {
+    /// Its size.
+    pub size: Option<usize>,
+    /// Its alignment.
+    pub align: Option<usize>,
+}
+
+impl Claim {
+    fn mismatch(self, address: usize, size: usize) -> Option<Detail> {
+        let wrong_size = self.size.filter(|&claimed| claimed != size).map(Detail::ClaimedSize);
+        wrong_size.or(self.align.filter(|&align| !address.is_multiple_of(align.max(1))).map(Detail::ClaimedAlignment))
+    }
+}
+
+/// What came of resizing a block without copying it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resized {
+    /// It has the new size, at this address.
+    To(usize),
+    /// It is sound and has this size, and must be copied.
+    MustMove(usize),
+    /// There is no such block, or no memory for it.
+    Refused,
+}
+
+/// See the module.
+pub struct Heap {
+    key: Key,
+    classes: Classes,
+    sub_bags: AddressMap<SubBag, 12>,
+    /// The options in force.
+    pub options: Options,
+    arenas: &'static [Arena],
+    pool: Lock<pool::Pool>,
+    /// The head of the chain of all sub-bags ever made.
+    newest: Link<SubBag>,
+    shared: Lock<threads::Shared>,
+    large: large::LargeBlocks,
+    guards: guards::Guards,
+    limit: limit::Limit,
+    waiting: waiting::Waiting,
+    stream: Stream,
+    holders: &'static [AtomicU16],
+    /// Held while reading blocks that belong to others, and while unmapping any of the pool.
+    survey: Lock<()>,
+    reclaim: Reclaim,
+    reporter: Reporter,
+    faults: [AtomicUsize; Kind::ALL.len()],
+}
+
+impl Heap {
+    /// Makes a heap, which lasts as long as the process.
+    pub fn new(options: &Options, secret: [u8; 16], reporter: Reporter, reclaim: Reclaim) -> Option<&'static Self> {
+        let (key, stream) = (Key::new(secret)?, Stream::default());
+        let heap = meta::place(Self {
+            classes: Classes::new(options)?,
+            options: *options,
+            arenas: meta::fill(ARENAS, |_| Arena::default())?,
+            pool: Lock::new(pool::Pool::new(stream.generator(&key))?),
+            holders: meta::zeroed_slice(CLASSES)?,
+            large: large::LargeBlocks::new(stream.generator(&key))?,
+            sub_bags: AddressMap::new()?,
+            newest: Link::new(),
+            shared: Lock::default(),
+            guards: guards::Guards::default(),
+            limit: limit::Limit::new(options.get(options::Key::Limit)),
+            waiting: waiting::Waiting::default(),
+            survey: Lock::default(),
+            faults: Default::default(),
+            key,
+            stream,
+            reclaim,
+            reporter,
+        })?;
+        Some(heap)
+    }
+
+    /// Whether a cache's own attempts do all that the options ask.
+    pub fn allows_attempts(&self) -> bool {
+        !self.limit.is_set() && !self.options.is_on(options::Key::Trace)
+    }
+
+    /// Whether every class gets these checks.
+    pub fn checks_all_with(&self, checks: Checks) -> bool {
+        self.classes.all_have(checks)
+    }
+
+    /// Allocates a block, and answers with its address.
+    pub fn allocate(&'static self, mut cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
+        let class = self.classes.of(request.padded());
+        let cost = class.map_or(request.size, class::Class::slot_size);
+        if request.size > isize::MAX as usize || !self.limit.charge(cost) {
+            return None;
+        }
+        let attempt = |cache: Option<&mut Cache>| match class {
+            Some(class) => self.allocate_small(cache, class, request, call),
+            None => self.allocate_large(request, 0, call),
+        };
+        let address = attempt(cache.as_deref_mut())
+            .or_else(|| self.reclaim(cache.as_deref_mut(), request.size, call).then(|| attempt(cache))?);
+        if address.is_none() {
+            self.limit.refund(cost);
+        }
+        address
+    }
+
+    /// Frees the block at `pointer`, which may be tagged.
+    pub fn free(&'static self, cache: Option<&mut Cache>, pointer: usize, claim: Claim, call: Call) {
+        let Some(address) = self.admit(pointer, Kind::DoubleFree, call) else { return };
+        match self.find(address) {
+            Some(found) => self.free_small(cache, found, address, claim, call),
+            None => self.free_large(address, claim, call),
+        }
+    }
+
+    /// Resizes the block at `pointer`, which may be tagged, if that takes no copying.
+    pub fn resize(&'static self, cache: Option<&mut Cache>, pointer: usize, claim: Claim, size: usize, call: Call) -> Resized {
+        let Some(address) = self.admit(pointer, Kind::DoubleFree, call) else { return Resized::Refused };
+        match self.find(address) {
+            Some(found) => self.resize_small(found, address, claim, size, call),
+            None => self.resize_large(cache, address, claim, size, call),
+        }
+    }
+
+    /// The size of the live block at `pointer`, which may be tagged.
+    pub fn size_of(&self, pointer: usize) -> Option<usize> {
+        let address = untag(pointer);
+        self.live_block(address).filter(|block| block.address == address).map(|block| block.size)
+    }
+
+    /// The live block in whose slot or mapping `address` lies.
+    #[inline]
+    fn live_block(&self, address: usize) -> Option<Block> {
+        match self.find(address) {
+            Some(found) => found.slot.block(found.record).filter(|_| found.record.is_live()),
+            None => self.large.find(address).filter(|large| large.is_live()).map(|large| large.block()),
+        }
+    }
+
+    /// Every sub-bag that has memory.
+    fn every_sub_bag(&self) -> impl Iterator<Item = &'static SubBag> + use<> {
+        core::iter::successors(self.newest.get(), |sub_bag| sub_bag.older).filter(|sub_bag| sub_bag.pages().is_some())
+    }
+
+    fn generator(&self) -> Random {
+        self.stream.generator(&self.key)
+    }
+
+    #[cold]
+    fn report(&self, fault: Fault, call: Call) {
+        self.faults[fault.kind as usize].fetch_add(1, Relaxed);
+        (self.reporter)(self, &fault, call);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! A slot's record: its state and its block's place, in one word that is kept out of band.
+//!
+//! A free slot keeps the place of its last block, for the free block canary and for reports.
+
+use crate::defence::Place;
+use crate::defence::free_check::Form;
+use crate::defence::offset::ALIGNMENT;
+use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
+
+const SIZE_BITS: u32 = 17;
+const STATE_SHIFT: u32 = 30;
+const PLACE: u32 = (1 << STATE_SHIFT) - 1;
+
+/// What a slot holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Zeros: it has never been used, or has been released or repaired.
+    Zero = 0,
+    /// What its class leaves in a freed slot. Also a block that is being freed or resized right now.
+    Freed = 1,
+    /// A live block.
+    Live = 2,
+    /// A live block that has an ID.
+    Tagged = 3,
+}
+
+/// See the module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record(u32);
+
+impl Record {
+    /// That of a slot that has never been used.
+    pub const UNUSED: Self = Self(0);
+
+    /// A record of a small block.
+    #[inline(always)]
+    pub fn new(state: State, place: Place) -> Self {
+        Self((state as u32) << STATE_SHIFT | (place.offset << (SIZE_BITS - ALIGNMENT.ilog2()) | place.size) as u32)
+    }
+
+    /// Reads a slot's record.
+    #[inline(always)]
+    pub fn load(word: &AtomicU32) -> Self {
+        Self(word.load(Acquire))
+    }
+
+    /// Publishes this as a slot's record.
+    #[inline(always)]
+    pub fn store(self, word: &AtomicU32) {
+        word.store(self.0, Release);
+    }
+
+    /// Takes a live block out of sight before its bytes change, so that a thread that is verifying
+    /// the heap passes over it. If `atomic`, this fails when another thread got there first.
+    #[inline(always)]
+    pub fn withdraw(self, word: &AtomicU32, atomic: bool) -> bool {
+        let freed = self.with(State::Freed).0;
+        if atomic {
+            return word.compare_exchange(self.0, freed, Acquire, Relaxed).is_ok();
+        }
+        word.store(freed, Relaxed);
+        core::sync::atomic::compiler_fence(Release);
+        true
+    }
+
+    /// The same place in another state.
+    #[inline(always)]
+    pub fn with(self, state: State) -> Self {
+        Self(self.0 & PLACE | (state as u32) << STATE_SHIFT)
+    }
+
+    /// The record of a used slot that has been zeroed. It is never [`Self::UNUSED`], which goes unchecked.
+    pub fn zeroed(self) -> Self {
+        Self((self.0 & PLACE).max(1))
+    }
+
+    /// The state.
+    #[inline(always)]
+    pub fn state(self) -> State {
+        [State::Zero, State::Freed, State::Live, State::Tagged][(self.0 >> STATE_SHIFT) as usize]
+    }
+
+    /// Whether the slot holds a live block, tagged or not.
+    #[inline(always)]
+    pub fn is_live(self) -> bool {
+        self.0 >> STATE_SHIFT >= State::Live as u32
+    }
+
+    /// Where the block lies or lay.
+    #[inline(always)]
+    pub fn place(self) -> Place {
+        Place { offset: ((self.0 & PLACE) >> SIZE_BITS) as usize * ALIGNMENT, size: (self.0 % (1 << SIZE_BITS)) as usize }
+    }
+
+    /// What this free slot holds, in a class that leaves `freed` in its slots.
+    #[inline(always)]
+    pub fn form(self, freed: Form) -> Form {
+        if self.state() == State::Freed { freed } else { Form::ZERO }
+    }
+}

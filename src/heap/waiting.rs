@@ -1,0 +1,140 @@
+//! The heap's side of a sweep: freed memory waits until no pointer to it has been found.
+//!
+//! A sweep condemns all that is waiting when it begins. Marking pardons what is pointed to, and
+//! whatever is still condemned at the end becomes free.
+
+use core::fmt;
+
+use super::sub_bag::{Plane, Slot, SubBag, assign};
+use super::{Heap, untag};
+use crate::report::{self, Call};
+use crate::sweep::Quarry;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
+
+/// Counts of what waits.
+#[derive(Default)]
+pub struct Waiting {
+    /// The bytes that have ever begun to wait.
+    entered: AtomicUsize,
+    /// The bytes that wait now.
+    bytes: AtomicUsize,
+    /// The lowest address that is condemned, and the distance to the highest: most words fail this test.
+    lowest: AtomicUsize,
+    extent: AtomicUsize,
+}
+
+impl Waiting {
+    /// Counts bytes that begin to wait. Call it first, so that the count is never below zero.
+    pub fn enter(&self, bytes: usize) {
+        self.entered.fetch_add(bytes, Relaxed);
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    /// Counts bytes that have done waiting.
+    pub fn leave(&self, bytes: usize) {
+        self.bytes.fetch_sub(bytes, Relaxed);
+    }
+}
+
+impl Heap {
+    /// Makes retired slots wait.
+    pub(super) fn await_sweep(&self, slots: impl Iterator<Item = Slot> + Clone, call: Call) {
+        let bytes = slots.clone().map(|slot| slot.grid().stride()).sum();
+        if bytes != 0 {
+            self.waiting.enter(bytes);
+            self.return_slots(slots, Plane::Waiting, call);
+        }
+    }
+
+    /// Checks a sub-bag's waiting slots, and frees those that are still condemned.
+    fn settle(&self, sub_bag: &'static SubBag, call: Call) {
+        let is_waiting = sub_bag.plane(Plane::Waiting).iter().any(|bits| bits.load(Relaxed) != 0);
+        let Some((shelf, holdings)) = is_waiting.then(|| self.lock_home(sub_bag)).flatten() else { return };
+        let resident = sub_bag.resident.load(Relaxed);
+        for slot in sub_bag.slots_in(Plane::Waiting) {
+            // A released slot that is still pointed to is the one place where a write could hide for good.
+            let condemned = sub_bag.plane(Plane::Condemned)[slot.index() / 64].load(Relaxed) >> (slot.index() % 64) & 1 != 0;
+            if !condemned || resident != 0 {
+                self.check_free_slot(slot, call);
+            }
+        }
+        let mut count = 0;
+        for (word, condemned) in sub_bag.plane(Plane::Condemned).iter().enumerate() {
+            let bits = condemned.swap(0, Relaxed);
+            assign(&sub_bag.plane(Plane::Waiting)[word], bits, false);
+            assign(&sub_bag.plane(Plane::Free)[word], bits, true);
+            count += bits.count_ones() as usize;
+        }
+        if count == 0 {
+            return;
+        }
+        self.waiting.leave(count * sub_bag.stride());
+        sub_bag.free.set(sub_bag.free.get() + count);
+        // Whole pages are reused first, oldest sub-bag foremost, and single slots after them.
+        shelf.sub_bags.remove(sub_bag);
+        if sub_bag.is_empty() { shelf.sub_bags.push_front(sub_bag) } else { shelf.sub_bags.push_back(sub_bag) }
+        // Being idle is what lets an empty sub-bag return to the pool.
+        self.arenas[shelf.arena].set_idle(&holdings, sub_bag, sub_bag.idle.get().max(1));
+    }
+}
+
+impl Quarry for Heap {
+    fn begin(&self) {
+        let (mut lowest, mut highest) = (usize::MAX, 0);
+        let mut include = |range: core::ops::Range<usize>| (lowest, highest) = (lowest.min(range.start), highest.max(range.end));
+        for sub_bag in self.every_sub_bag() {
+            let planes = || sub_bag.plane(Plane::Waiting).iter().zip(sub_bag.plane(Plane::Condemned));
+            // Only a sweep clears a waiting bit, so no lock is needed to copy them.
+            if planes().filter(|(waiting, condemned)| {
+                let bits = waiting.load(Relaxed);
+                condemned.store(bits, Relaxed);
+                bits != 0
+            }).count() != 0 && let Some(pages) = sub_bag.pages() {
+                include(pages.start()..pages.start() + pages.len());
+            }
+        }
+        self.large.condemn().for_each(include);
+        self.waiting.lowest.store(lowest, Relaxed);
+        self.waiting.extent.store(highest.saturating_sub(lowest), Relaxed);
+    }
+
+    fn mark(&self, words: &[usize]) {
+        let (lowest, extent) = (self.waiting.lowest.load(Relaxed), self.waiting.extent.load(Relaxed));
+        for address in words.iter().map(|&word| untag(word)).filter(|address| address.wrapping_sub(lowest) < extent) {
+            // A block ends before its slot or mapping does, so a pointer just past it is found too.
+            let Some(sub_bag) = self.sub_bags.get(address) else {
+                self.large.pardon(address);
+                continue;
+            };
+            let index = sub_bag.index_at(address);
+            if let Some(bits) = sub_bag.plane(Plane::Condemned).get(index / 64)
+                && bits.load(Relaxed) >> (index % 64) & 1 != 0
+            {
+                bits.fetch_and(!(1 << (index % 64)), Relaxed);
+            }
+        }
+    }
+
+    fn end(&self, complete: bool, call: Call) {
+        if complete {
+            self.every_sub_bag().for_each(|sub_bag| self.settle(sub_bag, call));
+            self.large.settle(self);
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        self.waiting.bytes.load(Relaxed)
+    }
+
+    fn live(&self) -> usize {
+        self.arenas.iter().map(|arena| arena.out.load(Relaxed)).sum::<usize>() + self.large.live_bytes()
+    }
+
+    fn freed(&self) -> usize {
+        self.waiting.entered.load(Relaxed)
+    }
+
+    fn warn(&self, line: fmt::Arguments) {
+        report::note(&self.options, line);
+    }
+}
