@@ -149,6 +149,18 @@ class Allocator:
 GLIBC = Allocator("glibc")
 
 
+def check_loads(found: Allocator) -> None:
+    """A program runs on despite a bad library or a misspelt option, and would measure nothing."""
+    environment = found.environment() | {"LD_DEBUG": "bindings"}
+    trial = subprocess.run(["ls"], env=environment, capture_output=True, check=False)
+    lines = trial.stderr.decode(errors="replace").splitlines()
+    warnings = [line for line in lines if "LD_PRELOAD" in line or "S2ALLOC_OPTIONS:" in line]
+    if trial.returncode != 0 or warnings:
+        fail("\n".join([f"{found.name} does not load cleanly", *warnings]))
+    if not any(f" to {found.library} " in line and "`malloc'" in line for line in lines):
+        fail(f"{found.name} does not replace malloc")
+
+
 def allocator(spec: str) -> Allocator:
     if spec == GLIBC.name:
         return GLIBC
@@ -163,10 +175,7 @@ def allocator(spec: str) -> Allocator:
     if not library.is_file():
         fail(f"{spec}: there is no {library}" + ("; run benches/setup" if base in PEERS else ""))
     found = Allocator(spec, snapshot(library), options)
-    # The loader only warns of a library that it cannot load, and s2alloc of a misspelt option.
-    trial = subprocess.run(["ls", "/"], env=found.environment(), capture_output=True, check=False)
-    if trial.returncode != 0 or b"LD_PRELOAD" in trial.stderr or b"_OPTIONS:" in trial.stderr:
-        fail(f"{spec} does not load cleanly\n{trial.stderr.decode(errors='replace')}")
+    check_loads(found)
     return found
 
 
