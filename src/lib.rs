@@ -1,25 +1,84 @@
-//! A hardened memory allocator.
+//! A hardened memory allocator for 64-bit Linux. It turns heap overflows, double frees and
+//! use-after-free from silent corruption into a clear report.
+//!
+//! ```
+//! #[global_allocator]
+//! static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+//!
+//! fn main() {
+//!     let words = vec![String::from("hardened")];
+//!     assert!(s2alloc::stats().live_blocks > words.len());
+//!     assert_eq!(s2alloc::verify(), 0);
+//! }
+//! ```
+//!
+//! [`Options`] and the `S2ALLOC_OPTIONS` variable choose how much is checked. [`route_c_malloc!`]
+//! brings the C libraries that a program links onto the same heap.
 #![no_std]
 #![deny(unsafe_code)]
-#![allow(dead_code, unused_imports)]
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian AArch64");
 
 #[cfg(test)]
 extern crate std;
 
-mod options;
-mod report;
-mod sweep;
+// Imports point down this list.
 #[allow(unsafe_code)]
-mod sys;
-#[cfg(test)]
-mod testing;
+mod global;
+
+mod front;
+
+mod heap;
+
+mod defence;
+mod sweep;
+
+mod report;
+
+mod options;
 mod trace;
 
+#[allow(unsafe_code)]
+mod sys;
+
+#[cfg(test)]
+mod testing;
+
+pub use global::S2Alloc;
+pub use heap::Stats;
 pub use options::{OnError, Options, Profile};
+
+/// Checks every canary, and every free slot that no other running thread holds. Each fault is
+/// reported, and the answer is their number; the program goes on whatever `on_error` says.
+pub fn verify() -> usize {
+    front::verify()
+}
+
+/// The heap's figures. Counting takes time in proportion to the heap.
+#[must_use]
+pub fn stats() -> Stats {
+    front::stats()
+}
+
+/// With `sweep=on`, runs one sweep now and answers whether it completed. Otherwise answers `false`.
+#[inline]
+pub fn sweep() -> bool {
+    front::sweep_now()
+}
 
 /// What s2alloc's own C library, command and tests need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::front::{check, checks_sized_delete, mallinfo, size_of, tag, trim};
+    pub use crate::global::c;
+    pub use crate::heap::untag;
     pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name};
     pub use crate::report::CHECK_SUFFIX;
+    pub use crate::sys::process::write_error;
 }

@@ -66,7 +66,9 @@ impl<'a> Canary<'a> {
 
     /// What changed in the canary, and beyond it too if the slack is known to be zero.
     pub fn damage(self, zero_slack: bool) -> Option<(usize, Change)> {
-        changes(self.span, self.end..self.span.len(), |at| byte_of(self.value, self.end, at).or(zero_slack.then_some(0)))
+        changes(self.span, self.end..self.span.len(), |at| {
+            byte_of(self.value, self.end, at).or(zero_slack.then_some(0))
+        })
     }
 
     /// Undoes an overflow, as far as the end of the span.

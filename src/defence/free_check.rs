@@ -48,7 +48,8 @@ impl<'a> Contents<'a> {
         let mark = if form.marking == Marking::None {
             None
         } else {
-            let [value, draw] = key.mac(isa, (span.start() + place.offset) as u64, Purpose::FreeBlock.label(place.size));
+            let [value, draw] =
+                key.mac(isa, (span.start() + place.offset) as u64, Purpose::FreeBlock.label(place.size));
             let words = if form.marking == Marking::Random { place.size.div_ceil(8) } else { 0 };
             Some((place.offset + 8 * super::random::below(draw as u32, words), value))
         };

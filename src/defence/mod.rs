@@ -46,7 +46,8 @@ impl Place {
 /// The first byte in `range` that is not as `expected`, and what changed from there on.
 #[cold]
 pub fn changes(span: Span, range: Range<usize>, expected: impl Fn(usize) -> Option<u8>) -> Option<(usize, Change)> {
-    let changed = |at: usize| span.byte(at).filter(|&byte| range.contains(&at) && expected(at).is_some_and(|was| was != byte));
+    let changed =
+        |at: usize| span.byte(at).filter(|&byte| range.contains(&at) && expected(at).is_some_and(|was| was != byte));
     let first = range.clone().find(|&at| changed(at).is_some())?;
     let count = (first..range.end).filter_map(changed).count();
     Some((first, Change { count, values: core::array::from_fn(|step| changed(first + step)) }))

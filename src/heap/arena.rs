@@ -84,7 +84,14 @@ impl Heap {
     /// Hands `take` up to `wanted` free slots from `shelf`, in address order within each sub-bag;
     /// fewer only if memory has run out. With `populate`, their pages are faulted in.
     #[inline]
-    pub(super) fn take_slots(&self, shelf: &'static Shelf, mut wanted: usize, populate: bool, call: Call, mut take: impl FnMut(Slot)) {
+    pub(super) fn take_slots(
+        &self,
+        shelf: &'static Shelf,
+        mut wanted: usize,
+        populate: bool,
+        call: Call,
+        mut take: impl FnMut(Slot),
+    ) {
         let arena = &self.arenas[shelf.arena];
         let mut holdings = arena.holdings.lock();
         let mut fresh = 0;

@@ -8,7 +8,7 @@ use super::{Heap, Request, Resized};
 use crate::defence::random::Random;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Baseline, Isa, meta};
+use crate::sys::{Baseline, Isa, meta, prefetch};
 
 /// See the module.
 #[repr(align(64))]
@@ -57,8 +57,16 @@ impl Cache {
 
     /// Frees a sound small block, if that takes nothing but the window.
     #[inline(always)]
-    pub fn try_free(&mut self, isa: impl Isa, checks: Option<Checks>, address: usize, claimed: Option<usize>) -> Option<()> {
+    pub fn try_free(
+        &mut self,
+        isa: impl Isa,
+        checks: Option<Checks>,
+        address: usize,
+        claimed: Option<usize>,
+    ) -> Option<()> {
         let heap = self.heap;
+        // The block and its record are both likely to be far away, so they are fetched together.
+        prefetch(address);
         let found = heap.find(address)?;
         let checks = heap.checks(checks, found.class);
         let (place, _) = found.vet(isa, &heap.key, address, claimed)?;
@@ -77,7 +85,14 @@ impl Cache {
 
     /// Resizes a sound small block where it is, or finds that it must move.
     #[inline(always)]
-    pub fn try_resize(&mut self, isa: impl Isa, checks: Option<Checks>, address: usize, claimed: Option<usize>, size: usize) -> Option<Resized> {
+    pub fn try_resize(
+        &mut self,
+        isa: impl Isa,
+        checks: Option<Checks>,
+        address: usize,
+        claimed: Option<usize>,
+        size: usize,
+    ) -> Option<Resized> {
         let heap = self.heap;
         let found = heap.find(address)?;
         let (place, canary) = found.vet(isa, &heap.key, address, claimed)?;
@@ -103,7 +118,9 @@ impl Cache {
                 }
                 // The window is never narrowed to make do: entropy holds however full the heap is.
                 Err(Stall::Window) => {
-                    window.refill(|wanted, bottom| heap.take_slots(shelf, wanted, populate, call, |slot| bottom.push(slot)));
+                    window.refill(|wanted, bottom| {
+                        heap.take_slots(shelf, wanted, populate, call, |slot| bottom.push(slot))
+                    });
                     if window.is_short() {
                         return None;
                     }
@@ -134,7 +151,8 @@ impl Cache {
         heap.take_slots(shelf, 1, false, call, |slot| first = Some(slot));
         let first = first?;
         let parked = self.parked.as_mut().and_then(|parked| parked[class.index()].take());
-        let Some(mut window) = parked.or_else(|| Window::new(class, heap.classes.plan(class), heap.new_holder(class), first)) else {
+        let Some(mut window) = parked.or_else(|| Window::new(heap.classes.plan(class), heap.new_holder(class), first))
+        else {
             heap.return_slots([first].into_iter(), Plane::Free, call);
             return None;
         };
@@ -223,6 +241,8 @@ impl Heap {
     fn new_holder(&self, class: Class) -> u16 {
         let needed = self.checks(None, class).neighbours != 0;
         let count = self.holders.get(class.index()).filter(|_| needed);
-        count.and_then(|count| count.fetch_update(Relaxed, Relaxed, |last| last.checked_add(1)).ok()).map_or(0, |last| last + 1)
+        count
+            .and_then(|count| count.fetch_update(Relaxed, Relaxed, |last| last.checked_add(1)).ok())
+            .map_or(0, |last| last + 1)
     }
 }

@@ -81,7 +81,8 @@ impl Checks {
     pub const DEFAULT: Self =
         Self { form: Form::ZERO, patrol: true, neighbours: 0, quarantine: false, atomic: false, sweep: false };
     /// Those of the `fast` profile.
-    pub const FAST: Self = Self { form: Form { wiped: false, marking: Marking::First }, patrol: false, ..Self::DEFAULT };
+    pub const FAST: Self =
+        Self { form: Form { wiped: false, marking: Marking::First }, patrol: false, ..Self::DEFAULT };
 
     fn new(options: &Options, slot_size: usize) -> Self {
         let (strict, sweep) = (options.profile() == Profile::Strict, options.is_on(Key::Sweep));

@@ -77,8 +77,8 @@ fn patrol(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), Stall>
 fn check_neighbours(isa: impl Isa, key: &Key, checks: Checks, holder: u16, slot: Slot) -> Result<(), Stall> {
     let (sub_bag, reach) = (slot.grid(), usize::from(checks.neighbours));
     let holders = sub_bag.holders.get();
-    for index in slot.index().saturating_sub(reach)..holders.len().min(slot.index() + reach + 1) {
-        if holders[index].load(Relaxed) == holder
+    for index in slot.index().saturating_sub(reach)..slot.index() + reach + 1 {
+        if holders.get(index).is_some_and(|held_by| held_by.load(Relaxed) == holder)
             && index != slot.index()
             && let Some(neighbour) = sub_bag.cell(index)
         {
@@ -90,7 +90,14 @@ fn check_neighbours(isa: impl Isa, key: &Key, checks: Checks, holder: u16, slot:
 
 /// Hands out the window's next slot, and answers with the block's address.
 #[inline(always)]
-pub fn allocate(isa: impl Isa, key: &Key, checks: Checks, window: &mut Window, random: &mut Random, request: Request) -> Result<usize, Stall> {
+pub fn allocate(
+    isa: impl Isa,
+    key: &Key,
+    checks: Checks,
+    window: &mut Window,
+    random: &mut Random,
+    request: Request,
+) -> Result<usize, Stall> {
     if window.is_short() || window.wants_seed() {
         return Err(Stall::Window);
     }
@@ -144,9 +151,18 @@ impl Found {
     /// The place and canary of the untagged live block at `address`, if there is one, it has any
     /// size `claimed`, and it has not overflowed.
     #[inline(always)]
-    pub fn vet(self, isa: impl Isa, key: &Key, address: usize, claimed: Option<usize>) -> Option<(Place, Canary<'static>)> {
+    pub fn vet(
+        self,
+        isa: impl Isa,
+        key: &Key,
+        address: usize,
+        claimed: Option<usize>,
+    ) -> Option<(Place, Canary<'static>)> {
         let place = Place { offset: address - self.span.start(), size: self.record.place().size };
-        if self.record.state() != State::Live || place != self.record.place() || claimed.is_some_and(|size| size != place.size) {
+        if self.record.state() != State::Live
+            || place != self.record.place()
+            || claimed.is_some_and(|size| size != place.size)
+        {
             return None;
         }
         let canary = Canary::of(isa, key, self.span, place);
@@ -166,7 +182,9 @@ impl Found {
     /// Whether the block at `place` can become `size` bytes where it is, without wasting most of its slot.
     #[inline(always)]
     pub fn can_hold(self, place: Place, size: usize) -> bool {
-        size < self.span.len() - place.offset && size <= LARGEST_SMALL && (size >= place.size || 2 * size + 64 >= self.span.len())
+        size < self.span.len() - place.offset
+            && size <= LARGEST_SMALL
+            && (size >= place.size || 2 * size + 64 >= self.span.len())
     }
 
     /// Makes the block at `place` `size` bytes long. Fails if another thread is seen to free it first.

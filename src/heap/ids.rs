@@ -60,21 +60,26 @@ impl Heap {
     /// The address in `pointer`, unless that has a tag which is not its block's. That is reported as
     /// `kind`, or for `free` as an invalid one if there is no sign of a block.
     #[inline]
-    pub fn admit(&self, pointer: usize, kind: Kind, call: Call) -> Option<usize> {
+    pub fn admit(&self, pointer: usize, kind: Kind, call: impl FnOnce() -> Call) -> Option<usize> {
         let address = untag(pointer);
-        if address == pointer || self.is_current_in_slot(pointer) { Some(address) } else { self.admit_other(pointer, kind, call) }
+        if address == pointer || self.is_current_in_slot(pointer) {
+            Some(address)
+        } else {
+            self.admit_other(pointer, kind, call)
+        }
     }
 
     #[inline(never)]
-    fn admit_other(&self, pointer: usize, kind: Kind, call: Call) -> Option<usize> {
+    fn admit_other(&self, pointer: usize, kind: Kind, call: impl FnOnce() -> Call) -> Option<usize> {
         let address = untag(pointer);
         let large = self.large.find(address);
         if large.is_some_and(|large| usize::from(large.id.load(Relaxed)) == pointer >> SHIFT) {
             return Some(address);
         }
-        let block = self.find(address).and_then(|found| found.slot.block(found.record)).or(large.map(|large| large.block()));
+        let block =
+            self.find(address).and_then(|found| found.slot.block(found.record)).or(large.map(|large| large.block()));
         let kind = if block.is_none() && kind == Kind::DoubleFree { Kind::InvalidFree } else { kind };
-        self.report(Fault::new(kind, if block.is_some() { address } else { pointer }, block), call);
+        self.report(Fault::new(kind, if block.is_some() { address } else { pointer }, block), call());
         None
     }
 }

@@ -22,7 +22,8 @@ impl Limit {
     /// Counts `bytes` as in use, unless that would pass the cap.
     #[inline]
     pub fn charge(&self, bytes: usize) -> bool {
-        let add = |most| self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= most));
+        let add =
+            |most| self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= most));
         self.most.is_none_or(|most| add(most).is_ok())
     }
 

@@ -205,7 +205,7 @@ impl Heap {
 
     /// Frees the block at `pointer`, which may be tagged.
     pub fn free(&'static self, cache: Option<&mut Cache>, pointer: usize, claim: Claim, call: Call) {
-        let Some(address) = self.admit(pointer, Kind::DoubleFree, call) else { return };
+        let Some(address) = self.admit(pointer, Kind::DoubleFree, || call) else { return };
         match self.find(address) {
             Some(found) => self.free_small(cache, found, address, claim, call),
             None => self.free_large(address, claim, call),
@@ -213,8 +213,15 @@ impl Heap {
     }
 
     /// Resizes the block at `pointer`, which may be tagged, if that takes no copying.
-    pub fn resize(&'static self, cache: Option<&mut Cache>, pointer: usize, claim: Claim, size: usize, call: Call) -> Resized {
-        let Some(address) = self.admit(pointer, Kind::DoubleFree, call) else { return Resized::Refused };
+    pub fn resize(
+        &'static self,
+        cache: Option<&mut Cache>,
+        pointer: usize,
+        claim: Claim,
+        size: usize,
+        call: Call,
+    ) -> Resized {
+        let Some(address) = self.admit(pointer, Kind::DoubleFree, || call) else { return Resized::Refused };
         match self.find(address) {
             Some(found) => self.resize_small(found, address, claim, size, call),
             None => self.resize_large(cache, address, claim, size, call),

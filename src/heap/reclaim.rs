@@ -53,9 +53,11 @@ impl Heap {
     fn unmap_run(&self, pool: &mut Pool, doomed: &List, member: &'static SubBag, shortest: usize) {
         let doomed_at = |address| self.sub_bags.get(address).filter(|sub_bag| sub_bag.doomed.get() != 0);
         let below = |sub_bag: &&'static SubBag| doomed_at(sub_bag.pages()?.start() - 1);
-        let above = |sub_bag: &&'static SubBag| sub_bag.pages().and_then(|pages| doomed_at(pages.start() + pages.len()));
+        let above =
+            |sub_bag: &&'static SubBag| sub_bag.pages().and_then(|pages| doomed_at(pages.start() + pages.len()));
         let mut next = core::iter::successors(Some(member), below).last();
-        let len: usize = core::iter::successors(next, above).filter_map(|sub_bag| sub_bag.pages()).map(Pages::len).sum();
+        let len: usize =
+            core::iter::successors(next, above).filter_map(|sub_bag| sub_bag.pages()).map(Pages::len).sum();
         let mut run: Option<Pages> = None;
         while let Some(sub_bag) = next {
             next = above(&sub_bag);

@@ -89,7 +89,10 @@ impl Record {
     /// Where the block lies or lay.
     #[inline(always)]
     pub fn place(self) -> Place {
-        Place { offset: ((self.0 & PLACE) >> SIZE_BITS) as usize * ALIGNMENT, size: (self.0 % (1 << SIZE_BITS)) as usize }
+        Place {
+            offset: ((self.0 & PLACE) >> SIZE_BITS) as usize * ALIGNMENT,
+            size: (self.0 % (1 << SIZE_BITS)) as usize,
+        }
     }
 
     /// What this free slot holds, in a class that leaves `freed` in its slots.

@@ -13,7 +13,13 @@ use crate::report::{Call, Detail, Fault, Kind, StackId};
 use crate::sys::Baseline;
 
 impl Heap {
-    pub(super) fn allocate_small(&'static self, own: Option<&mut Cache>, class: Class, request: Request, call: Call) -> Option<usize> {
+    pub(super) fn allocate_small(
+        &'static self,
+        own: Option<&mut Cache>,
+        class: Class,
+        request: Request,
+        call: Call,
+    ) -> Option<usize> {
         let address = self.with_cache(own, class, |cache, is_own| cache.allocate(class, request, is_own, call))??;
         if call.stack != StackId::default() {
             self.find(address)?.slot.trace(false, call.stack);
@@ -55,7 +61,14 @@ impl Heap {
         Some(Fault::new(Kind::Overflow, slot.span().start() + at, slot.block(record)).with(Detail::Changed(change)))
     }
 
-    pub(super) fn free_small(&'static self, own: Option<&mut Cache>, found: Found, address: usize, claim: Claim, call: Call) {
+    pub(super) fn free_small(
+        &'static self,
+        own: Option<&mut Cache>,
+        found: Found,
+        address: usize,
+        claim: Claim,
+        call: Call,
+    ) {
         let Some((place, _)) = self.examine(found, address, claim, call) else { return };
         let (slot, checks) = (found.slot, self.checks(None, found.class));
         if !found.retire(Baseline, &self.key, checks, place) {
@@ -99,7 +112,10 @@ impl Heap {
             return true;
         }
         if let Some((at, change)) = left.damage() {
-            self.report(Fault::new(Kind::WriteAfterFree, span.start() + at, slot.block(record)).with(Detail::Changed(change)), call);
+            self.report(
+                Fault::new(Kind::WriteAfterFree, span.start() + at, slot.block(record)).with(Detail::Changed(change)),
+                call,
+            );
         }
         span.clear(0..span.len());
         if record != Record::UNUSED {

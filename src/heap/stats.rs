@@ -4,6 +4,7 @@ use core::fmt;
 
 use super::Heap;
 use super::class::Class;
+use crate::options::Key;
 use crate::report::Kind;
 use crate::sweep::{self, Quarry};
 use crate::sys::atomic::Relaxed;
@@ -91,6 +92,11 @@ impl Heap {
         Class::all().filter(move |class| used >> class.index() & 1 != 0).map(|class| self.row(Some(class)))
     }
 
+    /// The slots that arenas hold free.
+    pub fn free_slots(&self) -> usize {
+        self.every_sub_bag().map(|sub_bag| sub_bag.free.get()).sum()
+    }
+
     /// The figures of the whole heap.
     pub fn stats(&self) -> Stats {
         let (small, large, sweeps) = (self.row(None), self.large.figures(), sweep::figures());
@@ -111,28 +117,42 @@ impl Heap {
             writes_after_free: faults(Kind::WriteAfterFree),
             wrong_sizes: faults(Kind::WrongSize),
             stale_pointers: faults(Kind::StalePointer),
-            sweeps: sweeps.sweeps as usize,
+            sweeps: sweeps.sweeps,
             quarantined_bytes: self.waiting(),
-            held_bytes: sweeps.held as usize,
-            longest_pause_ns: sweeps.longest_pause_ns as usize,
+            held_bytes: sweeps.held,
+            longest_pause_ns: sweeps.longest_pause_ns,
         }
     }
 
     /// Hands `line` the options in force, a table by class and the totals.
     pub fn describe(&self, mut line: impl FnMut(fmt::Arguments)) {
         line(format_args!("options: {:?}", self.options));
-        line(format_args!("{:>8} {:>9} {:>11} {:>11} {:>13} {:>13}", "slot", "sub-bags", "slots", "live", "live bytes", "resident"));
+        line(format_args!(
+            "{:>8} {:>9} {:>11} {:>11} {:>13} {:>13}",
+            "slot", "sub-bags", "slots", "live", "live bytes", "resident"
+        ));
         for Row { slot_size, sub_bags, slots, live_blocks, live_bytes, resident_bytes } in self.rows() {
-            line(format_args!("{slot_size:>8} {sub_bags:>9} {slots:>11} {live_blocks:>11} {live_bytes:>13} {resident_bytes:>13}"));
+            line(format_args!(
+                "{slot_size:>8} {sub_bags:>9} {slots:>11} {live_blocks:>11} {live_bytes:>13} {resident_bytes:>13}"
+            ));
         }
         let (all, large) = (self.stats(), self.large.figures());
         line(format_args!("{:>8} {:>21} {:>11} {:>13} {:>13}", "large", "", large.blocks, large.bytes, large.resident));
-        line(format_args!("{:>8} {:>21} {:>11} {:>13} {:>13}", "total", "", all.live_blocks, all.live_bytes, all.resident_bytes));
+        line(format_args!(
+            "{:>8} {:>21} {:>11} {:>13} {:>13}",
+            "total", "", all.live_blocks, all.live_bytes, all.resident_bytes
+        ));
         let faults: usize = self.faults.iter().map(|count| count.load(Relaxed)).sum();
-        line(format_args!("mapped bytes: {}; guards: {}; guards denied: {}; faults: {faults}", all.mapped_bytes, all.guards, all.guards_denied));
-        if self.options.is_on(crate::options::Key::Sweep) {
+        line(format_args!(
+            "mapped bytes: {}; guards: {}; guards denied: {}; faults: {faults}",
+            all.mapped_bytes, all.guards, all.guards_denied
+        ));
+        if self.options.is_on(Key::Sweep) {
             let Stats { sweeps, quarantined_bytes: waiting, held_bytes: held, longest_pause_ns: pause, .. } = all;
-            line(format_args!("sweeps: {sweeps}; bytes quarantined: {waiting}; held by stale pointers: {held}; longest pause: {} us", pause / 1000));
+            line(format_args!(
+                "sweeps: {sweeps}; bytes quarantined: {waiting}; held by stale pointers: {held}; longest pause: {} us",
+                pause / 1000
+            ));
         }
     }
 }

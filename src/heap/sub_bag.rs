@@ -157,12 +157,20 @@ impl SubBag {
     /// The slots in a bitmap.
     pub fn slots_in(&'static self, plane: Plane) -> impl Iterator<Item = Slot> {
         let words = self.plane(plane).iter().enumerate();
-        words.flat_map(|(word, bits)| ones(bits.load(Relaxed)).map(move |bit| word * 64 + bit)).filter_map(|index| self.cell(index))
+        words
+            .flat_map(|(word, bits)| ones(bits.load(Relaxed)).map(move |bit| word * 64 + bit))
+            .filter_map(|index| self.cell(index))
     }
 
     /// Gives the sub-bag memory that is zero, in which `guards` are guard pages. Its slots start out
     /// free, but for those that touch a guard and those that `is_spare`.
-    pub fn open(&'static self, pages: Pages<'static>, class: Class, guards: u64, mut is_spare: Option<impl FnMut() -> bool>) {
+    pub fn open(
+        &'static self,
+        pages: Pages<'static>,
+        class: Class,
+        guards: u64,
+        mut is_spare: Option<impl FnMut() -> bool>,
+    ) {
         self.class.set(class.index());
         self.seat(pages, class.slot_size());
         self.guards.store(guards, Relaxed);
@@ -170,8 +178,10 @@ impl SubBag {
         self.evicted.store(0, Relaxed);
         let mut usable = 0;
         for (word, (free, dead)) in self.plane(Plane::Free).iter().zip(self.plane(Plane::Dead)).enumerate() {
-            let within = |slots: Range<usize>| mask(slots.start.saturating_sub(word * 64)..slots.end.saturating_sub(word * 64));
-            let mut bits = ones(guards).fold(within(0..self.count()), |bits, page| bits & !within(self.slots_on(page..page + 1)));
+            let within =
+                |slots: Range<usize>| mask(slots.start.saturating_sub(word * 64)..slots.end.saturating_sub(word * 64));
+            let mut bits =
+                ones(guards).fold(within(0..self.count()), |bits, page| bits & !within(self.slots_on(page..page + 1)));
             if let Some(is_spare) = &mut is_spare {
                 bits = ones(bits).filter(|_| !is_spare()).fold(0, |kept, bit| kept | 1 << bit);
             }
@@ -223,9 +233,16 @@ impl Slot {
 
     /// The block that `record` describes, unless the slot has never had one.
     pub fn block(self, record: Record) -> Option<Block> {
-        let stack = |which: usize| StackId(self.grid().traces.get().get(self.index()).map_or(0, |ids| ids[which].load(Relaxed)));
+        let stack = |which: usize| {
+            StackId(self.grid().traces.get().get(self.index()).map_or(0, |ids| ids[which].load(Relaxed)))
+        };
         let (place, freed) = (record.place(), if record.is_live() { StackId::default() } else { stack(1) });
-        (record != Record::UNUSED).then(|| Block { address: self.span().start() + place.offset, size: place.size, allocated: stack(0), freed })
+        (record != Record::UNUSED).then(|| Block {
+            address: self.span().start() + place.offset,
+            size: place.size,
+            allocated: stack(0),
+            freed,
+        })
     }
 
     /// Notes the stack that allocated the block, or the one that freed it.

@@ -76,7 +76,12 @@ impl Heap {
 
     /// Lends `work` the cache that serves `class` for this thread, and tells it whether that is the thread's own.
     #[inline]
-    pub(super) fn with_cache<R>(&'static self, mut own: Option<&mut Cache>, class: Class, work: impl FnOnce(&mut Cache, bool) -> R) -> Option<R> {
+    pub(super) fn with_cache<R>(
+        &'static self,
+        mut own: Option<&mut Cache>,
+        class: Class,
+        work: impl FnOnce(&mut Cache, bool) -> R,
+    ) -> Option<R> {
         let mut shared = None;
         let (cache, is_own) = match &mut own {
             Some(own) if own.windows[class.index()].is_some() => (&mut **own, true),

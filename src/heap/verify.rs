@@ -30,7 +30,8 @@ impl Heap {
             let home = self.lock_home(sub_bag);
             let pool = home.is_none().then(|| self.pool.lock()).filter(|_| sub_bag.shelf.get().is_none());
             if home.is_some() || pool.is_some() {
-                faults += sub_bag.slots_in(Plane::Free).chain(sub_bag.slots_in(Plane::Waiting)).filter(is_damaged).count();
+                faults +=
+                    sub_bag.slots_in(Plane::Free).chain(sub_bag.slots_in(Plane::Waiting)).filter(is_damaged).count();
             }
         }
         faults + self.verify_large(call)
@@ -55,11 +56,22 @@ impl Heap {
         if let Some(large) = self.large.find(address) {
             let (fault, block) = (Fault::new(Kind::BadAccess, address, Some(large.block())), large.block());
             // A fault within a live block comes from the program's own `mprotect`.
-            let own_pages = block.address & !(page_size() - 1)..(block.address + block.size).next_multiple_of(page_size());
-            return if large.is_live() { (!own_pages.contains(&address)).then_some(fault) } else { Some(fault.with(Detail::Freed)) };
+            let own_pages =
+                block.address & !(page_size() - 1)..(block.address + block.size).next_multiple_of(page_size());
+            return if large.is_live() {
+                (!own_pages.contains(&address)).then_some(fault)
+            } else {
+                Some(fault.with(Detail::Freed))
+            };
         }
-        let on_guard = match self.sub_bags.get(address).and_then(|sub_bag| Some((sub_bag, address.checked_sub(sub_bag.pages()?.start())?))) {
-            Some((sub_bag, offset)) => sub_bag.guards.load(Relaxed).checked_shr((offset / page_size()) as u32)? & 1 != 0,
+        let on_guard = match self
+            .sub_bags
+            .get(address)
+            .and_then(|sub_bag| Some((sub_bag, address.checked_sub(sub_bag.pages()?.start())?)))
+        {
+            Some((sub_bag, offset)) => {
+                sub_bag.guards.load(Relaxed).checked_shr((offset / page_size()) as u32)? & 1 != 0
+            }
             None => self.pool.try_lock()?.frontier.uncut().contains(&address),
         };
         on_guard.then(|| Fault::new(Kind::BadAccess, address, self.likely_source(address)))

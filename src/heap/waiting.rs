@@ -53,7 +53,8 @@ impl Heap {
         let resident = sub_bag.resident.load(Relaxed);
         for slot in sub_bag.slots_in(Plane::Waiting) {
             // A released slot that is still pointed to is the one place where a write could hide for good.
-            let condemned = sub_bag.plane(Plane::Condemned)[slot.index() / 64].load(Relaxed) >> (slot.index() % 64) & 1 != 0;
+            let condemned =
+                sub_bag.plane(Plane::Condemned)[slot.index() / 64].load(Relaxed) >> (slot.index() % 64) & 1 != 0;
             if !condemned || resident != 0 {
                 self.check_free_slot(slot, call);
             }
@@ -72,7 +73,11 @@ impl Heap {
         sub_bag.free.set(sub_bag.free.get() + count);
         // Whole pages are reused first, oldest sub-bag foremost, and single slots after them.
         shelf.sub_bags.remove(sub_bag);
-        if sub_bag.is_empty() { shelf.sub_bags.push_front(sub_bag) } else { shelf.sub_bags.push_back(sub_bag) }
+        if sub_bag.is_empty() {
+            shelf.sub_bags.push_front(sub_bag)
+        } else {
+            shelf.sub_bags.push_back(sub_bag)
+        }
         // Being idle is what lets an empty sub-bag return to the pool.
         self.arenas[shelf.arena].set_idle(&holdings, sub_bag, sub_bag.idle.get().max(1));
     }
@@ -81,15 +86,21 @@ impl Heap {
 impl Quarry for Heap {
     fn begin(&self) {
         let (mut lowest, mut highest) = (usize::MAX, 0);
-        let mut include = |range: core::ops::Range<usize>| (lowest, highest) = (lowest.min(range.start), highest.max(range.end));
+        let mut include =
+            |range: core::ops::Range<usize>| (lowest, highest) = (lowest.min(range.start), highest.max(range.end));
         for sub_bag in self.every_sub_bag() {
             let planes = || sub_bag.plane(Plane::Waiting).iter().zip(sub_bag.plane(Plane::Condemned));
             // Only a sweep clears a waiting bit, so no lock is needed to copy them.
-            if planes().filter(|(waiting, condemned)| {
-                let bits = waiting.load(Relaxed);
-                condemned.store(bits, Relaxed);
-                bits != 0
-            }).count() != 0 && let Some(pages) = sub_bag.pages() {
+            if planes()
+                .filter(|(waiting, condemned)| {
+                    let bits = waiting.load(Relaxed);
+                    condemned.store(bits, Relaxed);
+                    bits != 0
+                })
+                .count()
+                != 0
+                && let Some(pages) = sub_bag.pages()
+            {
                 include(pages.start()..pages.start() + pages.len());
             }
         }

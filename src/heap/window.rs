@@ -4,7 +4,7 @@
 //! freed is never the next one, and the pick has had time to reach the CPU's cache. Refills enter
 //! at the bottom and spills leave from there, so the slots freed last stay on top.
 
-use super::class::{Class, Plan};
+use super::class::Plan;
 use super::sub_bag::Slot;
 use crate::defence::random::{Random, below};
 use crate::sys::{Ring, meta};
@@ -45,22 +45,23 @@ pub struct Window {
     pub holder: u16,
     /// The slots in a refill or a spill.
     pub batch: u16,
-    /// The class.
-    pub class: Class,
     quarantine: Option<&'static mut Quarantine>,
 }
 
 impl Window {
     /// An empty window whose first pick is `next`, until [`Self::redraw`].
-    pub fn new(class: Class, plan: &Plan, holder: u16, next: Slot) -> Option<Self> {
+    pub fn new(plan: &Plan, holder: u16, next: Slot) -> Option<Self> {
         let quarantine = match plan.quarantine {
             0 => None,
-            most => Some(meta::place(Quarantine { slots: Ring::new(most, next)?, len: 0, most, top: 0, unpatrolled: 0 })?),
+            most => {
+                Some(meta::place(Quarantine { slots: Ring::new(most, next)?, len: 0, most, top: 0, unpatrolled: 0 })?)
+            }
         };
         let (width, batch) = (plan.window, plan.batch);
         let slots = Ring::new(u32::from(width + 2 * batch), next)?;
         let step = (1 << 16) / u32::from(width);
-        let mut window = Self { slots, next, top: 0, floor: 0, ceiling: 0, patrol: 0, step, width, holder, batch, class, quarantine };
+        let mut window =
+            Self { slots, next, top: 0, floor: 0, ceiling: 0, patrol: 0, step, width, holder, batch, quarantine };
         window.set_len(0);
         window.reseeded();
         Some(window)

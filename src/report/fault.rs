@@ -51,8 +51,6 @@ pub enum Entry {
     Free,
     /// A resize.
     Realloc,
-    /// `malloc_usable_size`.
-    UsableSize,
     /// `malloc_trim`.
     Trim,
     /// A check of the whole heap.

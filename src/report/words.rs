@@ -12,7 +12,6 @@ impl Entry {
             Self::Malloc => "malloc",
             Self::Free => "free",
             Self::Realloc => "realloc",
-            Self::UsableSize => "malloc_usable_size",
             Self::Trim => "malloc_trim",
             Self::Verify => "verify",
             Self::Sweep => "a sweep",

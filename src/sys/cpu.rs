@@ -85,7 +85,7 @@ fn ask() -> (bool, bool) {
 
 /// Asks for the cache line at `address`. Any address will do: a prefetch never faults.
 #[inline(always)]
-pub(super) fn prefetch(address: usize) {
+pub fn prefetch(address: usize) {
     // SAFETY: a prefetch has no effect that a program can see.
     unsafe {
         #[cfg(target_arch = "x86_64")]

@@ -14,9 +14,9 @@ use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
 use super::hooks::Hook;
-use super::{Tuned, process};
+use super::{Once, Tuned, process};
 
-const TAG_BITS: u32 = 3;
+const TAG_BITS: u32 = 4;
 const TAG: usize = (1 << TAG_BITS) - 1;
 const AWAY: usize = !TAG;
 const NO_KEY: u32 = u32::MAX;
@@ -29,9 +29,9 @@ pub enum Lane {
     /// Tested for second.
     Second = 2,
     /// Tested for third.
-    Third = 3,
-    /// No attempt: straight to the fallback. The only lane of a CPU that is not [`Tuned`].
-    None = 4,
+    Third = 4,
+    /// No attempt. The only lane of a CPU that is not [`Tuned`].
+    None = 8,
 }
 
 /// A value that a thread can own.
@@ -46,7 +46,7 @@ pub trait Job<T>: Copy {
     type Output;
     /// The inline attempt. It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
     fn attempt(self, isa: Tuned, lane: Lane, value: &mut T) -> Option<Self::Output>;
-    /// The way that always works. The value is not lent while it runs.
+    /// What follows a failed attempt. The value is not lent while it runs.
     fn fall_back(self) -> Self::Output;
 }
 
@@ -164,11 +164,14 @@ impl<T: Tenant> Local<T> {
 
     /// Makes the key that sees threads end. Until then, or if there is none, no thread adopts a value.
     pub fn open(&self) {
-        let mut key = NO_KEY;
-        // SAFETY: `key` is writable, and the destructor is sound for the key's values.
-        if KEY.load(Acquire) == NO_KEY && unsafe { libc::pthread_key_create(&mut key, Some(Self::thread_ends)) } == 0 {
-            KEY.store(key, Release);
-        }
+        static OPENED: Once<()> = Once::new();
+        OPENED.get_or_init(|| {
+            let mut key = NO_KEY;
+            // SAFETY: `key` is writable, and the destructor is sound for the key's values.
+            if unsafe { libc::pthread_key_create(&mut key, Some(Self::thread_ends)) } == 0 {
+                KEY.store(key, Release);
+            }
+        });
     }
 
     /// Deletes the key, so that threads can outlive this code. They keep what they have adopted.
@@ -241,20 +244,21 @@ impl<T: Tenant> Local<T> {
         result
     }
 
-    /// Runs `job` in the thread's lane.
+    /// Runs `job` in the thread's lane, or `otherwise` if the thread is in none.
     #[inline(always)]
-    pub fn run<J: Job<T>>(&self, job: J) -> J::Output {
+    pub fn run<J: Job<T>>(&self, job: J, otherwise: impl FnOnce() -> J::Output) -> J::Output {
         let word = load();
         // SAFETY: `adopt` gives these lanes only on a tuned CPU, and only with a value.
         unsafe {
-            if word & TAG == Lane::First as usize {
-                return Self::in_lane::<J, { Lane::First as usize }>(job, word);
-            }
-            core::hint::black_box(());
-            match word & TAG {
-                2 => Self::in_lane::<J, 2>(job, word),
-                3 => Self::in_lane::<J, 3>(job, word),
-                _ => job.fall_back(),
+            // One bit each, so that the commonest is tested first rather than through a jump table.
+            if word & Lane::First as usize != 0 {
+                Self::in_lane::<J, { Lane::First as usize }>(job, word)
+            } else if word & Lane::Second as usize != 0 {
+                Self::in_lane::<J, { Lane::Second as usize }>(job, word)
+            } else if word & Lane::Third as usize != 0 {
+                Self::in_lane::<J, { Lane::Third as usize }>(job, word)
+            } else {
+                otherwise()
             }
         }
     }
@@ -264,7 +268,7 @@ impl<T: Tenant> Local<T> {
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
     #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
     unsafe fn in_lane<J: Job<T>, const LANE: usize>(job: J, word: usize) -> J::Output {
-        let lane = [Lane::First, Lane::Second, Lane::Third][LANE - 1];
+        let lane = [Lane::First, Lane::Second, Lane::Third][LANE.ilog2() as usize];
         store(AWAY);
         // SAFETY: the word is away until the attempt returns.
         let attempt = job.attempt(Tuned(()), lane, unsafe { &mut *with_exposed_provenance_mut(word - LANE) });

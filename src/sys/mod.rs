@@ -27,7 +27,7 @@ mod vector;
 pub mod world;
 
 pub use aes::Key;
-pub use cpu::{Baseline, Isa, Tuned};
+pub use cpu::{Baseline, Isa, Tuned, prefetch};
 pub use grid::{Cell, Grid};
 pub use local::{Job, Lane, Local, Tenant};
 pub use lock::{Guard, Lock, Once};

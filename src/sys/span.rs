@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::with_exposed_provenance_mut as pointer;
 
-use super::{Isa, cpu, vector};
+use super::{Isa, vector};
 
 /// See the module.
 #[derive(Clone, Copy)]
@@ -106,11 +106,5 @@ impl<'a> Span<'a> {
             // SAFETY: the bytes lie within the span.
             unsafe { pointer::<u8>(self.start + range.start).write_bytes(0, count) }
         }
-    }
-
-    /// Asks the CPU for the cache line that holds byte `at`.
-    #[inline(always)]
-    pub fn prefetch(self, at: usize) {
-        cpu::prefetch(self.start.wrapping_add(at));
     }
 }

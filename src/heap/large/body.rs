@@ -54,7 +54,8 @@ impl Body {
     /// Removes the guards that would stop the pages from moving as one mapping.
     fn open(&mut self, guards: &Guards) -> bool {
         self.open_back(guards)
-            && (self.front != Guard::Protection || guards.remove(self.mapping.pages().part(0..page_size()), &mut self.front))
+            && (self.front != Guard::Protection
+                || guards.remove(self.mapping.pages().part(0..page_size()), &mut self.front))
     }
 
     /// Puts the guards around `usable` bytes, which the mapping has room for. Bytes that become
@@ -69,7 +70,9 @@ impl Body {
         let pages = self.mapping.pages();
         // A page that was never touched is only read, and so stays out of memory.
         for at in (old..fence.min(self.stale)).step_by(page) {
-            if let Some(stale) = pages.span().part(at..at + page).filter(|span| !span.head_is_zero() || !span.is_zero(Baseline)) {
+            if let Some(stale) =
+                pages.span().part(at..at + page).filter(|span| !span.head_is_zero() || !span.is_zero(Baseline))
+            {
                 stale.clear(0..page);
             }
         }

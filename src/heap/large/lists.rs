@@ -84,7 +84,8 @@ fn take(list: &Link<Large>, suits: impl Fn(&Large) -> bool) -> Option<&'static L
 
 impl Lists {
     fn kept(&self, len: usize, context: u64) -> &'static Link<Large> {
-        &self.kept[((len as u64 ^ context.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % KEPT_LISTS]
+        &self.kept
+            [((len as u64 ^ context.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % KEPT_LISTS]
     }
 
     /// Takes one block at random from the older half of the quarantine.
@@ -111,7 +112,15 @@ impl LargeBlocks {
             kept: meta::zeroed_slice(KEPT_LISTS)?,
         };
         let [live_bytes, stashed] = [0; 2].map(AtomicUsize::new);
-        Some(Self { fine: AddressMap::new()?, coarse: AddressMap::new()?, incomplete: AtomicBool::new(false), newest: Link::new(), live_bytes, stashed, lists: Lock::new(lists) })
+        Some(Self {
+            fine: AddressMap::new()?,
+            coarse: AddressMap::new()?,
+            incomplete: AtomicBool::new(false),
+            newest: Link::new(),
+            live_bytes,
+            stashed,
+            lists: Lock::new(lists),
+        })
     }
 
     /// The block, live or in quarantine, whose mapping holds `address`. It takes no lock.
@@ -135,7 +144,11 @@ impl LargeBlocks {
     /// Makes `large` the block that is found at these addresses. Fails if there is no memory for the map.
     pub(super) fn register(&self, large: &'static Large, range: Range<usize>) -> Option<()> {
         large.set_range(range.clone());
-        if range.len() < CoarseMap::GRANULE { self.fine.set(range, Some(large)) } else { self.coarse.set(range, Some(large)) }
+        if range.len() < CoarseMap::GRANULE {
+            self.fine.set(range, Some(large))
+        } else {
+            self.coarse.set(range, Some(large))
+        }
     }
 
     /// Every record, in use or not.
@@ -158,7 +171,9 @@ impl LargeBlocks {
     pub(super) fn take_kept(&self, len: usize, align: usize, context: u64) -> Option<&'static Large> {
         let aligned = |large: &Large| (large.range().start + page_size()).is_multiple_of(align);
         let lists = self.lists.lock();
-        take(lists.kept(len, context), |large| large.range().len() == len && large.context.load(Relaxed) == context && aligned(large))
+        take(lists.kept(len, context), |large| {
+            large.range().len() == len && large.context.load(Relaxed) == context && aligned(large)
+        })
     }
 
     /// Lends `work` the stash.

@@ -45,7 +45,9 @@ impl Heap {
         let place = Place { offset, size: request.size };
         let roomy = len_for(Place { offset, size: request.room });
         let large = roomy.and_then(|len| self.house(len, request.align, context, call));
-        let large = large.or_else(|| (request.room > request.size).then(|| self.house(len_for(place)?, request.align, context, call))?)?;
+        let large = large.or_else(|| {
+            (request.room > request.size).then(|| self.house(len_for(place)?, request.align, context, call))?
+        })?;
 
         let mut home = large.home.lock();
         let range = home.range();
@@ -107,13 +109,20 @@ impl Heap {
     }
 
     /// Locks and checks the block at `address` before it is freed or resized. Fails if there is no such block.
-    fn examine_large(&self, address: usize, claim: Claim, unprotect: bool, call: Call) -> Option<(&'static Large, Guard<'static, Home>)> {
+    fn examine_large(
+        &self,
+        address: usize,
+        claim: Claim,
+        unprotect: bool,
+        call: Call,
+    ) -> Option<(&'static Large, Guard<'static, Home>)> {
         let large = self.large.find(address);
         let is_it = |large: &&Large| large.is_live() && large.block().address == address;
         let locked = large.filter(is_it).map(|large| (large, large.home.lock())).filter(|(large, _)| is_it(large));
         let Some((large, mut home)) = locked else {
             let block = large.map(Large::block);
-            let kind = if block.is_some_and(|block| block.address == address) { Kind::DoubleFree } else { Kind::InvalidFree };
+            let kind =
+                if block.is_some_and(|block| block.address == address) { Kind::DoubleFree } else { Kind::InvalidFree };
             self.report(Fault::new(kind, address, block), call);
             return None;
         };
@@ -180,7 +189,14 @@ impl Heap {
         addresses
     }
 
-    pub(super) fn resize_large(&self, cache: Option<&mut Cache>, address: usize, claim: Claim, size: usize, call: Call) -> Resized {
+    pub(super) fn resize_large(
+        &self,
+        cache: Option<&mut Cache>,
+        address: usize,
+        claim: Claim,
+        size: usize,
+        call: Call,
+    ) -> Resized {
         let Some((large, home)) = self.examine_large(address, claim, false, call) else { return Resized::Refused };
         let old = large.block();
         if size < old.size && size <= LARGEST_SMALL / 2 {
@@ -206,7 +222,14 @@ impl Heap {
     }
 
     /// Makes a block `size` bytes long without copying it, and answers with its address.
-    fn stretch(&self, large: &'static Large, mut home: Guard<Home>, size: usize, may_move: bool, call: Call) -> Option<usize> {
+    fn stretch(
+        &self,
+        large: &'static Large,
+        mut home: Guard<Home>,
+        size: usize,
+        may_move: bool,
+        call: Call,
+    ) -> Option<usize> {
         // Addresses that a sweep or a context guards must not slip out of our hands, even for a moment.
         let is_free_to_unmap = matches!(*home, Home::Own(_)) && !self.options.is_on(Key::Sweep);
         let old = large.block();

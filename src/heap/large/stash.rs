@@ -68,7 +68,8 @@ impl Stash {
         let misfit = |held: usize| (!(len..=2 * len).contains(&held), held.abs_diff(len));
         let best = lens.min_by_key(|&(_, held)| misfit(held));
         let missed = core::mem::take(&mut self.missed);
-        let earned = if (len / 2..=2 * len).contains(&missed) { len } else { best.map_or(0, |(_, held)| held.min(len) / 8) };
+        let earned =
+            if (len / 2..=2 * len).contains(&missed) { len } else { best.map_or(0, |(_, held)| held.min(len) / 8) };
         self.allowance = (self.allowance + earned).min(ALLOWANCE);
         let (index, held) = best?;
         (!misfit(held).0 || self.bytes + len > self.allowance).then(|| self.remove(index))?

@@ -1,0 +1,116 @@
+//! The `s2alloc_` functions. `include/s2alloc.h` is generated from this file alone.
+
+use core::ffi::{c_char, c_int, c_void};
+
+use allocator::internal;
+
+/// The heap's figures. Later releases add fields only at the end.
+#[repr(C)]
+#[allow(non_camel_case_types)]
+pub struct s2alloc_stats_t {
+    /// Blocks that have been allocated and not freed.
+    pub live_blocks: usize,
+    /// The bytes that were asked for in those.
+    pub live_bytes: usize,
+    /// Those of the live blocks that are large, with a mapping each.
+    pub large_blocks: usize,
+    /// The bytes that were asked for in those.
+    pub large_bytes: usize,
+    /// Bytes of pages that have been handed out and not given back, and of metadata.
+    pub resident_bytes: usize,
+    /// Bytes of address space, metadata included.
+    pub mapped_bytes: usize,
+    /// Guards in place.
+    pub guards: usize,
+    /// Guards that the budget of mappings, or the system, has denied.
+    pub guards_denied: usize,
+    /// Overflows found.
+    pub overflows: usize,
+    /// Double frees found.
+    pub double_frees: usize,
+    /// Invalid frees found.
+    pub invalid_frees: usize,
+    /// Writes after free found.
+    pub writes_after_free: usize,
+    /// Sized frees found to give the wrong size.
+    pub wrong_sizes: usize,
+    /// Tagged pointers that failed their check.
+    pub stale_pointers: usize,
+    /// Sweeps completed.
+    pub sweeps: usize,
+    /// Freed bytes that wait for a sweep.
+    pub quarantined_bytes: usize,
+    /// Those that the last sweep found stale pointers to.
+    pub held_bytes: usize,
+    /// The longest time for which a sweep has stopped the program, in nanoseconds.
+    pub longest_pause_ns: usize,
+}
+
+/// The library's version, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// Checks every canary, and every free slot that no other running thread holds. Reports each fault
+/// and returns their number; the program goes on whatever on_error says.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_verify() -> usize {
+    allocator::verify()
+}
+
+/// Fills in the heap's figures; pass `sizeof *stats` as `size`. Returns the number of bytes that this
+/// library knows of, up to `size`, and zeroes any beyond those.
+///
+/// # Safety
+/// `stats` is NULL, or points to `size` writable bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn s2alloc_stats(stats: *mut s2alloc_stats_t, size: usize) -> usize {
+    macro_rules! copied {
+        ($from:expr; $($field:ident)*) => {{
+            let from = $from;
+            s2alloc_stats_t { $($field: from.$field),* }
+        }};
+    }
+    if stats.is_null() {
+        return 0;
+    }
+    let figures = copied!(allocator::stats();
+        live_blocks live_bytes large_blocks large_bytes resident_bytes mapped_bytes guards guards_denied
+        overflows double_frees invalid_frees writes_after_free wrong_sizes stale_pointers
+        sweeps quarantined_bytes held_bytes longest_pause_ns);
+    let known = size.min(size_of_val(&figures));
+    // SAFETY: the caller gives `size` bytes.
+    unsafe {
+        stats.cast::<u8>().write_bytes(0, size);
+        stats.cast::<u8>().copy_from_nonoverlapping((&raw const figures).cast(), known);
+    }
+    known
+}
+
+/// With sweep=on, runs one sweep now. Returns 1 if it completed, and otherwise 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_sweep() -> c_int {
+    allocator::sweep().into()
+}
+
+/// Gives the live block that `pointer` points into a random ID, unless it has one, and returns `pointer`
+/// with the ID in its top 16 bits. The result must go through s2alloc_check before each use; free and
+/// realloc take it as it is. Any other pointer is returned unchanged.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_tag(pointer: *mut c_void) -> *mut c_void {
+    pointer.map_addr(internal::tag)
+}
+
+/// Returns the plain pointer in a tagged one, or reports that its block has been freed; with
+/// on_error=log it then returns NULL. An untagged pointer passes through.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_check(pointer: *mut c_void) -> *mut c_void {
+    pointer.map_addr(internal::check)
+}
+
+/// Returns the plain pointer in a tagged one, unchecked.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_untag(pointer: *mut c_void) -> *mut c_void {
+    pointer.map_addr(internal::untag)
+}

@@ -1,0 +1,140 @@
+//! The process's one heap: starting it, and serving a call on it.
+//!
+//! Addresses are plain numbers here, and 0 is failure.
+#![forbid(unsafe_code)]
+
+mod calls;
+mod life;
+pub mod mallinfo;
+
+pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, check, free, free_sized, reallocate, tag};
+pub use life::{load, start, unload};
+
+use crate::global::LOCAL;
+use crate::heap::{Cache, Checks, Heap, QUIET_CALLS, Stats};
+use crate::options::{Key, OnError};
+use crate::report::{self, Call, Entry, Fault, Kind};
+use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::{Lane, Link, Tenant, process};
+use crate::{sweep, trace};
+
+static HEAP: Link<Heap> = Link::new();
+/// A thread that has reported a fault, and will abort once it holds no lock: the program's handler
+/// of SIGABRT may allocate.
+static DOOMED: AtomicUsize = AtomicUsize::new(0);
+
+/// The heap, if any call has started it.
+#[inline(always)]
+pub fn heap() -> Option<&'static Heap> {
+    HEAP.get()
+}
+
+/// The checks that a lane is compiled for; none if it reads each class's own.
+#[inline(always)]
+fn checks_of(lane: Lane) -> Option<Checks> {
+    match lane {
+        Lane::First => Some(Checks::DEFAULT),
+        Lane::Second => Some(Checks::FAST),
+        Lane::Third | Lane::None => None,
+    }
+}
+
+fn lane_of(heap: &Heap) -> Lane {
+    let suits =
+        |lane: &Lane| heap.allows_attempts() && checks_of(*lane).is_none_or(|checks| heap.checks_all_with(checks));
+    [Lane::First, Lane::Second, Lane::Third].into_iter().find(suits).unwrap_or(Lane::None)
+}
+
+fn aborts(heap: &Heap) -> bool {
+    heap.options.get(Key::OnError) == OnError::Abort as usize
+}
+
+fn reporter(heap: &Heap, fault: &Fault, call: Call) {
+    let me = process::thread_id();
+    // Whoever asks for a check gets the count, and a bad access ends in SIGSEGV by itself.
+    let fatal = aborts(heap) && call.entry != Entry::Verify && fault.kind != Kind::BadAccess;
+    let earlier = if fatal { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
+    if earlier != Some(me) {
+        report::fault(&heap.options, fault, call);
+    }
+    if earlier.is_some_and(|other| other != me) {
+        process::abort();
+    }
+}
+
+#[inline]
+fn call(heap: &Heap, entry: Entry) -> Call {
+    if heap.options.is_on(Key::Trace) { Call { entry, stack: trace::capture() } } else { entry.into() }
+}
+
+#[inline]
+fn abort_if_doomed() {
+    if DOOMED.load(Relaxed) == process::thread_id() {
+        DOOMED.store(0, Relaxed);
+        process::abort();
+    }
+}
+
+/// Does `work` for one call from the program, with the thread's cache if it has one.
+#[inline]
+fn serve<R>(heap: &'static Heap, entry: Entry, work: impl FnOnce(Option<&mut Cache>, Call) -> R) -> R {
+    if LOCAL.count_call().is_some_and(|calls| calls >= QUIET_CALLS)
+        && let Some(cache) = heap.lend_cache()
+    {
+        LOCAL.adopt(cache, lane_of(heap));
+    }
+    let call = call(heap, entry);
+    let result = LOCAL.with(|cache| work(cache, call));
+    if heap.options.is_on(Key::Sweep) {
+        sweep::poll(heap);
+    }
+    abort_if_doomed();
+    result
+}
+
+impl Tenant for Cache {
+    fn retire(&'static mut self) {
+        self.heap.return_cache(self, Entry::ThreadExit.into());
+        abort_if_doomed();
+    }
+}
+
+/// See [`crate::verify`].
+pub fn verify() -> usize {
+    heap().map_or(0, |heap| serve(heap, Entry::Verify, |cache, call| heap.verify(cache, call)))
+}
+
+/// See [`crate::stats`].
+pub fn stats() -> Stats {
+    heap().map(Heap::stats).unwrap_or_default()
+}
+
+/// See [`crate::sweep()`].
+#[inline]
+pub fn sweep_now() -> bool {
+    let Some(heap) = heap().filter(|heap| heap.options.is_on(Key::Sweep)) else { return false };
+    serve(heap, Entry::Sweep, |cache, call| cache.map(|cache| cache.flush_waiting(call)));
+    let complete = sweep::run(heap);
+    abort_if_doomed();
+    complete
+}
+
+/// Gives free memory back, and answers whether there was any.
+pub fn trim() -> bool {
+    heap().is_some_and(|heap| serve(heap, Entry::Trim, |cache, call| heap.trim(cache, call)))
+}
+
+/// The size of the live block at `pointer`, or 0.
+pub fn size_of(pointer: usize) -> usize {
+    heap().and_then(|heap| heap.size_of(pointer)).unwrap_or(0)
+}
+
+/// Prints the options in force and a table by class to the log.
+pub fn print_stats(heap: &Heap) {
+    heap.describe(|line| report::note(&heap.options, line));
+}
+
+/// Whether `sized_delete` is on.
+pub fn checks_sized_delete() -> bool {
+    heap().is_some_and(|heap| heap.options.is_on(Key::SizedDelete))
+}

@@ -1,0 +1,228 @@
+//! C's allocation functions, with glibc's contracts, and the macro that exports them.
+//!
+//! Those that allocate are entered through a stub, which passes the caller's return address and stack
+//! pointer as the fourth and fifth arguments.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::with_exposed_provenance_mut;
+
+use super::S2Alloc;
+use crate::front::{self, Aligned, Caller, Plain, Zeroed};
+use crate::heap::Claim;
+use crate::sys::{page_size, process};
+
+/// Names the allocator whose options C's calls start the heap with.
+pub trait Source {
+    /// That allocator.
+    fn allocator() -> &'static S2Alloc;
+}
+
+type Pointer = *mut c_void;
+
+fn fail(error: c_int) -> usize {
+    process::set_errno(error);
+    0
+}
+
+/// Declares functions of three words, to which a stub adds the caller.
+macro_rules! allocating {
+    ($($(#[$doc:meta])* fn $name:ident($a:pat, $b:pat, $c:pat, $caller:ident) $body:block)*) => {$(
+        $(#[$doc])*
+        ///
+        /// # Safety
+        /// As in C.
+        pub unsafe extern "C" fn $name<S: Source>($a: usize, $b: usize, $c: usize, site: usize, stack: usize) -> usize {
+            let $caller = Caller { options: &S::allocator().options, site, stack };
+            $body
+        }
+    )*};
+}
+
+allocating! {
+    /// `malloc`.
+    fn malloc(size, _, _, caller) {
+        front::allocate(Plain { size }, caller)
+    }
+
+    /// `calloc`.
+    fn calloc(count, size, _, caller) {
+        front::allocate(Zeroed { size: count.saturating_mul(size) }, caller)
+    }
+
+    /// `realloc`.
+    fn realloc(pointer, size, _, caller) {
+        match (pointer, size) {
+            (0, _) => front::allocate(Plain { size }, caller),
+            (_, 0) => {
+                front::free(pointer);
+                0
+            }
+            // SAFETY: the caller gives up the block.
+            _ => unsafe { super::reallocate(pointer, Claim::default(), size, caller) },
+        }
+    }
+
+    /// `reallocarray`.
+    fn reallocarray(pointer, count, size, caller) {
+        // SAFETY: the contracts are the same.
+        unsafe { realloc::<S>(pointer, count.saturating_mul(size), 0, caller.site, caller.stack) }
+    }
+
+    /// `memalign`, which rounds an odd alignment up.
+    fn memalign(align, size, _, caller) {
+        if align > 1 << 63 { fail(libc::EINVAL) } else { front::allocate(Aligned { size, align }, caller) }
+    }
+
+    /// `aligned_alloc`.
+    fn aligned_alloc(align, size, _, caller) {
+        if align.is_power_of_two() { front::allocate(Aligned { size, align }, caller) } else { fail(libc::EINVAL) }
+    }
+
+    /// `posix_memalign`, which on failure leaves its output and `errno` alone.
+    fn posix_memalign(output, align, size, caller) {
+        if !align.is_power_of_two() || align < size_of::<Pointer>() {
+            return libc::EINVAL as usize;
+        }
+        let saved = process::errno();
+        let address = front::allocate(Aligned { size, align }, caller);
+        if address == 0 {
+            process::set_errno(saved);
+            return libc::ENOMEM as usize;
+        }
+        // SAFETY: the caller gives a place for a pointer.
+        unsafe { with_exposed_provenance_mut::<Pointer>(output).write(with_exposed_provenance_mut(address)) };
+        0
+    }
+
+    /// `valloc`.
+    fn valloc(size, _, _, caller) {
+        front::allocate(Aligned { size, align: page_size() }, caller)
+    }
+
+    /// `pvalloc`.
+    fn pvalloc(size, _, _, caller) {
+        let size = size.max(1).checked_next_multiple_of(page_size()).unwrap_or(usize::MAX);
+        front::allocate(Aligned { size, align: page_size() }, caller)
+    }
+}
+
+/// `free`.
+///
+/// # Safety
+/// As in C.
+#[inline(always)]
+pub unsafe fn free(pointer: Pointer) {
+    front::free(pointer.expose_provenance());
+}
+
+/// `free_aligned_sized`.
+///
+/// # Safety
+/// As in C.
+#[inline(always)]
+pub unsafe fn free_sized(pointer: Pointer, align: usize, size: usize) {
+    front::free_sized(pointer.expose_provenance(), size, align);
+}
+
+/// Starts the heap now, so that bad options are named even if nothing is ever allocated.
+pub fn start(allocator: &S2Alloc) {
+    front::start(&allocator.options);
+}
+
+/// Writes `malloc_info`'s document to `stream`. No lock is held meanwhile, since the stream may allocate.
+///
+/// # Safety
+/// `stream` is an open `FILE`.
+pub unsafe fn malloc_info(options: c_int, stream: Pointer) -> c_int {
+    // SAFETY: the caller vouches for the stream.
+    let write =
+        |bytes: &[u8]| unsafe { libc::fwrite(bytes.as_ptr().cast(), 1, bytes.len(), stream.cast()) } == bytes.len();
+    if options != 0 {
+        fail(libc::EINVAL);
+    }
+    if options == 0 && front::mallinfo::write_xml(write) { 0 } else { -1 }
+}
+
+/// Defines a function that adds its caller to its first three arguments, and jumps to `$target`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __s2alloc_stub {
+    ($name:ident => $target:path) => {
+        #[unsafe(no_mangle)]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            ::core::arch::naked_asm!(".cfi_startproc", "mov rcx, [rsp]", "mov r8, rsp", "jmp {}", ".cfi_endproc", sym $target);
+            #[cfg(target_arch = "aarch64")]
+            ::core::arch::naked_asm!(".cfi_startproc", "mov x3, x30", "mov x4, sp", "b {}", ".cfi_endproc", sym $target);
+        }
+    };
+}
+
+/// Makes C's `malloc` and its kin use the same heap as Rust, in the whole process.
+///
+/// Write it once, in the program's own crate, beside the `static` that it names:
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// s2alloc::route_c_malloc!(ALLOC);
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! route_c_malloc {
+    ($allocator:path) => {
+        const _: () = {
+            struct Chosen;
+
+            impl $crate::internal::c::Source for Chosen {
+                #[inline(always)]
+                fn allocator() -> &'static $crate::S2Alloc {
+                    &$allocator
+                }
+            }
+
+            $crate::route_c_malloc!(@allocating
+                malloc: malloc __libc_malloc;
+                calloc: calloc __libc_calloc;
+                realloc: realloc __libc_realloc;
+                reallocarray: reallocarray __libc_reallocarray;
+                memalign: memalign __libc_memalign;
+                aligned_alloc: aligned_alloc;
+                posix_memalign: posix_memalign;
+                valloc: valloc __libc_valloc;
+                pvalloc: pvalloc __libc_pvalloc;
+            );
+            use ::core::ffi::{c_int, c_void};
+            use $crate::internal::{c, mallinfo};
+            $crate::route_c_malloc!(@other
+                [free __libc_free cfree] (pointer: *mut c_void) { c::free(pointer) }
+                [free_sized] (pointer: *mut c_void, size: usize) { c::free_sized(pointer, 1, size) }
+                [free_aligned_sized] (pointer: *mut c_void, align: usize, size: usize) { c::free_sized(pointer, align, size) }
+                [malloc_usable_size] (pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) }
+                [mallopt __libc_mallopt] (_parameter: c_int, _value: c_int) -> c_int { 1 }
+                [mallinfo __libc_mallinfo] () -> mallinfo::Figures<c_int> { mallinfo::narrow() }
+                [mallinfo2] () -> mallinfo::Figures<usize> { mallinfo::wide() }
+                [malloc_trim] (_keep: usize) -> c_int { $crate::internal::trim().into() }
+                [malloc_stats] () { mallinfo::print() }
+                [malloc_info] (options: c_int, stream: *mut c_void) -> c_int { c::malloc_info(options, stream) }
+            );
+        };
+    };
+    (@allocating $($target:ident: $($name:ident)+;)*) => {
+        $($($crate::__s2alloc_stub!($name => $crate::internal::c::$target::<Chosen>);)+)*
+    };
+    (@other $([$($name:ident)+] $parameters:tt $(-> $output:ty)? { $($body:tt)* })*) => {
+        $($crate::route_c_malloc!(@each [$($name)+] $parameters [$(-> $output)?] { $($body)* });)*
+    };
+    (@each [] $($rest:tt)*) => {};
+    (@each [$name:ident $($more:ident)*] $parameters:tt [$($output:tt)*] $body:tt) => {
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name $parameters $($output)* {
+            // SAFETY: the contract is C's, which the caller keeps.
+            unsafe $body
+        }
+        $crate::route_c_malloc!(@each [$($more)*] $parameters [$($output)*] $body);
+    };
+}
