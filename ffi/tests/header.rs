@@ -5,7 +5,7 @@ use std::{env, fs};
 
 #[test]
 fn the_header_is_up_to_date() {
-    let ffi = Path::new(env!("CARGO_MANIFEST_DIR")).join("ffi");
+    let ffi = Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(ffi.join("cbindgen.toml")).unwrap();
     let mut generated = Vec::new();
     cbindgen::Builder::new()
