@@ -32,8 +32,8 @@ static OWNER: AtomicUsize = AtomicUsize::new(0);
 /// See [`CONTROL`].
 pub struct Control {
     worker: Option<Worker<Marker>>,
-    /// The heap's figures when the sweep began that has yet to be ended.
-    begun: Option<Load>,
+    /// The bytes ever freed when the sweep began that has yet to be ended.
+    begun: Option<usize>,
     pace: Pace,
     warned: bool,
     /// Set while fork handlers run, which may call the allocator.
@@ -62,7 +62,7 @@ impl Control {
         if self.worker.is_none() {
             self.worker = Marker::new(quarry).and_then(|marker| Worker::new(marker, Marker::work));
         }
-        self.begun = Some(load(quarry));
+        self.begun = Some(quarry.freed());
         quarry.begin();
         if let Some(marker) = self.worker.as_mut().map(Worker::join) {
             (marker.exact, marker.doubt) = (exact, Doubt::NoMarker);
@@ -82,8 +82,8 @@ impl Control {
         quarry.end(scanned.is_some(), Entry::Sweep.into());
         ENDER.store(0, Relaxed);
         let now = load(quarry);
-        let held = now.waiting.saturating_sub(now.freed.saturating_sub(begun.freed));
-        self.pace.swept(held, scanned.map(|bytes| bytes.saturating_sub(now.waiting.max(begun.waiting))));
+        let held = now.waiting.saturating_sub(now.freed.saturating_sub(begun));
+        self.pace.swept(held, scanned);
         NEXT_LOOK.store(now.freed, Relaxed);
         if scanned.is_some() {
             HELD.store(held, Relaxed);

@@ -49,19 +49,19 @@ fn first_stack(proc: &Proc) -> Result<Range<usize>, Doubt> {
     Ok(stack)
 }
 
-/// Marks beside the program for as long as that shortens the stop. The answer is the size of the first pass.
+/// Marks beside the program for as long as that shortens the stop. The answer is the work of the first pass.
 fn catch_up(scanner: &mut Scanner, gaps: &Gaps, tracker: &Tracker) -> Result<usize, Doubt> {
     let all = scanner.beside(gaps, tracker, Wanted::AllToProtect)?;
-    let mut last = all;
+    let mut last = all.bytes;
     while last > FEW {
         tracker.extend(scanner.proc)?;
-        let written = scanner.beside(gaps, tracker, Wanted::WrittenToProtect)?;
+        let written = scanner.beside(gaps, tracker, Wanted::WrittenToProtect)?.bytes;
         if written > last / 2 {
             break;
         }
         last = written;
     }
-    Ok(all)
+    Ok(all.work)
 }
 
 impl Marker {
@@ -112,7 +112,7 @@ impl Marker {
         }
         ROUND.call(INVITATION);
         stop(&mut self.gaps, &|words| quarry.mark(words), &mut |gaps| {
-            scanner.stopped(gaps, rest).map(|bytes| scanned = scanned.max(bytes))
+            scanner.stopped(gaps, rest).map(|tally| scanned = scanned.max(tally.work))
         })?;
         Ok(scanned)
     }

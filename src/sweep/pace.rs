@@ -31,7 +31,7 @@ pub struct Load {
 pub struct Pace {
     /// Bytes that the last sweep could not free.
     held: usize,
-    /// Bytes that it scanned, beside the quarantine.
+    /// Bytes that it scanned, with zeros discounted.
     scanned: usize,
     /// Whether it was incomplete.
     failed: bool,

@@ -7,6 +7,20 @@ use super::gaps::Gaps;
 use super::round::ROUND;
 use crate::sys::world::{Area, Backing, Doubt, Memory, Pagemap, Proc, Tracker, Wanted, kernel_page};
 
+/// Words are shown to the heap this many at a time, unless they are all zero, as freed memory is.
+const PIECE: usize = 512;
+/// Zeros count for this part of their size in the work of a pass. They are cheap; and counted in
+/// full, a large quarantine would make for a larger one.
+const ZERO_DISCOUNT: usize = 8;
+
+/// How much a pass has read.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub bytes: usize,
+    /// The bytes, with zeros discounted.
+    pub work: usize,
+}
+
 /// What a pass reads with.
 pub struct Scanner<'a> {
     pub quarry: &'a dyn Quarry,
@@ -17,21 +31,21 @@ pub struct Scanner<'a> {
 }
 
 impl Scanner<'_> {
-    /// Protects and marks tracked pages while the program runs. The answer is the bytes read.
+    /// Protects and marks tracked pages while the program runs.
     ///
     /// It may miss any page, so long as it leaves none protected that it has not read since.
-    pub fn beside(&mut self, gaps: &Gaps, tracker: &Tracker, wanted: Wanted) -> Result<usize, Doubt> {
+    pub fn beside(&mut self, gaps: &Gaps, tracker: &Tracker, wanted: Wanted) -> Result<Tally, Doubt> {
         self.pass(gaps, wanted, Some(tracker))
     }
 
-    /// Marks while threads are stopped. The answer is the bytes read.
-    pub fn stopped(&mut self, gaps: &Gaps, wanted: Wanted) -> Result<usize, Doubt> {
+    /// Marks while threads are stopped.
+    pub fn stopped(&mut self, gaps: &Gaps, wanted: Wanted) -> Result<Tally, Doubt> {
         self.pass(gaps, wanted, None)
     }
 
-    fn pass(&mut self, gaps: &Gaps, wanted: Wanted, beside: Option<&Tracker>) -> Result<usize, Doubt> {
+    fn pass(&mut self, gaps: &Gaps, wanted: Wanted, beside: Option<&Tracker>) -> Result<Tally, Doubt> {
         let (page, pagemap) = (kernel_page(), self.pagemap);
-        let mut total = 0;
+        let mut tally = Tally::default();
         self.proc.areas(!pagemap.can_scan(), |area| {
             if area.backing == Backing::Foreign || (area.backing == Backing::Shared && beside.is_some()) {
                 return Ok(());
@@ -42,23 +56,30 @@ impl Scanner<'_> {
                     part.start = part.start.next_multiple_of(page);
                 }
                 pagemap.list(area, part.start / page * page..part.end, wanted, &mut |run| {
-                    total += run.len();
-                    self.mark(area, run.start.max(part.start)..run.end, beside)
+                    self.mark(area, run.start.max(part.start)..run.end, beside, &mut tally)
                 })?;
             }
             Ok(())
         })?;
-        Ok(total)
+        Ok(tally)
     }
 
-    fn mark(&mut self, area: &Area, mut run: Range<usize>, beside: Option<&Tracker>) -> Result<(), Doubt> {
+    fn mark(&mut self, area: &Area, mut run: Range<usize>, beside: Option<&Tracker>, tally: &mut Tally) -> Result<(), Doubt> {
         while !run.is_empty() {
             if ROUND.is_cancelled() {
                 return Err(Doubt::Cancelled);
             }
             let count = self.buffer.len().min(run.len() / size_of::<usize>());
             let words = self.memory.read(run.start, &mut self.buffer[..count]);
-            self.quarry.mark(words);
+            for piece in words.chunks(PIECE) {
+                if piece.chunks(32).all(|line| line.iter().fold(0, |all, word| all | word) == 0) {
+                    tally.work += size_of_val(piece) / ZERO_DISCOUNT;
+                } else {
+                    tally.work += size_of_val(piece);
+                    self.quarry.mark(piece);
+                }
+            }
+            tally.bytes += size_of_val(words);
             run.start += size_of_val(words);
             if words.is_empty() {
                 let page = run.start / kernel_page() * kernel_page();

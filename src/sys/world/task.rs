@@ -77,7 +77,7 @@ impl Stack {
         argument: *mut (),
     ) -> Option<usize> {
         let top = self.0.as_mut_ptr_range().end as usize & !15;
-        let flags = (flags | libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_UNTRACED) as usize;
+        let flags = (flags | libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_UNTRACED) as usize;
         let _muted = Muted::wholly();
         let answer: isize;
         // SAFETY: the new task never leaves this block, and touches only its own stack.
@@ -195,6 +195,8 @@ impl<T: Send> Worker<T> {
         self.join();
         let desk = from_ref(self.desk).cast_mut().cast();
         // SAFETY: the last thread has ended, `T` is `Send`, and the desk and the stack are never freed.
-        unsafe { self.stack.start(THREAD | JOINABLE, &self.desk.id, enter::<T>, desk) }.is_some()
+        let mut start = |flags| unsafe { self.stack.start(THREAD | JOINABLE | flags, &self.desk.id, enter::<T>, desk) };
+        // Emulators know only threads with `CLONE_FS`; the kernel refuses it while another thread is in `execve`.
+        start(libc::CLONE_FS).or_else(|| start(0)).is_some()
     }
 }

@@ -1,0 +1,270 @@
+/* Programs that sweeps must not disturb, and those in which no sweep can complete. */
+#include "sweep.h"
+
+static void *churn_thread(void *bytes) {
+    churn((uintptr_t)bytes);
+    return NULL;
+}
+
+static void *churn_until_told(void *unused) {
+    while (stage == 0) {
+        churn(100 * KIB);
+    }
+    return unused;
+}
+
+static void *sweep_until_told(void *unused) {
+    while (stage == 0) {
+        sweep();
+    }
+    return unused;
+}
+
+static void check_bounded(void) {
+    CHECK_AT_MOST("peak", status_bytes("VmHWM:"), 96 * MIB);
+    CHECK_AT_MOST("mapped", mapped_bytes(), 256 * MIB);
+}
+
+static void memory_comes_back(void) {
+    apply_refusals();
+    churn(400 * MIB);
+    for (int i = 0; i < 400; i++) {
+        release(allocate_filled(MIB, 1));
+    }
+    check_bounded();
+}
+
+static void many_threads_free(void) {
+    pthread_t threads[16];
+    apply_refusals();
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        threads[i] = start_thread(churn_thread, (void *)(25 * MIB));
+    }
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        join_thread(threads[i]);
+    }
+    check_bounded();
+}
+
+static int channel[2];
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+
+static void *sleep_in_read(void *unused) {
+    char byte;
+    CHECK(read(channel[0], &byte, 1) == 1);
+    return unused;
+}
+
+static void *sleep_on_mutex(void *unused) {
+    CHECK(pthread_mutex_lock(&gate) == 0);
+    return unused;
+}
+
+static void *sleep_in_sigwait(void *unused) {
+    sigset_t all;
+    int number;
+    sigfillset(&all);
+    CHECK(sigwait(&all, &number) == 0 && number == SIGUSR1);
+    return unused;
+}
+
+static void sleepers_with_signals_blocked(void) {
+    sigset_t all;
+    sigfillset(&all);
+    apply_refusals();
+    CHECK(pthread_sigmask(SIG_BLOCK, &all, NULL) == 0 && pipe(channel) == 0 && pthread_mutex_lock(&gate) == 0);
+    pthread_t threads[] = {start_thread(sleep_in_read, NULL), start_thread(sleep_on_mutex, NULL),
+                           start_thread(sleep_in_sigwait, NULL)};
+    churn(40 * MIB);
+    sweep();
+    CHECK(write(channel[1], "x", 1) == 1 && pthread_mutex_unlock(&gate) == 0);
+    CHECK(pthread_kill(threads[2], SIGUSR1) == 0);
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        join_thread(threads[i]);
+    }
+}
+
+static void *sweep_and_exit(void *first) {
+    join_thread((pthread_t)first);
+    make_victims(1);
+    free_victims();
+    expect_reused();
+    exit(0);
+}
+
+static void first_thread_has_ended(void) {
+    apply_refusals();
+    start_thread(sweep_and_exit, (void *)pthread_self());
+    syscall(SYS_exit, 0);
+}
+
+static void fork_during_sweeps(void) {
+    static volatile uintptr_t kept;
+    apply_refusals();
+    make_victims(1);
+    kept = victim(0);
+    free_victims();
+    pthread_t threads[] = {start_thread(sweep_until_told, NULL), start_thread(churn_until_told, NULL)};
+    for (int i = 0; i < 10; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            expect_held();
+            exit(kept == 0);
+        }
+        CHECK(wait_for(child) == 0);
+    }
+    stage = 1;
+    join_thread(threads[0]);
+    join_thread(threads[1]);
+}
+
+static void *sweep_for_ever(void *unused) {
+    while (stage == 0) {
+        s2alloc_sweep();
+    }
+    return unused;
+}
+
+static void nothing(void) {
+    usleep(2000);
+}
+
+/* Neither way of leaving may wait for ever, nor may the new program get a signal meant for the old. */
+static void exit_and_exec_during_sweeps(void) {
+    apply_refusals();
+    for (int i = 0; i < 40; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            start_thread(sweep_for_ever, NULL);
+            usleep(1000 + 137 * i);
+            CHECK(i % 2 == 0 || execl("/proc/self/exe", "again", "nothing", NULL) == 0);
+            exit(0);
+        }
+        CHECK(wait_for(child) == 0);
+    }
+}
+
+static atomic_int signals_seen;
+
+static void count_signal(int number) {
+    (void)number;
+    signals_seen++;
+}
+
+/* Real-time signals queue, so each must arrive, also at a thread that is being stopped. */
+static void no_signal_is_lost(void) {
+    apply_refusals();
+    signal(SIGRTMIN, count_signal);
+    pthread_t thread = start_thread(sweep_until_told, NULL);
+    for (int i = 1; i <= 50000; i++) {
+        CHECK(raise(SIGRTMIN) == 0 && signals_seen == i);
+    }
+    stage = 1;
+    join_thread(thread);
+}
+
+/* glibc tells the other threads by the signal that stops them too. */
+static void setuid_during_sweeps(void) {
+    apply_refusals();
+    pthread_t threads[] = {start_thread(sweep_until_told, NULL), start_thread(churn_until_told, NULL)};
+    for (int i = 0; i < 200; i++) {
+        CHECK(setuid(getuid()) == 0);
+    }
+    stage = 1;
+    join_thread(threads[0]);
+    join_thread(threads[1]);
+}
+
+static void children_descriptors_and_errno(void) {
+    apply_refusals();
+    signal(SIGCHLD, count_signal);
+    pthread_t thread = start_thread(sweep_until_told, NULL);
+    for (int i = 0; i < 2000; i++) {
+        CHECK(wait(NULL) == -1 && errno == ECHILD);
+        for (int file = 3; file < 12; file++) {
+            close(file);
+        }
+        char byte;
+        CHECK(pipe(channel) == 0 && channel[0] == 3 && channel[1] == 4);
+        CHECK(close(channel[1]) == 0 && read(channel[0], &byte, 1) == 0);
+        errno = EDOM;
+        churn(20 * KIB);
+        CHECK(errno == EDOM);
+    }
+    stage = 1;
+    join_thread(thread);
+    CHECK(signals_seen == 0);
+}
+
+/* Not even libc's own signals get through. */
+static void *block_everything(void *unused) {
+    uint64_t all = UINT64_MAX;
+    CHECK(syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, sizeof all) == 0);
+    stage = 1;
+    await_stage(2);
+    all = 0;
+    CHECK(syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, NULL, sizeof all) == 0);
+    return unused;
+}
+
+static void check_nothing_is_reused(void) {
+    make_victims(1);
+    free_victims();
+    scrub();
+    CHECK(!s2alloc_sweep());
+    CHECK(!victim_is_handed_out());
+}
+
+static void unstoppable_thread(void) {
+    apply_refusals();
+    pthread_t thread = start_thread(block_everything, NULL);
+    await_stage(1);
+    check_nothing_is_reused();
+    stage = 2;
+    join_thread(thread);
+    expect_reused();
+}
+
+static void unreadable_memory(void) {
+    char *page = map_memory(page_size(), MAP_PRIVATE);
+    *page = 1;
+    CHECK(mprotect(page, page_size(), PROT_NONE) == 0);
+    apply_refusals();
+    check_nothing_is_reused();
+}
+
+static void never_completes(void) {
+    apply_refusals();
+    check_nothing_is_reused();
+    churn(300 * MIB);
+    CHECK(!s2alloc_sweep());
+    CHECK_AT_MOST("peak", status_bytes("VmHWM:"), 96 * MIB);
+}
+
+static volatile uintptr_t stale;
+
+static void outlast_sweeps(void) {
+    make_victims(1);
+    stale = victim(0);
+    free_victims();
+    churn(30 * MIB);
+    expect_held();
+}
+
+static void second_free(void) {
+    outlast_sweeps();
+    release((void *)stale);
+}
+
+static void write_while_waiting(void) {
+    outlast_sweeps();
+    *(volatile char *)stale = 1;
+    stale = 0;
+    expect_reused();
+}
+
+MAIN(CASE(memory_comes_back), CASE(many_threads_free), CASE(sleepers_with_signals_blocked),
+     CASE(first_thread_has_ended), CASE(fork_during_sweeps), CASE(nothing), CASE(exit_and_exec_during_sweeps),
+     CASE(no_signal_is_lost), CASE(setuid_during_sweeps), CASE(children_descriptors_and_errno),
+     CASE(unstoppable_thread), CASE(unreadable_memory), CASE(never_completes), CASE(second_free),
+     CASE(write_while_waiting))

@@ -1,0 +1,138 @@
+//! `sweep=on`: a freed block is not reused while a pointer to it lives, and is once none does.
+//!
+//! The programs force each fallback by a seccomp filter. qemu-user has none, and its own threads
+//! cannot be stopped, so there only the last test runs.
+
+mod common;
+
+use common::{Outcome, PROFILES, Run, compile, emulated};
+
+// What the kernel refuses, as in `tests/c/sweep.h`.
+const NO_PTRACE: u32 = 1;
+const NO_TRACKING: u32 = 2;
+const OLD_KERNEL: u32 = 4;
+const NO_COPY: u32 = 8;
+const NOT_DUMPABLE: u32 = 16;
+const NO_PROC: u32 = 32;
+const NO_THREADS: u32 = 64;
+
+/// Both ways of marking, with both ways of stopping threads.
+const MAIN_WAYS: [u32; 4] = [0, NO_PTRACE, NO_TRACKING, NO_TRACKING | NO_PTRACE];
+/// Each way of finding and reading pages.
+const READING_WAYS: [u32; 5] = [0, NO_TRACKING, OLD_KERNEL, NO_COPY, NOT_DUMPABLE];
+
+const SMALL: usize = 200;
+const LARGE: usize = 200_000;
+
+fn run(program: &str, case: &str, refusals: u32, size: usize, profile: &str) -> Outcome {
+    let run = Run::preloaded(compile(&format!("sweep_{program}.c")));
+    run.arg(case).arg(refusals).arg(size).options(&format!("{profile},sweep=on")).run()
+}
+
+/// Each case passes quietly in each way.
+fn check(program: &str, cases: &[&str], ways: &[u32]) {
+    for case in cases.iter().filter(|_| !emulated()) {
+        for &refusals in ways {
+            run(program, case, refusals, SMALL, "default").assert_clean();
+        }
+    }
+}
+
+#[test]
+fn a_pointer_in_a_variable_or_a_live_block_holds_a_freed_block() {
+    let places = ["global", "initialized_global", "tls", "stack", "own_register", "small_block", "large_block"];
+    check("places", &places, &READING_WAYS);
+}
+
+#[test]
+fn a_pointer_in_a_mapping_of_the_program_holds_a_freed_block() {
+    let places = ["private_mapping", "shared_mapping", "file_mapping", "sparse_mapping", "read_only_mapping"];
+    check("places", &places, &READING_WAYS);
+    check("places", &["program_break", "inaccessible_mapping"], &[0, NO_TRACKING, OLD_KERNEL, NO_COPY]);
+}
+
+#[test]
+fn a_pointer_in_another_thread_holds_a_freed_block() {
+    check("places", &["other_stack", "other_tls", "other_register", "other_vector", "other_red_zone"], &MAIN_WAYS);
+}
+
+#[test]
+fn memory_under_a_stack_that_the_program_made_is_not_dead() {
+    check("places", &["under_a_coroutine", "under_a_given_stack"], &MAIN_WAYS);
+}
+
+#[test]
+fn dead_stack_and_freed_blocks_hold_nothing() {
+    check("places", &["dead_stack", "other_dead_stack", "freed_cycle"], &MAIN_WAYS);
+}
+
+#[test]
+fn any_pointer_to_a_block_of_any_size_holds_it_in_every_profile() {
+    for profile in PROFILES.iter().filter(|_| !emulated()) {
+        for size in [16, 5000, LARGE] {
+            for case in ["global", "interior", "just_past", "tagged", "left_by_realloc"] {
+                run("places", case, 0, size, profile).assert_clean();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pointer_that_keeps_moving_is_not_missed() {
+    check("races", &["between_pages", "by_realloc", "between_threads"], &MAIN_WAYS);
+}
+
+#[test]
+fn a_pointer_in_memory_that_moves_or_is_protected_is_not_missed() {
+    check("races", &["by_mremap", "to_new_mappings", "behind_protection"], &[0, NO_TRACKING, OLD_KERNEL, NO_COPY]);
+}
+
+#[test]
+fn memory_comes_back_without_being_asked_for() {
+    check("process", &["memory_comes_back", "many_threads_free"], &[0, OLD_KERNEL | NO_PTRACE]);
+}
+
+#[test]
+fn threads_that_sleep_block_signals_or_have_ended_are_no_obstacle() {
+    check("process", &["sleepers_with_signals_blocked", "first_thread_has_ended"], &MAIN_WAYS);
+}
+
+#[test]
+fn a_program_can_fork_exec_and_exit_during_a_sweep() {
+    check("process", &["fork_during_sweeps", "exit_and_exec_during_sweeps"], &[0, NO_PTRACE]);
+}
+
+#[test]
+fn signals_children_descriptors_and_errno_are_left_alone() {
+    let cases = ["no_signal_is_lost", "setuid_during_sweeps", "children_descriptors_and_errno"];
+    check("process", &cases, &[0, OLD_KERNEL | NO_PTRACE]);
+}
+
+#[test]
+fn misuse_of_a_waiting_block_is_reported() {
+    for profile in PROFILES.iter().filter(|_| !emulated()) {
+        run("process", "second_free", 0, SMALL, profile).assert_report("double free");
+        run("process", "second_free", 0, LARGE, profile).assert_report("double free");
+        run("process", "write_while_waiting", 0, SMALL, profile).assert_report("write after free");
+    }
+}
+
+#[test]
+fn a_sweep_that_cannot_be_sure_frees_nothing_and_says_so_once() {
+    let cases: &[_] = if emulated() {
+        &[("never_completes", 0, "")]
+    } else {
+        &[
+            ("never_completes", NO_PROC, "cannot read /proc"),
+            ("never_completes", NO_THREADS, "cannot start a thread"),
+            ("never_completes", NO_COPY | NOT_DUMPABLE, "cannot read all memory"),
+            ("unreadable_memory", NOT_DUMPABLE, "cannot read all memory"),
+            ("unstoppable_thread", NO_PTRACE, "cannot stop a thread"),
+        ]
+    };
+    for &(case, refusals, reason) in cases {
+        let outcome = run("process", case, refusals, SMALL, "default");
+        let said_once = outcome.stderr.lines().count() == 1 && outcome.stderr.contains(&format!("sweep: {reason}"));
+        assert!(outcome.status.success() && said_once, "{outcome}");
+    }
+}
