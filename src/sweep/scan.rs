@@ -64,7 +64,13 @@ impl Scanner<'_> {
         Ok(tally)
     }
 
-    fn mark(&mut self, area: &Area, mut run: Range<usize>, beside: Option<&Tracker>, tally: &mut Tally) -> Result<(), Doubt> {
+    fn mark(
+        &mut self,
+        area: &Area,
+        mut run: Range<usize>,
+        beside: Option<&Tracker>,
+        tally: &mut Tally,
+    ) -> Result<(), Doubt> {
         while !run.is_empty() {
             if ROUND.is_cancelled() {
                 return Err(Doubt::Cancelled);

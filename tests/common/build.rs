@@ -20,11 +20,7 @@ pub fn root() -> &'static Path {
 
 /// The target triple of this test binary.
 pub fn triple() -> String {
-    let libc = if cfg!(target_env = "musl") {
-        "musl"
-    } else {
-        "gnu"
-    };
+    let libc = if cfg!(target_env = "musl") { "musl" } else { "gnu" };
     format!("{}-unknown-linux-{libc}", env::consts::ARCH)
 }
 
@@ -53,9 +49,7 @@ pub fn scratch(name: &str) -> PathBuf {
 
 /// Runs a build tool, and fails the test with its messages if it fails.
 pub fn run_tool(command: &mut Command) {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+    let output = command.output().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
     let messages = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed:\n{messages}");
 }

@@ -31,15 +31,10 @@ impl Report {
     /// Parses a line, if it is a report.
     pub fn parse(line: &str) -> Option<Self> {
         let (kind, rest) = line.strip_prefix("s2alloc: ")?.split_once(": ")?;
-        let rest = rest
-            .strip_prefix("block ")
-            .unwrap_or(rest)
-            .strip_prefix("0x")?;
+        let rest = rest.strip_prefix("block ").unwrap_or(rest).strip_prefix("0x")?;
         let digits = rest.find(|c: char| !c.is_ascii_hexdigit());
         let (address, rest) = rest.split_at(digits.unwrap_or(rest.len()));
-        let size = rest
-            .strip_prefix(" of ")
-            .and_then(|rest| rest.split_once(" byte"));
+        let size = rest.strip_prefix(" of ").and_then(|rest| rest.split_once(" byte"));
         Some(Self {
             kind: kind.into(),
             address: usize::from_str_radix(address, 16).ok()?,
@@ -54,12 +49,7 @@ impl Outcome {
             .split_inclusive('\n')
             .filter(|line| !line.starts_with("qemu: uncaught target signal"))
             .collect();
-        Self {
-            command,
-            status: output.status,
-            stdout: String::from_utf8_lossy(&output.stdout).into(),
-            stderr,
-        }
+        Self { command, status: output.status, stdout: String::from_utf8_lossy(&output.stdout).into(), stderr }
     }
 
     /// The signal that ended the child, if one did.
@@ -75,15 +65,10 @@ impl Outcome {
     /// The number in the child's last `name=NUMBER` on standard output, decimal or `0x` hex.
     #[track_caller]
     pub fn value(&self, name: &str) -> usize {
-        let mut pairs = self
-            .stdout
-            .split_whitespace()
-            .filter_map(|word| word.split_once('='));
-        let value = pairs.rfind(|(key, _)| *key == name).and_then(|(_, value)| {
-            match value.strip_prefix("0x") {
-                Some(hex) => usize::from_str_radix(hex, 16).ok(),
-                None => value.parse().ok(),
-            }
+        let mut pairs = self.stdout.split_whitespace().filter_map(|word| word.split_once('='));
+        let value = pairs.rfind(|(key, _)| *key == name).and_then(|(_, value)| match value.strip_prefix("0x") {
+            Some(hex) => usize::from_str_radix(hex, 16).ok(),
+            None => value.parse().ok(),
         });
         value.unwrap_or_else(|| panic!("expected {name}=NUMBER\n{self}"))
     }
@@ -99,10 +84,7 @@ impl Outcome {
     /// Asserts that the child was ended by `signal`.
     #[track_caller]
     pub fn assert_signal(&self, signal: i32) -> &Self {
-        assert!(
-            self.signal() == Some(signal),
-            "expected signal {signal}\n{self}"
-        );
+        assert!(self.signal() == Some(signal), "expected signal {signal}\n{self}");
         self
     }
 

@@ -51,10 +51,7 @@ impl Run {
 
     /// A program built for the target, with the library in `LD_PRELOAD`.
     pub fn preloaded(program: impl AsRef<Path>) -> Self {
-        Self {
-            preload_s2alloc: true,
-            ..Self::plain(program)
-        }
+        Self { preload_s2alloc: true, ..Self::plain(program) }
     }
 
     /// This test binary, running only the test named `test`, in which [`case`] gives `case`.
@@ -73,8 +70,7 @@ impl Run {
 
     /// Adds arguments.
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.args
-            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
@@ -114,11 +110,7 @@ impl Run {
     }
 
     fn preload(&self) -> OsString {
-        let build = if self.sets("S2ALLOC_TEST") {
-            hooked_library
-        } else {
-            library
-        };
+        let build = if self.sets("S2ALLOC_TEST") { hooked_library } else { library };
         let ours = self.preload_s2alloc.then(build);
         let others = self.other_preloads.iter().map(PathBuf::as_path);
         env::join_paths(ours.into_iter().chain(others)).expect("no path holds a colon")
@@ -131,12 +123,7 @@ impl Run {
         words.push(self.program.clone().into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).args(&self.args);
-        for inherited in [
-            "S2ALLOC_OPTIONS",
-            "S2ALLOC_TEST",
-            "LD_PRELOAD",
-            CASE_VARIABLE,
-        ] {
+        for inherited in ["S2ALLOC_OPTIONS", "S2ALLOC_TEST", "LD_PRELOAD", CASE_VARIABLE] {
             command.env_remove(inherited);
         }
         command.envs(self.env.iter().cloned());
@@ -159,9 +146,7 @@ impl Run {
         let mut command = self.command();
         command.stdin(Stdio::null()).process_group(0);
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let child = command
-            .spawn()
-            .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         let group = child.id() as libc::pid_t;
 
         let (sender, receiver) = mpsc::channel();
@@ -186,10 +171,7 @@ impl Run {
 
 /// Children inherit the limit.
 fn forbid_core_dumps() {
-    let none = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
+    let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a live `rlimit`.
     unsafe { libc::setrlimit(libc::RLIMIT_CORE, &none) };
 }
