@@ -3,7 +3,7 @@
 //! Near the end of a slot fewer bytes fit. One word that ends no later than the slot holds them,
 //! shifted so that the block's own bytes are not compared. The block must end before its slot does.
 
-use super::{Place, Purpose, byte_of, changes};
+use super::{Place, block_mac, byte_of, changes};
 use crate::report::Change;
 use crate::sys::{Isa, Key, Span};
 
@@ -24,7 +24,7 @@ impl<'a> Canary<'a> {
     /// The canary that belongs after the block at `place` in `span`.
     #[inline(always)]
     pub fn of(isa: impl Isa, key: &Key, span: Span<'a>, place: Place) -> Self {
-        let [mac, _] = key.mac(isa, (span.start() + place.offset) as u64, Purpose::Canary.label(place.size));
+        let [mac, _] = block_mac(isa, key, span, place);
         Self { span, end: place.end(), value: mac | NOT_TEXT }
     }
 

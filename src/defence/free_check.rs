@@ -3,7 +3,8 @@
 //! They take two forms, alone or together. A wiped slot is all zero. A marked slot holds eight
 //! bytes of a MAC somewhere in the block that was freed, which a write of zeros also disturbs.
 
-use super::{Place, Purpose, byte_of, canary, changes};
+use super::random::below;
+use super::{Place, block_mac, byte_of, changes};
 use crate::report::Change;
 use crate::sys::{Isa, Key, Span};
 
@@ -48,10 +49,9 @@ impl<'a> Contents<'a> {
         let mark = if form.marking == Marking::None {
             None
         } else {
-            let [value, draw] =
-                key.mac(isa, (span.start() + place.offset) as u64, Purpose::FreeBlock.label(place.size));
+            let [_, value] = block_mac(isa, key, span, place);
             let words = if form.marking == Marking::Random { place.size.div_ceil(8) } else { 0 };
-            Some((place.offset + 8 * super::random::below(draw as u32, words), value))
+            Some((place.offset + 8 * below(value as u32, words), value))
         };
         Self { span, wiped: form.wiped, mark }
     }
@@ -60,11 +60,12 @@ impl<'a> Contents<'a> {
     /// what an underflow left there is found later.
     #[inline(always)]
     pub fn write(self, isa: impl Isa, place: Place) {
-        if !self.wiped {
-            // The canary goes in any case: it must not be read from the next block.
-            self.span.set_word(place.end(), 0);
-        } else if let Some(used) = self.span.part(place.offset..place.end() + canary::LEN) {
-            used.wipe(isa);
+        // The canary goes in any case: it must not be read from the next block.
+        self.span.set_word(place.end(), 0);
+        if self.wiped
+            && let Some(block) = self.span.units(place.offset, place.size as u32)
+        {
+            block.wipe(isa);
         }
         if let Some((at, value)) = self.mark {
             self.span.set_word(at, value);
@@ -82,7 +83,7 @@ impl<'a> Contents<'a> {
     pub fn head_is_intact(self, isa: impl Isa) -> bool {
         match (self.mark, self.span.part(0..64)) {
             (Some(_), Some(head)) => self.holds(isa, head),
-            _ => self.span.head_is_zero(),
+            _ => self.span.head_is_zero(isa),
         }
     }
 

@@ -9,13 +9,12 @@ pub mod random;
 use core::ops::Range;
 
 use crate::report::Change;
-use crate::sys::Span;
+use crate::sys::{Isa, Key, Span};
 
 /// What a MAC is for. It fills the top byte of the message, so that no two uses share a value.
 #[derive(Clone, Copy)]
 enum Purpose {
-    Canary,
-    FreeBlock,
+    Block,
     Stream,
 }
 
@@ -41,6 +40,12 @@ impl Place {
     pub fn end(self) -> usize {
         self.offset + self.size
     }
+}
+
+/// The MAC of a block's address and size. One half is its canary, and the other its mark once it is freed.
+#[inline(always)]
+fn block_mac(isa: impl Isa, key: &Key, span: Span, place: Place) -> [u64; 2] {
+    key.mac(isa, (span.start() + place.offset) as u64, Purpose::Block.label(place.size))
 }
 
 /// The first byte in `range` that is not as `expected`, and what changed from there on.

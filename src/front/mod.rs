@@ -113,7 +113,7 @@ pub fn stats() -> Stats {
 #[inline]
 pub fn sweep_now() -> bool {
     let Some(heap) = heap().filter(|heap| heap.options.is_on(Key::Sweep)) else { return false };
-    serve(heap, Entry::Sweep, |cache, call| cache.map(|cache| cache.flush_waiting(call)));
+    serve(heap, Entry::Sweep, |cache, call| cache.map(|cache| cache.flush_waiting(None, call)));
     let complete = sweep::run(heap);
     abort_if_doomed();
     complete

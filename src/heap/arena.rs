@@ -3,7 +3,7 @@
 use super::Heap;
 use super::class::{CLASSES, Class};
 use super::list::List;
-use super::sub_bag::{Plane, Shelf, Slot, SubBag, assign, ones, runs};
+use super::sub_bag::{Plane, Shelf, Slot, SubBag, assign, runs};
 use crate::report::{Call, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Array, Guard, Link, Lock, meta, page_size};
@@ -16,8 +16,8 @@ const POPULATED_SLOT: usize = 4096;
 /// What an arena's lock guards, besides the sub-bags on its shelves.
 #[derive(Default)]
 pub struct Holdings {
-    /// Sub-bags with idle slots, those that got one longest ago first.
-    pub idle: List<1>,
+    /// The sub-bags that have idle slots, and some that had.
+    idle: List<1>,
     /// Idle bytes that may stay beyond the cap, because pages released for passing it were soon wanted again.
     pub allowance: usize,
 }
@@ -42,17 +42,37 @@ pub fn add(count: &AtomicUsize, bytes: isize) {
     count.store(count.load(Relaxed).wrapping_add_signed(bytes), Relaxed);
 }
 
+const UNQUEUED: u8 = 0;
+const QUEUED: u8 = 1;
+const STIRRED: u8 = 2;
+
+impl Holdings {
+    /// Takes out the sub-bag that has gone longest without getting a slot back, or near enough.
+    pub fn pop_idle(&mut self) -> Option<&'static SubBag> {
+        loop {
+            let sub_bag = self.idle.pop_front()?;
+            if sub_bag.queue.load(Relaxed) == QUEUED {
+                sub_bag.queue.store(UNQUEUED, Relaxed);
+                return Some(sub_bag);
+            }
+            sub_bag.queue.store(QUEUED, Relaxed);
+            self.idle.push_back(sub_bag);
+        }
+    }
+}
+
 impl Arena {
     /// Makes `count` the number of idle slots in `sub_bag`.
     pub fn set_idle(&self, holdings: &Holdings, sub_bag: &'static SubBag, count: usize) {
         let before = sub_bag.idle.get();
         add(&self.idle, (count as isize - before as isize) * sub_bag.stride() as isize);
         sub_bag.idle.set(count);
-        if before != 0 && (count == 0 || count > before) {
-            holdings.idle.remove(sub_bag);
-        }
+        // Moving it to the back each time would touch its neighbours' lines, so it is only marked.
         if count > before {
-            holdings.idle.push_back(sub_bag);
+            if sub_bag.queue.load(Relaxed) == UNQUEUED {
+                holdings.idle.push_back(sub_bag);
+            }
+            sub_bag.queue.store(STIRRED, Relaxed);
         }
     }
 }
@@ -81,10 +101,25 @@ impl Heap {
         }
     }
 
-    /// Hands `take` up to `wanted` free slots from `shelf`, in address order within each sub-bag;
-    /// fewer only if memory has run out. With `populate`, their pages are faulted in.
+    /// Fills `batch` with free slots from `shelf`, from its end downwards and in address order within each
+    /// sub-bag. Answers with their number, which falls short only if memory has run out. With `populate`,
+    /// their pages are faulted in.
+    pub(super) fn take_slots(&self, shelf: &'static Shelf, batch: &mut [Slot], populate: bool, call: Call) -> usize {
+        let mut places = batch.iter_mut().rev();
+        let wanted = places.len();
+        self.take_each(shelf, wanted, populate, call, |slot| places.next().into_iter().for_each(|place| *place = slot));
+        wanted - places.len()
+    }
+
+    /// One free slot from `shelf`.
+    pub(super) fn take_slot(&self, shelf: &'static Shelf, call: Call) -> Option<Slot> {
+        let mut taken = None;
+        self.take_each(shelf, 1, false, call, |slot| taken = Some(slot));
+        taken
+    }
+
     #[inline]
-    pub(super) fn take_slots(
+    fn take_each(
         &self,
         shelf: &'static Shelf,
         mut wanted: usize,
@@ -98,19 +133,19 @@ impl Heap {
         while wanted != 0 {
             let Some(sub_bag) = shelf.sub_bags.first().or_else(|| self.stock(shelf)) else { break };
             let count = wanted.min(sub_bag.free.get());
-            let (mut left, mut first, mut last) = (count, usize::MAX, 0);
+            let (mut left, mut pages, cell) = (count, 0, sub_bag.cell_finder());
             for (word, bits) in sub_bag.plane(Plane::Free).iter().enumerate() {
-                let mut kept = bits.load(Relaxed);
-                for bit in ones(kept).take(left) {
-                    last = word * 64 + bit;
-                    first = first.min(last);
-                    kept &= kept - 1;
-                    left -= 1;
-                    if let Some(slot) = sub_bag.cell(last) {
-                        take(slot);
-                    }
+                let before = bits.load(Relaxed);
+                let mut kept = before;
+                while kept != 0 && left != 0 {
+                    cell(word * 64 + kept.trailing_zeros() as usize).into_iter().for_each(&mut take);
+                    (kept, left) = (kept & (kept - 1), left - 1);
                 }
-                bits.store(kept, Relaxed);
+                if let Some(last) = (before ^ kept).checked_ilog2() {
+                    bits.store(kept, Relaxed);
+                    pages |=
+                        sub_bag.pages_of(word * 64 + before.trailing_zeros() as usize..word * 64 + last as usize + 1);
+                }
             }
             wanted -= count;
             sub_bag.free.set(sub_bag.free.get() - count);
@@ -119,7 +154,7 @@ impl Heap {
             }
             arena.set_idle(&holdings, sub_bag, sub_bag.idle.get().saturating_sub(count));
             add(&arena.out, (count * sub_bag.stride()) as isize);
-            fresh += wake(&mut holdings, sub_bag, sub_bag.pages_of(first..last + 1), populate);
+            fresh += wake(&mut holdings, sub_bag, pages, populate);
         }
         drop(holdings);
         if fresh != 0 {
@@ -139,30 +174,31 @@ impl Heap {
     }
 
     /// Returns freed slots to their sub-bags, into `plane`: free, or waiting for a sweep.
-    #[inline]
-    pub(super) fn return_slots(&self, slots: impl Iterator<Item = Slot>, plane: Plane, call: Call) {
-        let mut slots = slots.peekable();
-        while let Some(first) = slots.peek() {
+    pub(super) fn return_slots(&self, mut slots: &[Slot], plane: Plane, call: Call) {
+        while let [first, rest @ ..] = slots {
             // A sub-bag stays on its shelf while any of its slots is out.
             let Some((home, mut holdings)) = self.lock_home(first.grid()) else {
                 self.freed_twice(*first, call);
-                slots.next();
+                slots = rest;
                 continue;
             };
             let arena = &self.arenas[home.arena];
-            while let Some(sub_bag) = slots.peek().map(|slot| slot.grid())
+            while let Some(sub_bag) = slots.first().map(|slot| slot.grid())
                 && let Some(shelf) = sub_bag.shelf.get().filter(|shelf| shelf.arena == home.arena)
             {
                 let (words, mut count) = (sub_bag.plane(plane), 0);
-                while let Some(slot) = slots.next_if(|slot| core::ptr::eq(slot.grid(), sub_bag)) {
+                while let [slot, rest @ ..] = slots
+                    && core::ptr::eq(slot.grid(), sub_bag)
+                {
                     let bit = 1 << (slot.index() % 64);
-                    match words.get(slot.index() / 64).filter(|word| word.load(Relaxed) & bit == 0) {
-                        Some(word) => {
-                            assign(word, bit, true);
+                    match words.get(slot.index() / 64).map(|word| (word, word.load(Relaxed))) {
+                        Some((word, bits)) if bits & bit == 0 => {
+                            word.store(bits | bit, Relaxed);
                             count += 1;
                         }
-                        None => self.freed_twice(slot, call),
+                        _ => self.freed_twice(*slot, call),
                     }
+                    slots = rest;
                 }
                 if matches!(plane, Plane::Free) && count != 0 {
                     if sub_bag.free.get() == 0 {

@@ -8,7 +8,7 @@ use super::{Heap, Request, Resized};
 use crate::defence::random::Random;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Baseline, Isa, meta, prefetch};
+use crate::sys::{Baseline, Isa, Stack, meta, prefetch};
 
 /// See the module.
 #[repr(align(64))]
@@ -24,15 +24,13 @@ pub struct Cache {
     /// Windows that have been flushed, kept for their memory.
     parked: Option<&'static mut [Option<Window>]>,
     /// Freed slots on their way to wait for a sweep.
-    waiting: &'static mut [Option<Slot>],
-    waiting_len: usize,
+    waiting: Option<Stack<Slot>>,
     pub(super) next_idle: Option<&'static mut Cache>,
 }
 
 impl Cache {
     /// An empty cache.
     pub(super) fn new(heap: &'static Heap) -> Option<&'static mut Self> {
-        let swept = heap.classes.plan(Class::NONE).checks.sweep;
         meta::place(Self {
             heap,
             windows: meta::fill(CLASSES, |_| None)?.try_into().ok()?,
@@ -40,8 +38,7 @@ impl Cache {
             arena: 0,
             visits: [0; CLASSES],
             parked: None,
-            waiting: meta::fill(if swept { BATCH } else { 0 }, |_| None)?,
-            waiting_len: 0,
+            waiting: None,
             next_idle: None,
         })
     }
@@ -71,14 +68,14 @@ impl Cache {
         let checks = heap.checks(checks, found.class);
         let (place, _) = found.vet(isa, &heap.key, address, claimed)?;
         if checks.sweep {
-            let room = self.waiting.get_mut(self.waiting_len).filter(|_| found.span.len() <= WAITING_SLOT)?;
+            let keep = self.waiting.as_mut().filter(|_| found.span.len() <= WAITING_SLOT)?.vacancy()?;
             found.retire(isa, &heap.key, checks, place).then_some(())?;
-            *room = Some(found.slot);
-            self.waiting_len += 1;
+            keep(found.slot);
         } else {
-            let window = self.windows[found.class.index()].as_mut().filter(|window| !window.is_full())?;
+            let keep =
+                self.windows[found.class.index()].as_mut()?.vacancy(checks.quarantine, checks.neighbours != 0)?;
             found.retire(isa, &heap.key, checks, place).then_some(())?;
-            hot::keep(checks, window, found.slot);
+            keep(found.slot);
         }
         Some(())
     }
@@ -118,18 +115,11 @@ impl Cache {
                 }
                 // The window is never narrowed to make do: entropy holds however full the heap is.
                 Err(Stall::Window) => {
-                    window.refill(|wanted, bottom| {
-                        heap.take_slots(shelf, wanted, populate, call, |slot| bottom.push(slot))
-                    });
-                    if window.is_short() {
-                        return None;
-                    }
+                    window.refill(|batch| heap.take_slots(shelf, batch, populate, call)).then_some(())?
                 }
                 Err(Stall::Suspect(slot)) if slot.record().is_live() => {
                     heap.freed_twice(slot, call);
-                    let mut substitute = None;
-                    heap.take_slots(shelf, 1, false, call, |slot| substitute = Some(slot));
-                    window.replace(slot, substitute?);
+                    window.replace(slot, heap.take_slot(shelf, call)?);
                 }
                 Err(Stall::Suspect(slot)) => {
                     heap.check_free_slot(slot, call);
@@ -147,18 +137,15 @@ impl Cache {
     #[cold]
     fn start_window(&mut self, shelf: &'static Shelf, call: Call) -> Option<()> {
         let (heap, class) = (self.heap, shelf.class);
-        let mut first = None;
-        heap.take_slots(shelf, 1, false, call, |slot| first = Some(slot));
-        let first = first?;
+        let first = heap.take_slot(shelf, call)?;
         let parked = self.parked.as_mut().and_then(|parked| parked[class.index()].take());
         let Some(mut window) = parked.or_else(|| Window::new(heap.classes.plan(class), heap.new_holder(class), first))
         else {
-            heap.return_slots([first].into_iter(), Plane::Free, call);
+            heap.return_slots(&[first], Plane::Free, call);
             return None;
         };
         window.restart(first);
-        first.set_holder(window.holder);
-        window.refill(|wanted, bottom| heap.take_slots(shelf, wanted, false, call, |slot| bottom.push(slot)));
+        window.refill(|batch| heap.take_slots(shelf, batch, false, call));
         window.redraw(&mut self.random);
         self.windows[class.index()] = Some(window);
         Some(())
@@ -171,31 +158,36 @@ impl Cache {
             heap.shelf(self.arena, class).and_then(|shelf| self.start_window(shelf, call));
         }
         let Some(window) = &mut self.windows[class.index()] else {
-            return heap.return_slots([slot].into_iter(), Plane::Free, call);
+            return heap.return_slots(&[slot], Plane::Free, call);
         };
-        if window.is_full() {
-            let batch = usize::from(window.batch);
-            heap.return_slots(window.spill(batch), Plane::Free, call);
-        }
-        hot::keep(heap.checks(None, class), window, slot);
+        let checks = heap.checks(None, class);
+        window.spill(|batch| heap.return_slots(batch, Plane::Free, call));
+        window.vacancy(checks.quarantine, checks.neighbours != 0).into_iter().for_each(|keep| keep(slot));
     }
 
-    /// Sends the slots that were freed here on to wait for a sweep.
-    pub fn flush_waiting(&mut self, call: Call) {
-        let len = core::mem::take(&mut self.waiting_len);
-        self.heap.await_sweep(self.waiting.iter().take(len).flatten().copied(), call);
+    /// Sends the slots that were freed here, and `another`, on to wait for a sweep.
+    pub fn flush_waiting(&mut self, another: Option<Slot>, call: Call) {
+        let heap = self.heap;
+        heap.await_sweep(another.as_slice(), call);
+        match &mut self.waiting {
+            Some(waiting) => waiting.rearrange(|slots, len| {
+                heap.await_sweep(&slots[..len], call);
+                0
+            }),
+            None => self.waiting = another.and_then(|filler| Stack::new(BATCH as u32, 0, filler)),
+        }
     }
 
     /// Returns every slot to the arenas.
     pub(super) fn flush(&mut self, call: Call) {
-        self.flush_waiting(call);
+        self.flush_waiting(None, call);
         if self.parked.is_none() {
             self.parked = meta::fill(CLASSES, |_| None);
         }
         for (index, place) in self.windows.iter_mut().enumerate() {
-            // Without memory to park it in, a window's ring is lost, but none of its slots.
-            if let Some(window) = place.take() {
-                self.heap.return_slots(window.slots().inspect(|slot| slot.set_holder(0)), Plane::Free, call);
+            // Without memory to park it in, a window's stack is lost, but none of its slots.
+            if let Some(mut window) = place.take() {
+                window.empty(|slots| self.heap.return_slots(slots, Plane::Free, call));
                 if let Some(parked) = &mut self.parked {
                     parked[index] = Some(window);
                 }
@@ -205,7 +197,7 @@ impl Cache {
 
     /// Every free slot that is held here.
     pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
-        let waiting = self.waiting.iter().take(self.waiting_len).flatten().copied();
+        let waiting = self.waiting.iter().flat_map(Stack::values).copied();
         self.windows.iter().flatten().flat_map(Window::slots).chain(waiting)
     }
 

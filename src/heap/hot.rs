@@ -50,11 +50,13 @@ pub fn contents(isa: impl Isa, key: &Key, form: Form, span: Span<'static>, recor
     }
 }
 
-/// Whether a free slot is worth reading. Reading one that has never been used would fault its page
-/// in twice; but a short one shares its page, and costs less to read than to ask about.
+/// A slot that has never been used goes unread, since reading would fault its page in twice. But one
+/// of up to this many bytes shares its page, and costs less to read than to ask about.
+const ALWAYS_READ: usize = 128;
+
 #[inline(always)]
 fn is_worth_reading(slot: Slot, span: Span) -> bool {
-    span.len() <= Span::UNROLLED || slot.record() != Record::UNUSED
+    span.len() <= ALWAYS_READ || slot.record() != Record::UNUSED
 }
 
 #[inline(always)]
@@ -64,11 +66,13 @@ fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), S
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
 }
 
+/// Checks the head of a slot of `len` bytes. Saying so lets the compiler share work with the main check.
 #[inline(always)]
-fn patrol(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), Stall> {
+fn patrol(isa: impl Isa, key: &Key, form: Form, slot: Slot, len: usize) -> Result<(), Stall> {
     let span = slot.span();
     let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
-    let sound = !is_worth_reading(slot, span) || contents(isa, key, form, span, record).head_is_intact(isa);
+    let sound = span.len() == len
+        && (!is_worth_reading(slot, span) || contents(isa, key, form, span, record).head_is_intact(isa));
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
 }
 
@@ -98,37 +102,35 @@ pub fn allocate(
     random: &mut Random,
     request: Request,
 ) -> Result<usize, Stall> {
-    if window.is_short() || window.wants_seed() {
-        return Err(Stall::Window);
-    }
-    let slot = window.next();
+    let mut turn = window.turn().ok_or(Stall::Window)?;
+    let slot = turn.slot();
     let (span, record) = (slot.span(), slot.record());
     let left = contents(isa, key, checks.form, span, record);
-    let unread = span.len() > Span::UNROLLED && record == Record::UNUSED;
-    if record.is_live() || !(unread || left.is_intact(isa)) {
+    if record.is_live() || !(span.len() > ALWAYS_READ && record == Record::UNUSED || left.is_intact(isa)) {
         return Err(Stall::Suspect(slot));
     }
     if checks.patrol {
-        patrol(isa, key, checks.form, window.patrolled())?;
+        patrol(isa, key, checks.form, turn.patrolled(), span.len())?;
     }
     if checks.quarantine
-        && let Some(held) = window.patrolled_in_quarantine()
+        && let Some((quarantine, fraction)) = turn.quarantine()
+        && let Some(held) = quarantine.patrolled(fraction)
     {
-        patrol(isa, key, checks.form, held)?;
-        window.advance_in_quarantine();
+        patrol(isa, key, checks.form, held, span.len())?;
+        quarantine.advance();
     }
-    if checks.neighbours != 0 && window.holder != 0 {
-        check_neighbours(isa, key, checks, window.holder, slot)?;
+    if checks.neighbours != 0 && *turn.holder != 0 {
+        check_neighbours(isa, key, checks, *turn.holder, slot)?;
         slot.set_holder(0);
     }
 
     let (for_pick, for_offset) = random.pair();
-    window.pick(for_pick);
+    turn.pick(for_pick);
     let place = Place { offset: offset::draw(for_offset, span, request.room, request.align), size: request.size };
     left.erase_mark();
     if request.zeroed
         && !record.form(checks.form).wiped
-        && let Some(block) = span.part(place.offset..place.end())
+        && let Some(block) = span.units(place.offset, place.size as u32)
     {
         block.wipe(isa);
     }
@@ -158,13 +160,9 @@ impl Found {
         address: usize,
         claimed: Option<usize>,
     ) -> Option<(Place, Canary<'static>)> {
-        let place = Place { offset: address - self.span.start(), size: self.record.place().size };
-        if self.record.state() != State::Live
-            || place != self.record.place()
-            || claimed.is_some_and(|size| size != place.size)
-        {
-            return None;
-        }
+        let offset = address - self.span.start();
+        let size = self.record.size_if_live_at(offset).filter(|&size| claimed.is_none_or(|claimed| claimed == size))?;
+        let place = Place { offset, size };
         let canary = Canary::of(isa, key, self.span, place);
         if canary.is_intact() { Some((place, canary)) } else { None }
     }
@@ -200,13 +198,4 @@ impl Found {
         Record::new(self.record.state(), resized).store(self.word);
         true
     }
-}
-
-/// Takes a retired slot into a window that is not full.
-#[inline(always)]
-pub fn keep(checks: Checks, window: &mut Window, slot: Slot) {
-    if checks.neighbours != 0 {
-        slot.set_holder(window.holder);
-    }
-    if checks.quarantine { window.hold_back(slot) } else { window.push(slot) }
 }

@@ -16,6 +16,7 @@ mod large;
 mod limit;
 mod list;
 mod pool;
+mod quarantine;
 mod reclaim;
 mod record;
 mod region;

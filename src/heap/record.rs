@@ -10,6 +10,8 @@ use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
 const SIZE_BITS: u32 = 17;
 const STATE_SHIFT: u32 = 30;
 const PLACE: u32 = (1 << STATE_SHIFT) - 1;
+/// The bits that an offset can have.
+const OFFSETS: usize = (PLACE >> SIZE_BITS) as usize * ALIGNMENT;
 
 /// What a slot holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,13 +79,26 @@ impl Record {
     /// The state.
     #[inline(always)]
     pub fn state(self) -> State {
-        [State::Zero, State::Freed, State::Live, State::Tagged][(self.0 >> STATE_SHIFT) as usize]
+        match self.0 >> STATE_SHIFT {
+            0 => State::Zero,
+            1 => State::Freed,
+            2 => State::Live,
+            _ => State::Tagged,
+        }
     }
 
     /// Whether the slot holds a live block, tagged or not.
     #[inline(always)]
     pub fn is_live(self) -> bool {
         self.0 >> STATE_SHIFT >= State::Live as u32
+    }
+
+    /// The block's size, if it is live, untagged and at `offset`: one subtraction tests all three.
+    #[inline(always)]
+    pub fn size_if_live_at(self, offset: usize) -> Option<usize> {
+        let size = (self.0 as usize)
+            .wrapping_sub((offset << (SIZE_BITS - ALIGNMENT.ilog2())) + ((State::Live as usize) << STATE_SHIFT));
+        (size < 1 << SIZE_BITS && offset & !OFFSETS == 0).then_some(size)
     }
 
     /// Where the block lies or lay.

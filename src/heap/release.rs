@@ -111,7 +111,7 @@ impl Heap {
         let (mut pending, mut released) = (Pending::default(), 0);
         let emptied = List::<0>::default();
         while arena.idle.load(Relaxed) > target
-            && let Some(sub_bag) = holdings.idle.first()
+            && let Some(sub_bag) = holdings.pop_idle()
         {
             arena.set_idle(holdings, sub_bag, 0);
             let vacant = ones(sub_bag.resident.load(Relaxed))

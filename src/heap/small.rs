@@ -80,10 +80,12 @@ impl Heap {
         slot.trace(true, call.stack);
         self.limit.refund(found.span.len());
         if checks.sweep {
-            own.into_iter().for_each(|cache| cache.flush_waiting(call));
-            self.await_sweep([slot].into_iter(), call);
+            match own {
+                Some(own) => own.flush_waiting(Some(slot), call),
+                None => self.await_sweep(&[slot], call),
+            }
         } else if self.with_cache(own, found.class, |cache, _| cache.keep(slot, call)).is_none() {
-            self.return_slots([slot].into_iter(), Plane::Free, call);
+            self.return_slots(&[slot], Plane::Free, call);
         }
     }
 

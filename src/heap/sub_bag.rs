@@ -9,7 +9,7 @@ use super::class::Class;
 use super::list::{Links, List};
 use super::record::Record;
 use crate::report::{Block, StackId};
-use crate::sys::atomic::{AtomicU16, AtomicU32, AtomicU64, Relaxed};
+use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Relaxed};
 use crate::sys::{Array, Cell, Grid, Link, Pages, meta, page_size};
 
 /// See the module.
@@ -61,19 +61,19 @@ pub enum Plane {
     Condemned,
 }
 
-/// What a sub-bag knows besides its geometry. The fields that `free` reads come first.
+/// What a sub-bag knows besides its geometry. The fields that `free` and a spill read come first.
 #[derive(Default)]
 #[repr(C)]
 pub struct Header {
-    class: Count,
+    class: AtomicU8,
+    /// Whether it is in its arena's idle list, and has had slots back since it was last looked at there.
+    pub queue: AtomicU8,
     /// The slots in [`Plane::Free`].
     pub free: Count,
     /// The slots not in [`Plane::Dead`].
     pub usable: Count,
     /// The slots that came back since pages were last released, and have not left again.
     pub idle: Count,
-    /// Each slot's object ID.
-    pub ids: Array<AtomicU16>,
     /// Its shelf, which it is listed on while it has free slots.
     pub shelf: Link<Shelf>,
     bits: &'static [AtomicU64],
@@ -93,6 +93,8 @@ pub struct Header {
     pub links: [Links; 2],
     /// The sub-bag that was made before this one.
     pub older: Option<&'static SubBag>,
+    /// Each slot's object ID.
+    pub ids: Array<AtomicU16>,
     /// Which window holds each free slot, if neighbours are checked.
     pub holders: Array<AtomicU16>,
     /// Each slot's stacks of allocation and freeing, with `trace=on`.
@@ -144,7 +146,7 @@ impl SubBag {
     /// The class of its slots.
     #[inline(always)]
     pub fn class(&self) -> Class {
-        Class::new(self.class.get())
+        Class::new(self.class.load(Relaxed).into())
     }
 
     /// One bitmap; empty if the sub-bag was made without it.
@@ -171,7 +173,7 @@ impl SubBag {
         guards: u64,
         mut is_spare: Option<impl FnMut() -> bool>,
     ) {
-        self.class.set(class.index());
+        self.class.store(class.index() as u8, Relaxed);
         self.seat(pages, class.slot_size());
         self.guards.store(guards, Relaxed);
         self.resident.store(0, Relaxed);

@@ -61,7 +61,7 @@ impl Heap {
 
     /// Takes back a finished thread's cache.
     pub fn return_cache(&self, cache: &'static mut Cache, call: Call) {
-        cache.flush_waiting(call);
+        cache.flush_waiting(None, call);
         self.arenas[cache.arena].threads.fetch_sub(1, Relaxed);
         let mut shared = self.shared.lock();
         if shared.warm_count < WARM_CACHES {

@@ -38,8 +38,8 @@ impl Waiting {
 
 impl Heap {
     /// Makes retired slots wait.
-    pub(super) fn await_sweep(&self, slots: impl Iterator<Item = Slot> + Clone, call: Call) {
-        let bytes = slots.clone().map(|slot| slot.grid().stride()).sum();
+    pub(super) fn await_sweep(&self, slots: &[Slot], call: Call) {
+        let bytes = slots.iter().map(|slot| slot.grid().stride()).sum();
         if bytes != 0 {
             self.waiting.enter(bytes);
             self.return_slots(slots, Plane::Waiting, call);

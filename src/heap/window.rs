@@ -5,201 +5,186 @@
 //! at the bottom and spills leave from there, so the slots freed last stay on top.
 
 use super::class::Plan;
+use super::quarantine::Quarantine;
 use super::sub_bag::Slot;
-use crate::defence::random::{Random, below};
-use crate::sys::{Ring, meta};
+use crate::defence::random::Random;
+use crate::sys::{Stack, Top};
 
 /// Allocations between new seeds for the cache's generator, at most.
-const RESEED: u32 = 1 << 14;
-/// A slot in quarantine is patrolled once when this many have been freed after it: by then most
-/// stale writes have come, and it is still in the CPU's cache.
-const PATROL_AGE: u32 = 24;
+const RESEED: u64 = 1 << 14;
 /// Spreads the patrol's even steps over a quarantine of any length.
 const SCATTER: u32 = 0x9e37_79b9;
 
-/// Freed slots that are held back, oldest out first.
-struct Quarantine {
-    slots: Ring<Slot>,
-    len: u32,
-    most: u32,
-    top: u32,
-    /// The slots on top that have not been patrolled.
-    unpatrolled: u32,
-}
-
-/// See the module. Its indices grow from `bottom` to `top`, and wrap only in the ring.
+/// See the module. It fills one cache line.
 #[repr(align(64))]
 pub struct Window {
-    slots: Ring<Slot>,
+    stack: Stack<Slot>,
     next: Slot,
-    top: u32,
-    /// The value of `top` at which the window is one slot short.
-    floor: u32,
-    /// The value of `top` at which the stack is full.
-    ceiling: u32,
-    /// The patrol's place in the window, as a fraction in the low 16 bits. It overflows when a new seed is due.
-    patrol: u32,
+    /// The patrol's place in the window, as a fraction in the low half. It overflows when a new seed is due.
+    patrol: u64,
     step: u32,
-    width: u16,
     /// Tells this window from the class's others. Zero if neighbours are not checked.
     pub holder: u16,
-    /// The slots in a refill or a spill.
-    pub batch: u16,
+    batch: u16,
     quarantine: Option<&'static mut Quarantine>,
+}
+
+/// A window that is ready for one allocation.
+pub struct Turn<'a> {
+    top: Top<'a, Slot>,
+    next: &'a mut Slot,
+    patrol: &'a mut u64,
+    advanced: u64,
+    quarantine: &'a mut Option<&'static mut Quarantine>,
+    /// See [`Window::holder`].
+    pub holder: &'a u16,
+}
+
+impl Turn<'_> {
+    /// The slot to hand out.
+    #[inline(always)]
+    pub fn slot(&self) -> Slot {
+        *self.next
+    }
+
+    /// The candidate to patrol. The patrol walks the whole window, one step for each turn.
+    #[inline(always)]
+    pub fn patrolled(&self) -> Slot {
+        self.top.get(self.advanced as u32)
+    }
+
+    /// The quarantine, and a fraction by which to patrol it.
+    #[inline(always)]
+    pub fn quarantine(&mut self) -> Option<(&mut Quarantine, u32)> {
+        Some((self.quarantine.as_deref_mut()?, (self.advanced as u32).wrapping_mul(SCATTER)))
+    }
+
+    /// Ends the turn by picking the next slot.
+    #[inline(always)]
+    pub fn pick(self, random: u32) {
+        *self.patrol = self.advanced;
+        *self.next = self.top.take(random);
+        self.next.prefetch();
+    }
 }
 
 impl Window {
     /// An empty window whose first pick is `next`, until [`Self::redraw`].
     pub fn new(plan: &Plan, holder: u16, next: Slot) -> Option<Self> {
-        let quarantine = match plan.quarantine {
-            0 => None,
-            most => {
-                Some(meta::place(Quarantine { slots: Ring::new(most, next)?, len: 0, most, top: 0, unpatrolled: 0 })?)
-            }
-        };
-        let (width, batch) = (plan.window, plan.batch);
-        let slots = Ring::new(u32::from(width + 2 * batch), next)?;
-        let step = (1 << 16) / u32::from(width);
-        let mut window =
-            Self { slots, next, top: 0, floor: 0, ceiling: 0, patrol: 0, step, width, holder, batch, quarantine };
-        window.set_len(0);
+        let quarantine = if plan.quarantine == 0 { None } else { Some(Quarantine::new(plan.quarantine as usize)?) };
+        let stack = Stack::new(plan.window.into(), 2 * u32::from(plan.batch), next)?;
+        let step = u32::MAX / stack.width() as u32;
+        let mut window = Self { stack, next, patrol: 0, step, holder, batch: plan.batch, quarantine };
         window.reseeded();
         Some(window)
     }
 
-    fn len(&self) -> u32 {
-        self.top + u32::from(self.width) - 1 - self.floor
-    }
-
-    /// Moves the bottom, and brings the indices back to where they cannot overflow.
-    fn set_len(&mut self, len: u32) {
-        self.top = self.top % self.slots.capacity() + self.slots.capacity();
-        self.floor = self.top - len + u32::from(self.width) - 1;
-        self.ceiling = self.top - len + u32::from(self.width + 2 * self.batch);
-    }
-
-    /// The slot that will be handed out next.
+    /// A turn, unless the window is short of slots or [wants a seed](Self::wants_seed).
     #[inline(always)]
-    pub fn next(&self) -> Slot {
-        self.next
-    }
-
-    /// Whether there are too few slots to pick the one after that.
-    #[inline(always)]
-    pub fn is_short(&self) -> bool {
-        self.top <= self.floor
-    }
-
-    /// Whether a spill must come before the next push.
-    #[inline(always)]
-    pub fn is_full(&self) -> bool {
-        self.top >= self.ceiling
+    pub fn turn(&mut self) -> Option<Turn<'_>> {
+        let advanced = self.patrol.checked_add(self.step.into())?;
+        let Self { stack, next, patrol, quarantine, holder, .. } = self;
+        Some(Turn { top: stack.top()?, next, patrol, advanced, quarantine, holder })
     }
 
     /// Whether the generator should get a new seed before the next pick.
-    #[inline(always)]
     pub fn wants_seed(&self) -> bool {
-        self.patrol.checked_add(self.step).is_none()
+        self.patrol.checked_add(self.step.into()).is_none()
     }
 
     /// Notes that it has.
     pub fn reseeded(&mut self) {
-        self.patrol = (self.patrol % (1 << 16)).wrapping_sub((self.step * RESEED) & !0xffff);
-    }
-
-    /// The candidate to patrol. The patrol walks the whole window, one step for each pick.
-    #[inline(always)]
-    pub fn patrolled(&self) -> Slot {
-        self.slots[self.top - 1 - ((u32::from(self.patrol as u16) * u32::from(self.width)) >> 16)]
-    }
-
-    /// Picks the next slot in place of the present one. The top fills the hole.
-    #[inline(always)]
-    pub fn pick(&mut self, random: u32) {
-        self.top -= 1;
-        let top = self.slots[self.top];
-        self.next = core::mem::replace(&mut self.slots[self.top - below(random, self.width.into()) as u32], top);
-        self.next.prefetch();
-        self.patrol = self.patrol.wrapping_add(self.step);
+        self.patrol = self.patrol.wrapping_sub(u64::from(self.step) * RESEED);
     }
 
     /// Puts the next slot back and picks again, passing over the top, which may just have been freed.
     pub fn redraw(&mut self, random: &mut Random) {
-        let others = self.len().saturating_sub(1).min(self.width.into());
-        let depth = random.below(others as usize + 1) as u32;
-        if depth != 0 {
-            core::mem::swap(&mut self.next, &mut self.slots[self.top - 1 - depth]);
-        }
+        let width = self.stack.width();
+        self.stack.rearrange(|slots, len| {
+            let depth = random.below(len.saturating_sub(1).min(width) + 1);
+            if depth != 0 {
+                core::mem::swap(&mut self.next, &mut slots[len - 1 - depth]);
+            }
+            len
+        });
     }
 
-    /// Puts a freed slot on top.
+    /// A way to take in one retired slot, unless a spill must come first. With `held_back` it goes
+    /// through any quarantine, and with `marked` it is marked as held here.
     #[inline(always)]
-    pub fn push(&mut self, slot: Slot) {
-        self.slots[self.top] = slot;
-        self.top += 1;
-    }
-
-    /// Puts a freed slot in quarantine, and the one that this forces out on top.
-    #[inline(always)]
-    pub fn hold_back(&mut self, slot: Slot) {
-        let Some(held) = &mut self.quarantine else { return self.push(slot) };
-        let oldest = (held.len == held.most).then(|| held.slots[held.top.wrapping_sub(held.len)]);
-        held.slots[held.top] = slot;
-        held.top = held.top.wrapping_add(1);
-        held.len = (held.len + 1).min(held.most);
-        held.unpatrolled = (held.unpatrolled + 1).min(held.len);
-        if let Some(oldest) = oldest {
-            self.push(oldest);
-        }
-    }
-
-    /// The slot in quarantine to patrol: the oldest that is due, or else any.
-    #[inline(always)]
-    pub fn patrolled_in_quarantine(&self) -> Option<Slot> {
-        let held = self.quarantine.as_ref().filter(|held| held.len != 0)?;
-        let any = 1 + below(self.patrol.wrapping_mul(SCATTER), held.len as usize) as u32;
-        Some(held.slots[held.top.wrapping_sub(if held.unpatrolled > PATROL_AGE { held.unpatrolled } else { any })])
-    }
-
-    /// Notes that it was sound.
-    #[inline(always)]
-    pub fn advance_in_quarantine(&mut self) {
-        if let Some(held) = &mut self.quarantine {
-            held.unpatrolled -= u32::from(held.unpatrolled > PATROL_AGE);
-        }
-    }
-
-    /// Has `supply` add slots at the bottom, up to the number that it is given.
-    #[inline]
-    pub fn refill(&mut self, supply: impl FnOnce(usize, &mut Bottom)) {
-        let len = self.len();
-        let wanted = u32::from(self.width + self.batch).saturating_sub(len + 1);
-        let mut bottom = Bottom { slots: &mut self.slots, index: self.top - len, holder: self.holder };
-        supply(wanted as usize, &mut bottom);
-        let len = self.top.wrapping_sub(bottom.index);
-        self.set_len(len);
-    }
-
-    /// Takes up to `count` slots from the bottom.
-    #[inline]
-    pub fn spill(&mut self, count: usize) -> impl Iterator<Item = Slot> {
-        let (len, count) = (self.len(), count.min(self.len() as usize) as u32);
-        self.set_len(len - count);
-        let (slots, bottom, held) = (&self.slots, self.top - len, self.holder != 0);
-        (bottom..bottom + count).map(|index| slots[index]).inspect(move |slot| {
-            if held {
-                slot.set_holder(0);
+    pub fn vacancy(&mut self, held_back: bool, marked: bool) -> Option<impl FnOnce(Slot)> {
+        let Self { stack, quarantine, holder, .. } = self;
+        let push = stack.vacancy()?;
+        Some(move |slot: Slot| {
+            if marked {
+                slot.set_holder(*holder);
+            }
+            match quarantine {
+                Some(quarantine) if held_back => quarantine.admit(slot).map_or((), push),
+                _ => push(slot),
             }
         })
     }
 
-    fn in_quarantine(&self) -> impl Iterator<Item = Slot> {
-        self.quarantine.iter().flat_map(|held| (1..=held.len).map(|age| held.slots[held.top.wrapping_sub(age)]))
+    /// Has `supply` fill a batch from its end downwards and say how many slots it gave, and puts those
+    /// at the bottom. Answers whether the window is now wide enough.
+    #[inline]
+    pub fn refill(&mut self, supply: impl FnOnce(&mut [Slot]) -> usize) -> bool {
+        let full = self.stack.width() + usize::from(self.batch) - 1;
+        self.stack.rearrange(|slots, len| {
+            let wanted = full.saturating_sub(len);
+            slots.copy_within(..len, wanted);
+            let given = supply(&mut slots[..wanted]);
+            if given < wanted {
+                slots.copy_within(wanted - given..wanted + len, 0);
+            }
+            if self.holder != 0 {
+                slots[..given].iter().for_each(|slot| slot.set_holder(self.holder));
+            }
+            len + given
+        });
+        self.stack.top().is_some()
+    }
+
+    /// If the stack is full, hands `take` a batch from the bottom.
+    #[inline]
+    pub fn spill(&mut self, take: impl FnOnce(&[Slot])) {
+        if self.stack.is_full() {
+            self.give_up(self.batch.into(), take);
+        }
+    }
+
+    fn give_up(&mut self, count: usize, take: impl FnOnce(&[Slot])) {
+        self.stack.rearrange(|slots, len| {
+            if self.holder != 0 {
+                slots[..count].iter().for_each(|slot| slot.set_holder(0));
+            }
+            take(&slots[..count]);
+            slots.copy_within(count..len, 0);
+            len - count
+        });
+    }
+
+    /// Hands `take` every slot. The window must then be [restarted](Self::restart).
+    pub fn empty(&mut self, mut take: impl FnMut(&[Slot])) {
+        self.give_up(self.stack.values().len(), &mut take);
+        for slot in self.slots() {
+            slot.set_holder(0);
+            take(&[slot]);
+        }
+        self.quarantine.iter_mut().for_each(|quarantine| quarantine.clear());
+    }
+
+    /// Makes `next` the first pick of an emptied window.
+    pub fn restart(&mut self, next: Slot) {
+        next.set_holder(self.holder);
+        self.next = next;
     }
 
     /// Every slot that is held here.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        (self.top - self.len()..self.top).map(|index| self.slots[index]).chain([self.next]).chain(self.in_quarantine())
+        let held_back = self.quarantine.iter().flat_map(|quarantine| quarantine.slots());
+        self.stack.values().iter().copied().chain([self.next]).chain(held_back)
     }
 
     /// Puts `substitute` in one place where `lost` is, which a racing double free has made live elsewhere.
@@ -209,40 +194,13 @@ impl Window {
         substitute.set_holder(self.holder);
         if self.next == lost {
             self.next = substitute;
-        } else if let Some(index) = (self.top - self.len()..self.top).find(|&index| self.slots[index] == lost) {
-            self.slots[index] = substitute;
-        } else if let Some(held) = &mut self.quarantine
-            && let Some(age) = (1..=held.len).find(|&age| held.slots[held.top.wrapping_sub(age)] == lost)
-        {
-            held.slots[held.top.wrapping_sub(age)] = substitute;
-        }
-    }
-
-    /// Forgets every slot, and makes `next` the first pick, as if the window were new.
-    pub fn restart(&mut self, next: Slot) {
-        self.next = next;
-        self.set_len(0);
-        if let Some(held) = &mut self.quarantine {
-            (held.len, held.unpatrolled) = (0, 0);
-        }
-    }
-}
-
-/// The bottom of a stack, during a refill.
-pub struct Bottom<'a> {
-    slots: &'a mut Ring<Slot>,
-    index: u32,
-    holder: u16,
-}
-
-impl Bottom<'_> {
-    /// Adds a slot.
-    #[inline(always)]
-    pub fn push(&mut self, slot: Slot) {
-        self.index = self.index.wrapping_sub(1);
-        self.slots[self.index] = slot;
-        if self.holder != 0 {
-            slot.set_holder(self.holder);
+        } else if let Some(index) = self.stack.values().iter().position(|&slot| slot == lost) {
+            self.stack.rearrange(|slots, len| {
+                slots[index] = substitute;
+                len
+            });
+        } else if let Some(quarantine) = &mut self.quarantine {
+            quarantine.replace(lost, substitute);
         }
     }
 }

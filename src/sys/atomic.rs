@@ -2,4 +2,4 @@
 //! stand between them and their users.
 
 pub use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-pub use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+pub use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};

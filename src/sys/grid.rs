@@ -22,8 +22,8 @@ const MAX_LEN: usize = 1 << 21;
 pub struct Grid<H> {
     start: AtomicUsize,
     /// The bytes that cells cover. Zero while the grid has no memory.
-    covered: AtomicUsize,
-    stride: AtomicUsize,
+    covered: AtomicU32,
+    stride: AtomicU32,
     reciprocal: AtomicUsize,
     len: AtomicU32,
     capacity: u32,
@@ -49,10 +49,10 @@ impl<H: Sync> Grid<H> {
         if room.expose_provenance().leading_zeros() < INDEX_BITS {
             return None;
         }
-        let [start, covered, stride, reciprocal] = [0; 4].map(AtomicUsize::new);
+        let ([start, reciprocal], [covered, stride, len]) = ([0; 2].map(AtomicUsize::new), [0; 3].map(AtomicU32::new));
         // SAFETY: the memory fits the grid and its words, which are zero; it is never freed.
         unsafe {
-            room.write(Self { start, covered, stride, reciprocal, len: AtomicU32::new(0), capacity, header });
+            room.write(Self { start, covered, stride, reciprocal, len, capacity, header });
             Some(room.as_ref())
         }
     }
@@ -63,10 +63,10 @@ impl<H: Sync> Grid<H> {
         let len = pages.len().min(MAX_LEN);
         let stride = stride.clamp(1, MAX_LEN).next_multiple_of(16);
         if self.start.compare_exchange(0, pages.start(), Relaxed, Relaxed).is_ok() {
-            self.stride.store(stride, Relaxed);
+            self.stride.store(stride as u32, Relaxed);
             self.reciprocal.store((1usize << SCALE).div_ceil(stride), Relaxed);
             self.len.store(len as u32, Release);
-            self.covered.store((len / stride).min(self.capacity()) * stride, Release);
+            self.covered.store(((len / stride).min(self.capacity()) * stride) as u32, Release);
         }
     }
 
@@ -89,7 +89,7 @@ impl<H: Sync> Grid<H> {
     /// The bytes in a cell.
     #[inline(always)]
     pub fn stride(&self) -> usize {
-        self.stride.load(Relaxed)
+        self.stride.load(Relaxed) as usize
     }
 
     /// The most cells that the grid can have.
@@ -100,7 +100,7 @@ impl<H: Sync> Grid<H> {
     /// The number of cells.
     #[inline(always)]
     pub fn count(&self) -> usize {
-        self.index_of(self.covered.load(Acquire))
+        self.index_of(self.covered.load(Acquire) as usize)
     }
 
     /// The index of the cell that holds the byte `offset` bytes into the grid.
@@ -118,7 +118,14 @@ impl<H: Sync> Grid<H> {
     /// The cell with this index.
     #[inline(always)]
     pub fn cell(&'static self, index: usize) -> Option<Cell<H>> {
-        (index < self.count()).then(|| Cell::new(self, index))
+        self.cell_finder()(index)
+    }
+
+    /// [`Self::cell`], for use in a loop.
+    #[inline(always)]
+    pub fn cell_finder(&'static self) -> impl Fn(usize) -> Option<Cell<H>> {
+        let count = self.count();
+        move |index| (index < count).then(|| Cell::new(self, index))
     }
 
     /// Every cell, in order.
@@ -129,7 +136,7 @@ impl<H: Sync> Grid<H> {
     /// The cell that holds `address`, with its memory and its word.
     #[inline(always)]
     pub fn cell_at(&'static self, address: usize) -> Option<(Cell<H>, Span<'static>, &'static AtomicU32)> {
-        let covered = self.covered.load(Acquire);
+        let covered = self.covered.load(Acquire) as usize;
         let start = self.start.load(Relaxed);
         let offset = address.wrapping_sub(start);
         if offset >= covered {
@@ -150,6 +157,7 @@ impl<H: Sync> Grid<H> {
 }
 
 /// One cell of a grid.
+#[repr(transparent)]
 pub struct Cell<H: 'static>(NonZeroUsize, PhantomData<&'static Grid<H>>);
 
 impl<H> Clone for Cell<H> {
@@ -159,6 +167,9 @@ impl<H> Clone for Cell<H> {
 }
 
 impl<H> Copy for Cell<H> {}
+
+// SAFETY: a cell is a transparent non-zero number, so zero is `None`.
+unsafe impl<H> meta::Zeroable for Option<Cell<H>> {}
 
 impl<H> PartialEq for Cell<H> {
     fn eq(&self, other: &Self) -> bool {

@@ -17,14 +17,7 @@ pub struct Span<'a> {
     mapping: PhantomData<&'a ()>,
 }
 
-#[derive(Clone, Copy)]
-#[repr(C, packed)]
-struct Unaligned(u64);
-
 impl<'a> Span<'a> {
-    /// The longest span that is checked or wiped without a loop.
-    pub const UNROLLED: usize = vector::UNROLLED;
-
     /// # Safety
     /// The range is heap memory as the module describes it.
     #[inline(always)]
@@ -51,6 +44,14 @@ impl<'a> Span<'a> {
         (from < to).then(|| Self { start: self.start + from, len: to - from, ..self })
     }
 
+    /// The 16-byte units from the one that holds byte `first` to the one that holds the byte `more` after
+    /// that unit's start, if the span has them all.
+    #[inline(always)]
+    pub fn units(self, first: usize, more: u32) -> Option<Self> {
+        let (from, len) = (first as u32 as usize & !15, (more as usize | 15) + 1);
+        (from + len <= self.len).then(|| Self { start: self.start + from, len, ..self })
+    }
+
     /// The last place at or before `at` where a whole word fits.
     #[inline(always)]
     pub fn word_place(self, at: usize) -> usize {
@@ -61,14 +62,14 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub fn word(self, at: usize) -> u64 {
         // SAFETY: the word lies within the span.
-        u64::from_le(unsafe { pointer::<Unaligned>(self.start + self.word_place(at)).read_volatile() }.0)
+        unsafe { pointer::<u64>(self.start + self.word_place(at)).read_unaligned() }
     }
 
     /// Writes the little-endian word at [`Self::word_place`].
     #[inline(always)]
     pub fn set_word(self, at: usize, value: u64) {
         // SAFETY: the word lies within the span.
-        unsafe { pointer::<Unaligned>(self.start + self.word_place(at)).write_volatile(Unaligned(value.to_le())) }
+        unsafe { pointer::<u64>(self.start + self.word_place(at)).write_unaligned(value) }
     }
 
     /// The byte at `at`, if the span reaches so far.
@@ -86,9 +87,9 @@ impl<'a> Span<'a> {
 
     /// Whether the first 64 bytes, or all if there are fewer, are zero.
     #[inline(always)]
-    pub fn head_is_zero(self) -> bool {
-        // SAFETY: the span is readable.
-        unsafe { vector::short_is_zero(self.start, self.len.min(64)) }
+    pub fn head_is_zero<I: Isa>(self, _: I) -> bool {
+        // SAFETY: the span is readable, and the `Isa` vouches for the CPU.
+        unsafe { vector::head_is_zero::<I::Wide>(self.start, self.len) }
     }
 
     /// Zeroes every byte, inline.

@@ -1,6 +1,6 @@
 //! Wiping and zero checks on vector registers.
 //!
-//! Sizes vary from call to call, so a loop's exit would be mispredicted. Up to 256 bytes these
+//! Sizes vary from call to call, so a loop's exit would be mispredicted. Up to 128 bytes these
 //! routines instead make a fixed number of overlapping accesses. Every length is a non-zero
 //! multiple of 16.
 
@@ -57,9 +57,6 @@ vector!(Widest, |a, b| _mm256_or_si256(a, b), _mm256_testz_si256(a, a) != 0);
 vector!(Narrow, |a, b| vorrq_u32(a, b), vmaxvq_u32(a) == 0);
 vector!(Pair, |a, b| [a[0].or(b[0]), a[1].or(b[1])], a[0].or(a[1]).is_zero());
 
-/// Where a loop takes over from overlapping accesses.
-pub const UNROLLED: usize = 256;
-
 /// The OR of the vectors at four addresses.
 #[inline(always)]
 unsafe fn gather<V: Vector>([a, b, c, d]: [usize; 4]) -> V {
@@ -79,22 +76,33 @@ unsafe fn scatter<V: Vector>(addresses: [usize; 4]) {
     }
 }
 
-/// Four pieces of `width` bytes that together cover `width..=4 * width` bytes at `start`.
+/// Four pieces of 32 bytes that together cover 32 to 128 bytes at `start`.
 #[inline(always)]
-fn cover(start: usize, len: usize, width: usize) -> [usize; 4] {
-    let inner = width.min(len - width);
-    let last = start + len - width;
-    [start, start + inner, last - inner, last]
+fn cover(start: usize, len: usize) -> [usize; 4] {
+    let (last, inner) = (len - 32, (len - 32).min(32));
+    [start, start + inner, start + last - inner, start + last]
 }
 
-/// Whether the 16 to 64 bytes at `start` are zero.
+/// The 128 bytes at `start`, in pieces.
+#[inline(always)]
+fn run(start: usize) -> [usize; 4] {
+    [start, start + 32, start + 64, start + 96]
+}
+
+/// Whether the first 64 of `len` bytes at `start`, or all if there are fewer, are zero.
 ///
 /// # Safety
-/// They are readable.
+/// They are readable, and the CPU has `W`.
 #[inline(always)]
-pub unsafe fn short_is_zero(start: usize, len: usize) -> bool {
-    // SAFETY: `cover` stays within the bytes.
-    unsafe { gather::<Narrow>(cover(start, len, 16)).is_zero() }
+pub unsafe fn head_is_zero<W: Vector>(start: usize, len: usize) -> bool {
+    // SAFETY: every access stays within the bytes.
+    unsafe {
+        if len < 32 {
+            return pointer::<Narrow>(start).read().is_zero();
+        }
+        let second = start + (len - 32).min(32);
+        pointer::<W>(start).read_unaligned().or(pointer::<W>(second).read_unaligned()).is_zero()
+    }
 }
 
 /// Whether `len` bytes at `start` are zero.
@@ -103,23 +111,23 @@ pub unsafe fn short_is_zero(start: usize, len: usize) -> bool {
 /// They are readable, and the CPU has `W`.
 #[inline(always)]
 pub unsafe fn is_zero<W: Vector>(start: usize, len: usize) -> bool {
-    // SAFETY: `cover` stays within the bytes, and so do runs of 128 that start at or before `last`.
+    // SAFETY: `cover` stays within the bytes, and so do runs that start at or before `last`.
     unsafe {
-        if len <= 64 {
-            return short_is_zero(start, len);
+        if len.wrapping_sub(32) <= 96 {
+            return gather::<W>(cover(start, len)).is_zero();
         }
-        if len <= UNROLLED {
-            let pieces = cover(start, len, 64);
-            return gather::<W>(pieces).or(gather(pieces.map(|at| at + 32))).is_zero();
+        if len < 32 {
+            return pointer::<Narrow>(start).read().is_zero();
         }
-        let run = |at: usize| [at, at + 32, at + 64, at + 96];
         let (mut at, last) = (start, start + len - 128);
         let mut seen = gather::<W>(run(last));
-        while at < last {
+        loop {
             seen = seen.or(gather(run(at)));
             at += 128;
+            if at >= last {
+                return seen.is_zero();
+            }
         }
-        seen.is_zero()
     }
 }
 
@@ -132,22 +140,35 @@ pub unsafe fn wipe<W: Vector>(start: usize, len: usize) {
     // SAFETY: as in `is_zero`.
     unsafe {
         if len <= 64 {
-            scatter::<Narrow>(cover(start, len, 16));
-        } else if len <= UNROLLED {
-            let pieces = cover(start, len, 64);
-            scatter::<W>(pieces);
-            scatter::<W>(pieces.map(|at| at + 32));
-        } else {
-            let run = |at: usize| [at, at + 32, at + 64, at + 96];
-            let (mut at, last) = (start, start + len - 128);
-            while at < last {
-                scatter::<W>(run(at));
-                at = opaque(at + 128);
+            let (last, inner) = (start + len - 16, (len - 16).min(16));
+            return scatter::<Narrow>([start, start + inner, last - inner, last]);
+        }
+        if len <= 128 {
+            return scatter::<W>([start, start + 32, start + len - 64, start + len - 32]);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if len >= BY_STRING {
+            return core::arch::asm!(
+                "rep stosb",
+                inout("rdi") start => _, inout("rcx") len => _, in("al") 0u8,
+                options(nostack, preserves_flags),
+            );
+        }
+        let (mut at, last) = (start, start + len - 128);
+        scatter::<W>(run(last));
+        loop {
+            scatter::<W>(run(at));
+            at = opaque(at + 128);
+            if at >= last {
+                return;
             }
-            scatter::<W>(run(last));
         }
     }
 }
+
+/// From this length the CPU's own string store is quicker, since it does not read the lines first.
+#[cfg(target_arch = "x86_64")]
+const BY_STRING: usize = 2048;
 
 /// Hides a value, so that the loop above does not become a call to `memset`, for whose sake every
 /// `free` would save its registers.

@@ -71,7 +71,7 @@ impl Body {
         // A page that was never touched is only read, and so stays out of memory.
         for at in (old..fence.min(self.stale)).step_by(page) {
             if let Some(stale) =
-                pages.span().part(at..at + page).filter(|span| !span.head_is_zero() || !span.is_zero(Baseline))
+                pages.span().part(at..at + page).filter(|span| !span.head_is_zero(Baseline) || !span.is_zero(Baseline))
             {
                 stale.clear(0..page);
             }

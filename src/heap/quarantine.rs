@@ -1,0 +1,65 @@
+//! The freed slots that one window holds back, oldest out first.
+
+use super::sub_bag::Slot;
+use crate::defence::random::below;
+use crate::sys::meta;
+
+/// A slot is patrolled once when this many have been freed after it: by then most stale writes have
+/// come, and it is still in the CPU's cache.
+const PATROL_AGE: usize = 24;
+
+/// A ring that fills from its start, and then overwrites its oldest.
+pub struct Quarantine {
+    slots: &'static mut [Option<Slot>],
+    len: usize,
+    /// Where the next slot goes.
+    head: usize,
+    /// The newest slots, which have not been patrolled.
+    unpatrolled: usize,
+}
+
+impl Quarantine {
+    /// An empty quarantine for `most` slots.
+    pub fn new(most: usize) -> Option<&'static mut Self> {
+        meta::place(Self { slots: meta::zeroed_slice(most)?, len: 0, head: 0, unpatrolled: 0 })
+    }
+
+    /// Takes in a slot, and answers with any that this forces out.
+    #[inline(always)]
+    pub fn admit(&mut self, slot: Slot) -> Option<Slot> {
+        let oldest = self.slots[self.head].replace(slot);
+        self.head = if self.head + 1 == self.slots.len() { 0 } else { self.head + 1 };
+        self.len += usize::from(oldest.is_none());
+        self.unpatrolled = (self.unpatrolled + 1).min(self.len);
+        oldest
+    }
+
+    /// The slot to patrol: the oldest that is due, or else the one that `fraction` picks.
+    #[inline(always)]
+    pub fn patrolled(&self, fraction: u32) -> Option<Slot> {
+        let due = self.head + if self.unpatrolled > self.head { self.slots.len() } else { 0 } - self.unpatrolled;
+        *self.slots.get(if self.unpatrolled > PATROL_AGE { due } else { below(fraction, self.len) })?
+    }
+
+    /// Notes that it was sound.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.unpatrolled -= usize::from(self.unpatrolled > PATROL_AGE);
+    }
+
+    /// The slots held.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.slots[..self.len].iter().flatten().copied()
+    }
+
+    /// Puts `substitute` where `lost` is.
+    pub fn replace(&mut self, lost: Slot, substitute: Slot) {
+        self.slots.iter_mut().flatten().filter(|held| **held == lost).take(1).for_each(|held| *held = substitute);
+    }
+
+    /// Forgets every slot.
+    pub fn clear(&mut self) {
+        self.slots[..self.len].fill(None);
+        (self.len, self.head, self.unpatrolled) = (0, 0, 0);
+    }
+}
