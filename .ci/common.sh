@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# What the steps share. Sourcing it moves to the root of the checkout.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+unset LD_PRELOAD S2ALLOC_OPTIONS S2ALLOC_LIBRARY S2ALLOC_TEST
+
+# Tools that come from neither Debian nor rustup. They outlast the checkout.
+export CI_TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/s2alloc/ci
+
+# A step that cannot be had on this machine exits with this status, and the summary shows it.
+SKIPPED=77
+
+fail() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+skip() {
+    echo "${0##*/}: skipped: $*" >&2
+    exit "$SKIPPED"
+}
+
+# Whether the active Rust has a target's standard library, once rustup has been asked for it.
+have_target() {
+    [[ -d $(rustc --print target-libdir --target "$1") ]] || rustup target add "$1"
+}
