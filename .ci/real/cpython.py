@@ -1,0 +1,93 @@
+"""CPython's own regression tests, with every object allocated by `malloc`."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+from .trial import Command, Trial
+
+PYTHON = "/usr/bin/python3"
+
+# None of these uses the network.
+SHORT = """
+    array bytes collections ctypes deque dict fork1 gc json list mmap re set sqlite3 struct thread
+    threading_local zlib
+"""
+MORE = """
+    ast bz2 codecs csv decimal descr email exceptions functools generators hashlib itertools long
+    lzma marshal memoryview ordered_dict pickle queue subprocess threading unicode wait4 weakref
+    xml_etree_c
+"""
+
+# Only s2alloc gives a block exactly the size that was asked for.
+PROBE = """
+import ctypes
+ctypes.pythonapi.PyObject_Malloc.restype = ctypes.c_void_p
+block = ctypes.c_void_p(ctypes.pythonapi.PyObject_Malloc(ctypes.c_size_t(13)))
+print(ctypes.CDLL(None).malloc_usable_size(block))
+"""
+
+# The whole suite looks up names and opens sockets, so it gets a network with only loopback.
+ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+UNPRIVILEGED = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+
+
+def on_s2alloc(trial: Trial) -> dict[str, str]:
+    """The environment for the tests, once it is shown to put Python's objects on s2alloc."""
+    size = trial.run([PYTHON, "-c", PROBE], trial.preloaded() | {"PYTHONMALLOC": "malloc"})
+    if size.strip() != "13":
+        trial.fail(f"an object of 13 bytes has {size.strip()}, so it is not on s2alloc")
+    trial.expect_served("python3")
+    # Some tests count descriptors, and the loader's log would be one more.
+    return trial.preloaded(watch_loader=False) | {"PYTHONMALLOC": "malloc"}
+
+
+def regrtest(*arguments: str) -> list[str]:
+    return [PYTHON, "-m", "test", f"-j{os.cpu_count()}", "--timeout=900", *arguments]
+
+
+def passed(trial: Trial, command: Command, env: dict[str, str], **how: Any) -> set[str]:
+    """Runs regrtest, and gives the names of the cases that passed."""
+    results = trial.home / "results.xml"
+    results.unlink(missing_ok=True)
+    output = trial.run([*command, f"--junit-xml={results}"], env, **how)
+    if not results.exists():
+        trial.fail(f"the suite left no results\n{output}")
+    # Messages may hold characters that XML forbids.
+    text = re.sub(r"&#\d+;|[\x00-\x08\x0b-\x1f]", "", results.read_text(errors="replace"))
+    outcomes = {"error", "failure", "skipped"}
+    cases = ElementTree.fromstring(text).iter("testcase")
+    return {case.get("name", "") for case in cases if not outcomes & {part.tag for part in case}}
+
+
+def selection(trial: Trial) -> str:
+    modules = [f"test_{name}" for name in (SHORT if trial.short else SHORT + MORE).split()]
+    cases = passed(trial, regrtest("-W", *modules), on_s2alloc(trial))
+    if not cases:
+        trial.fail("no test ran")
+    return f"{len(cases)} cases of {len(modules)} modules pass"
+
+
+def whole(trial: Trial, modules: Sequence[str] = ("--exclude", "test_syslog")) -> str:
+    """Every case that passes on glibc passes on s2alloc. Needs root, for the network namespace."""
+    if os.geteuid() != 0:
+        trial.fail("the whole suite needs root, to cut itself off from the network")
+
+    def suite(env: dict[str, str], *filters: str) -> set[str]:
+        command = [*ISOLATED, *UNPRIVILEGED, *regrtest(*modules, *filters)]
+        return passed(trial, command, env, check=False, timeout=None, user=None, group=None)
+
+    s2alloc = on_s2alloc(trial)
+    expected = suite(trial.plain() | {"PYTHONMALLOC": "malloc"})
+    found = suite(s2alloc)
+    counts = f"{len(expected)} cases pass on glibc and {len(found)} on s2alloc"
+    if lost := expected - found:
+        # Some cases depend on timing, so each gets a second run.
+        again = trial.home / "again.txt"
+        again.write_text("\n".join(lost))
+        if still := lost - suite(s2alloc, f"--matchfile={again}"):
+            trial.fail(f"{counts}; these pass only on glibc:\n" + "\n".join(sorted(still)))
+        counts += f"; these passed only at a second run: {', '.join(sorted(lost))}"
+    return counts

@@ -1,0 +1,105 @@
+"""One program's runs on s2alloc: its folder and environment, and what they leave as evidence."""
+
+import os
+import pwd
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import common
+from common import Allocator
+
+Command = Sequence[str | Path]
+
+TIME_LIMIT = 1200  # seconds; only there to end a deadlock
+BINDING = re.compile(r"binding file (\S+) \[\d+\] to (\S+) \[\d+\]: normal symbol `(\w+)'")
+ALLOCATING = {"malloc", "calloc", "realloc", "free", "posix_memalign"}
+# What s2alloc says, and what the loader says when it goes on without a library.
+COMPLAINT = re.compile(r"^.*(s2alloc: |from LD_PRELOAD cannot be preloaded).*$", re.MULTILINE)
+
+
+def account() -> dict[str, Any]:
+    """Arguments with which a subprocess does not run as root."""
+    if os.geteuid() != 0:
+        return {}
+    entry = pwd.getpwnam("nobody")
+    return {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
+
+
+class Trial:
+    def __init__(self, name: str, allocator: Allocator, short: bool) -> None:
+        self.name = name
+        self.allocator = allocator
+        self.short = short
+        self.home = self.folder("")
+        self.reports = self.folder("reports")
+        self.bindings = self.folder("bindings")
+
+    def folder(self, name: str) -> Path:
+        """A new folder that the programs can write to."""
+        path = common.scratch() / self.name / name
+        path.mkdir()
+        if who := account():
+            os.chown(path, who["user"], who["group"])
+        return path
+
+    def plain(self) -> dict[str, str]:
+        """An environment with nothing preloaded, and none of the user's settings."""
+        return {"PATH": "/usr/bin:/usr/sbin:/bin:/sbin", "HOME": str(self.home), "LANG": "C.UTF-8"}
+
+    def preloaded(self, watch_loader: bool = True) -> dict[str, str]:
+        """Reports go to files, where a parent that hides its children's output cannot hide them."""
+        options = f'{self.allocator.options},log="{self.reports}/%p"'
+        variables = self.plain() | self.allocator.variables() | {"S2ALLOC_OPTIONS": options}
+        if watch_loader:
+            variables |= {"LD_DEBUG": "bindings", "LD_DEBUG_OUTPUT": str(self.bindings / "of")}
+        return variables
+
+    def run(self, command: Command, env: dict[str, str], check: bool = True, **how: Any) -> str:
+        """Runs a command, and gives all that it printed."""
+        defaults: dict[str, Any] = {"cwd": self.home, "timeout": TIME_LIMIT, "input": ""}
+        done = subprocess.run(
+            command,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            check=False,
+            **(defaults | account() | how),
+        )
+        output = str(done.stdout)
+        if check and done.returncode != 0:
+            self.fail(f"{shlex.join(map(str, command))} ended with {done.returncode}\n{output}")
+        self.expect_silence(output)
+        return output
+
+    def logged(self) -> str:
+        return "".join(log.read_text(errors="replace") for log in sorted(self.reports.iterdir()))
+
+    def fail(self, message: str) -> NoReturn:
+        common.fail(f"{self.name} on {self.allocator.options}: {message}\n{self.logged()}")
+
+    def expect_silence(self, output: str = "") -> None:
+        if found := COMPLAINT.search(output):
+            self.fail(found[0])
+        if self.logged():
+            self.fail("s2alloc reported this:")
+
+    def expect_served(self, *programs: str) -> None:
+        """Each of `programs` had `malloc` bound to s2alloc, and nothing was bound to another."""
+        served = set()
+        for log in self.bindings.iterdir():
+            found = [each for each in BINDING.findall(log.read_text()) if each[2] in ALLOCATING]
+            ours = {
+                (user, name) for user, owner, name in found if owner == str(self.allocator.library)
+            }
+            # A program that takes a function's address lends it to its libraries.
+            for user, owner, name in found:
+                if (user, name) not in ours and (owner, name) not in ours:
+                    self.fail(f"{user} got {name} from {owner}")
+            served |= {Path(user).name for user, name in ours if name == "malloc"}
+        if missing := set(programs) - served:
+            self.fail(f"the loader never bound malloc to s2alloc in {', '.join(sorted(missing))}")
