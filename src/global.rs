@@ -4,8 +4,8 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::arch::asm;
 use core::ptr::{self, with_exposed_provenance_mut};
 
-use crate::front::{self, Aligned, Caller, Plain, Zeroed};
-use crate::heap::{Cache, Claim, Request};
+use crate::front::{self, Aligned, Caller, Mover, Plain, Reallocate, Zeroed};
+use crate::heap::{Cache, Request};
 use crate::options::{Options, Profile};
 use crate::sys::{Local, Reclaim};
 
@@ -70,16 +70,18 @@ impl S2Alloc {
     }
 }
 
-/// # Safety
-/// `pointer` is the caller's to give up. The heap refuses what it can tell is not.
-#[inline(always)]
-unsafe fn reallocate(pointer: usize, claim: Claim, size: usize, caller: Caller) -> usize {
-    front::reallocate(pointer, claim, size, caller, |from, to, bytes| {
+/// Only this module can make one, and it gives it only to a call whose caller has given up the block.
+#[derive(Clone, Copy)]
+struct Copier;
+
+impl Mover for Copier {
+    #[inline(always)]
+    fn copy(self, from: usize, to: usize, bytes: usize) {
         // SAFETY: the heap has found a live block of at least `bytes` at `from`, and made another at `to`.
         unsafe {
             ptr::copy_nonoverlapping(with_exposed_provenance_mut::<u8>(from), with_exposed_provenance_mut(to), bytes)
         }
-    })
+    }
 }
 
 // SAFETY: the heap hands out aligned blocks that overlap no live one, and never unwinds.
@@ -109,8 +111,7 @@ unsafe impl GlobalAlloc for S2Alloc {
 
     #[inline]
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let claim = Claim { size: Some(layout.size()), align: Some(layout.align()) };
-        // SAFETY: the caller gives up the block.
-        with_exposed_provenance_mut(unsafe { reallocate(pointer.expose_provenance(), claim, size, self.here()) })
+        let job = Reallocate { pointer: pointer.expose_provenance(), size, claims: layout, mover: Copier };
+        with_exposed_provenance_mut(job.run(self.here()))
     }
 }

@@ -1,9 +1,11 @@
 //! Allocating, freeing and resizing: an attempt in the thread's own cache, and then the slow way.
 
+use core::alloc::Layout;
+
 use super::{abort_if_doomed, call, checks_of, heap, serve, start};
 use crate::global::LOCAL;
 use crate::heap::{Cache, Claim, Heap, Request, Resized, untag};
-use crate::options::Options;
+use crate::options::{Options, Profile};
 use crate::report::{Entry, Kind};
 use crate::sys::{Job, Lane, Tuned, process};
 
@@ -16,6 +18,11 @@ pub struct Caller<'a> {
     pub site: usize,
     /// The stack pointer there.
     pub stack: usize,
+}
+
+impl Caller<'_> {
+    /// For a thread that is in a lane, and so has a heap and no use for call sites.
+    const UNKNOWN: Self = Self { options: &Options::new(Profile::Default), site: 0, stack: 0 };
 }
 
 /// A kind of request that fits in two registers, and so gets code of its own.
@@ -142,16 +149,69 @@ fn free_slowly(pointer: usize, size: Option<usize>, align: Option<usize>) {
     }
 }
 
-/// A pointer and its new size.
-#[derive(Clone, Copy)]
-struct Resize(usize, usize);
+/// Copies bytes between two live blocks, which only unsafe code can do.
+pub trait Mover: Copy {
+    /// Copies `bytes` from one address to the other.
+    fn copy(self, from: usize, to: usize, bytes: usize);
+}
 
-impl Job<Cache> for Resize {
-    type Output = Option<Resized>;
+/// What the caller of `realloc` says of the block: in C, nothing.
+pub trait Claims: Copy {
+    /// The claim.
+    fn claim(self) -> Claim;
+}
+
+impl Claims for () {
+    #[inline(always)]
+    fn claim(self) -> Claim {
+        Claim::default()
+    }
+}
+
+impl Claims for Layout {
+    #[inline(always)]
+    fn claim(self) -> Claim {
+        Claim { size: Some(self.size()), align: Some(self.align()) }
+    }
+}
+
+/// A call to `realloc`. Its attempt is to grow the block where it is.
+#[derive(Clone, Copy)]
+pub struct Reallocate<C, M> {
+    /// The block.
+    pub pointer: usize,
+    /// Its new size.
+    pub size: usize,
+    /// What the caller says of it.
+    pub claims: C,
+    /// How to copy it.
+    pub mover: M,
+}
+
+impl<C: Claims, M: Mover> Job<Cache> for Reallocate<C, M> {
+    type Output = usize;
 
     #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<Self::Output> {
-        Some(cache.try_resize(isa, checks_of(lane), self.0, None, self.1))
+    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<usize> {
+        cache.try_grow(isa, checks_of(lane), self.pointer, self.claims.claim().size, self.size).map(|()| self.pointer)
+    }
+
+    #[inline(never)]
+    fn fall_back(self) -> usize {
+        self.finish(LOCAL.run(MustMove(self), || None), Caller::UNKNOWN)
+    }
+}
+
+/// Finds the size of a block that must be copied.
+#[derive(Clone, Copy)]
+struct MustMove<C, M>(Reallocate<C, M>);
+
+impl<C: Claims, M: Mover> Job<Cache> for MustMove<C, M> {
+    type Output = Option<usize>;
+
+    #[inline(always)]
+    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<Self::Output> {
+        Some(cache.must_move(isa, self.0.pointer, self.0.claims.claim().size, self.0.size))
     }
 
     fn fall_back(self) -> Self::Output {
@@ -159,55 +219,46 @@ impl Job<Cache> for Resize {
     }
 }
 
-/// [`Resize`], for a block whose size the caller claims to know.
-#[derive(Clone, Copy)]
-struct ResizeSized(Resize, usize);
-
-impl Job<Cache> for ResizeSized {
-    type Output = Option<Resized>;
-
+impl<C: Claims, M: Mover> Reallocate<C, M> {
+    /// Resizes the block, and answers with its address. On failure it is intact.
     #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<Self::Output> {
-        Some(cache.try_resize(isa, checks_of(lane), self.0.0, Some(self.1), self.0.1))
-    }
-
-    fn fall_back(self) -> Self::Output {
-        None
-    }
-}
-
-/// Resizes a block, calling `copy(from, to, bytes)` if it must. On failure the block is intact.
-#[inline(always)]
-pub fn reallocate(
-    pointer: usize,
-    claim: Claim,
-    size: usize,
-    caller: Caller,
-    copy: impl FnOnce(usize, usize, usize),
-) -> usize {
-    let job = Resize(pointer, size);
-    let attempt = match claim.size {
-        Some(old_size) => LOCAL.run(ResizeSized(job, old_size), || None),
-        None => LOCAL.run(job, || None),
-    };
-    let is_tagged = pointer != untag(pointer);
-    let address = match attempt.unwrap_or_else(|| resize_slowly(pointer, claim, size, caller.options)) {
-        Resized::To(address) => address,
-        Resized::Refused => return out_of_memory(),
-        Resized::MustMove(old_size) => {
-            let address = match claim.align {
-                Some(align @ 17..) => allocate(Aligned { size, align }, caller),
-                _ => allocate(Replacing { size, old_size }, caller),
-            };
-            if address == 0 {
-                return 0;
-            }
-            copy(untag(pointer), address, old_size.min(size));
-            free(pointer);
-            address
+    pub fn run(self, caller: Caller) -> usize {
+        #[inline(never)]
+        fn without_lane<C: Claims, M: Mover>(
+            job: Reallocate<C, M>,
+            site: usize,
+            stack: usize,
+            options: &Options,
+        ) -> usize {
+            job.finish(None, Caller { options, site, stack })
         }
-    };
-    if is_tagged { tag(address) } else { address }
+        LOCAL.run(self, || without_lane(self, caller.site, caller.stack, caller.options))
+    }
+
+    /// The rest of the work, given the block's size if it is known that it must be copied.
+    #[inline(always)]
+    fn finish(self, must_move: Option<usize>, caller: Caller) -> usize {
+        let Self { pointer, size, claims, mover } = self;
+        let resized =
+            must_move.map_or_else(|| resize_slowly(pointer, claims.claim(), size, caller.options), Resized::MustMove);
+        let address = match resized {
+            Resized::To(address) => address,
+            Resized::Refused => return out_of_memory(),
+            Resized::MustMove(old_size) => {
+                let address = match claims.claim().align {
+                    Some(align @ 17..) => allocate(Request::new(size).aligned(align).replacing(old_size), caller),
+                    _ => allocate(Replacing { size, old_size }, caller),
+                };
+                if address == 0 {
+                    return 0;
+                }
+                mover.copy(untag(pointer), address, old_size.min(size));
+                free(pointer);
+                address
+            }
+        };
+        if pointer == untag(pointer) { address } else { tag(address) }
+    }
 }
 
 #[inline(never)]

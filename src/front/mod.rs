@@ -7,7 +7,7 @@ mod calls;
 mod life;
 pub mod mallinfo;
 
-pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, check, free, free_sized, reallocate, tag};
+pub use calls::{Aligned, Caller, Mover, Plain, Reallocate, Zeroed, allocate, check, free, free_sized, tag};
 pub use life::{load, start, unload};
 
 use crate::global::LOCAL;

@@ -6,9 +6,8 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::with_exposed_provenance_mut;
 
-use super::S2Alloc;
-use crate::front::{self, Aligned, Caller, Plain, Zeroed};
-use crate::heap::Claim;
+use super::{Copier, S2Alloc};
+use crate::front::{self, Aligned, Caller, Plain, Reallocate, Zeroed};
 use crate::sys::{page_size, process};
 
 /// Names the allocator whose options C's calls start the heap with.
@@ -57,8 +56,7 @@ allocating! {
                 front::free(pointer);
                 0
             }
-            // SAFETY: the caller gives up the block.
-            _ => unsafe { super::reallocate(pointer, Claim::default(), size, caller) },
+            _ => Reallocate { pointer, size, claims: (), mover: Copier }.run(caller),
         }
     }
 

@@ -18,8 +18,6 @@ const POPULATED_SLOT: usize = 4096;
 pub struct Holdings {
     /// The sub-bags that have idle slots, and some that had.
     idle: List<1>,
-    /// Idle bytes that may stay beyond the cap, because pages released for passing it were soon wanted again.
-    pub allowance: usize,
 }
 
 /// See the module. The counts change under the lock, and are read without it.
@@ -33,6 +31,8 @@ pub struct Arena {
     pub idle: AtomicUsize,
     /// The bytes of slots that are live or in caches.
     pub out: AtomicUsize,
+    /// Idle bytes that may stay beyond the caps, because released pages have been wanted again.
+    pub allowance: AtomicUsize,
     /// The live threads whose caches refill from here.
     pub threads: AtomicUsize,
 }
@@ -107,7 +107,11 @@ impl Heap {
     pub(super) fn take_slots(&self, shelf: &'static Shelf, batch: &mut [Slot], populate: bool, call: Call) -> usize {
         let mut places = batch.iter_mut().rev();
         let wanted = places.len();
-        self.take_each(shelf, wanted, populate, call, |slot| places.next().into_iter().for_each(|place| *place = slot));
+        self.take_each(shelf, wanted, populate, call, |slot| {
+            // A batch is on its way to the window, and is fetched quicker together than one by one.
+            slot.prefetch();
+            places.next().into_iter().for_each(|place| *place = slot);
+        });
         wanted - places.len()
     }
 
@@ -128,7 +132,7 @@ impl Heap {
         mut take: impl FnMut(Slot),
     ) {
         let arena = &self.arenas[shelf.arena];
-        let mut holdings = arena.holdings.lock();
+        let holdings = arena.holdings.lock();
         let mut fresh = 0;
         while wanted != 0 {
             let Some(sub_bag) = shelf.sub_bags.first().or_else(|| self.stock(shelf)) else { break };
@@ -154,7 +158,7 @@ impl Heap {
             }
             arena.set_idle(&holdings, sub_bag, sub_bag.idle.get().saturating_sub(count));
             add(&arena.out, (count * sub_bag.stride()) as isize);
-            fresh += wake(&mut holdings, sub_bag, pages, populate);
+            fresh += wake(arena, sub_bag, pages, populate);
         }
         drop(holdings);
         if fresh != 0 {
@@ -222,16 +226,20 @@ impl Heap {
 }
 
 /// Notes that `pages` are about to be used, and answers with the bytes that were not resident.
-fn wake(holdings: &mut Holdings, sub_bag: &'static SubBag, pages: u64, populate: bool) -> usize {
+fn wake(arena: &Arena, sub_bag: &'static SubBag, pages: u64, populate: bool) -> usize {
     let fresh = pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
     if fresh == 0 {
         return 0;
     }
+    let again = fresh & sub_bag.released.load(Relaxed);
+    let bytes = |pages: u64| pages.count_ones() as usize * page_size();
+    arena.adapt(bytes(again), bytes(fresh & !again));
     assign(&sub_bag.resident, fresh, true);
-    holdings.regret((fresh & sub_bag.evicted.load(Relaxed)).count_ones() as usize * page_size());
-    assign(&sub_bag.evicted, fresh, false);
-    if populate && sub_bag.stride() <= POPULATED_SLOT {
-        runs(fresh).filter_map(|run| sub_bag.run(run)).for_each(|pages| pages.populate());
+    assign(&sub_bag.released, fresh, false);
+    // A released slot is read before it is written, which would fault each page in twice.
+    let wanted = if sub_bag.stride() <= POPULATED_SLOT { fresh } else { again };
+    if populate {
+        runs(wanted).filter_map(|run| sub_bag.run(run)).for_each(|pages| pages.populate());
     }
-    fresh.count_ones() as usize * page_size()
+    bytes(fresh)
 }

@@ -4,7 +4,7 @@ use super::class::{BATCH, CLASSES, Checks, Class};
 use super::hot::{self, Stall};
 use super::sub_bag::{Plane, Shelf, Slot};
 use super::window::Window;
-use super::{Heap, Request, Resized};
+use super::{Heap, Request};
 use crate::defence::random::Random;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
@@ -66,7 +66,8 @@ impl Cache {
         prefetch(address);
         let found = heap.find(address)?;
         let checks = heap.checks(checks, found.class);
-        let (place, _) = found.vet(isa, &heap.key, address, claimed)?;
+        let place = found.place(address, claimed)?;
+        found.intact_canary(isa, &heap.key, place)?;
         if checks.sweep {
             let keep = self.waiting.as_mut().filter(|_| found.span.len() <= WAITING_SLOT)?.vacancy()?;
             found.retire(isa, &heap.key, checks, place).then_some(())?;
@@ -80,24 +81,29 @@ impl Cache {
         Some(())
     }
 
-    /// Resizes a sound small block where it is, or finds that it must move.
+    /// Grows a sound small block where it is, if its slot has room.
     #[inline(always)]
-    pub fn try_resize(
-        &mut self,
+    pub fn try_grow(
+        &self,
         isa: impl Isa,
         checks: Option<Checks>,
         address: usize,
         claimed: Option<usize>,
         size: usize,
-    ) -> Option<Resized> {
+    ) -> Option<()> {
         let heap = self.heap;
         let found = heap.find(address)?;
-        let (place, canary) = found.vet(isa, &heap.key, address, claimed)?;
-        if !found.can_hold(place, size) {
-            return Some(Resized::MustMove(place.size));
-        }
-        let atomic = heap.checks(checks, found.class).atomic;
-        found.resize(isa, &heap.key, atomic, (place, canary), size).then_some(Resized::To(address))
+        let place = found.place(address, claimed).filter(|&place| size >= place.size && found.can_hold(place, size))?;
+        let canary = found.intact_canary(isa, &heap.key, place)?;
+        found.resize(isa, &heap.key, heap.checks(checks, found.class).atomic, (place, canary), size).then_some(())
+    }
+
+    /// The size of a sound small block that cannot become `size` bytes where it is.
+    #[inline(always)]
+    pub fn must_move(&self, isa: impl Isa, address: usize, claimed: Option<usize>, size: usize) -> Option<usize> {
+        let found = self.heap.find(address)?;
+        let place = found.place(address, claimed).filter(|&place| !found.can_hold(place, size))?;
+        found.intact_canary(isa, &self.heap.key, place).map(|_| place.size)
     }
 
     /// Allocates in `class`, doing whatever its window needs first.

@@ -150,21 +150,19 @@ impl Heap {
 }
 
 impl Found {
-    /// The place and canary of the untagged live block at `address`, if there is one, it has any
-    /// size `claimed`, and it has not overflowed.
+    /// The place of the untagged live block at `address`, if there is one and it has any size `claimed`.
     #[inline(always)]
-    pub fn vet(
-        self,
-        isa: impl Isa,
-        key: &Key,
-        address: usize,
-        claimed: Option<usize>,
-    ) -> Option<(Place, Canary<'static>)> {
+    pub fn place(self, address: usize, claimed: Option<usize>) -> Option<Place> {
         let offset = address - self.span.start();
         let size = self.record.size_if_live_at(offset).filter(|&size| claimed.is_none_or(|claimed| claimed == size))?;
-        let place = Place { offset, size };
+        Some(Place { offset, size })
+    }
+
+    /// The canary of the block at `place`, unless the block has overflowed.
+    #[inline(always)]
+    pub fn intact_canary(self, isa: impl Isa, key: &Key, place: Place) -> Option<Canary<'static>> {
         let canary = Canary::of(isa, key, self.span, place);
-        if canary.is_intact() { Some((place, canary)) } else { None }
+        if canary.is_intact() { Some(canary) } else { None }
     }
 
     /// Turns the live block at `place` into a free slot. Fails if another thread is seen to be first.
@@ -193,7 +191,9 @@ impl Found {
         }
         let resized = Place { size, ..place };
         canary.erase();
-        self.span.clear(resized.end()..place.end());
+        if size < place.size {
+            self.span.clear(resized.end()..place.end());
+        }
         Canary::of(isa, key, self.span, resized).write();
         Record::new(self.record.state(), resized).store(self.word);
         true

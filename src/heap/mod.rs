@@ -84,9 +84,9 @@ impl Request {
     #[inline(always)]
     #[must_use]
     pub fn replacing(self, old_size: usize) -> Self {
-        let creeps = old_size < self.size && self.size - old_size <= old_size / 4 && old_size >= 128;
+        let creeps = old_size < self.size && self.size - old_size <= (old_size / 16).max(64) && old_size >= 128;
         let most = if self.size <= LARGEST_SMALL { LARGEST_SMALL } else { usize::MAX };
-        Self { room: if creeps { self.size.saturating_add(self.size / 2).min(most) } else { self.size }, ..self }
+        Self { room: if creeps { self.size.saturating_mul(2).min(most) } else { self.size }, ..self }
     }
 
     /// The size of a block whose slot is sure to have a position for this one.
@@ -131,6 +131,8 @@ pub struct Heap {
     /// The options in force.
     pub options: Options,
     arenas: &'static [Arena],
+    /// The arenas that threads have used are the first so many.
+    arenas_used: AtomicUsize,
     pool: Lock<pool::Pool>,
     /// The head of the chain of all sub-bags ever made.
     newest: Link<SubBag>,
@@ -160,6 +162,7 @@ impl Heap {
             holders: meta::zeroed_slice(CLASSES)?,
             large: large::LargeBlocks::new(stream.generator(&key))?,
             sub_bags: AddressMap::new()?,
+            arenas_used: AtomicUsize::new(0),
             newest: Link::new(),
             shared: Lock::default(),
             guards: guards::Guards::default(),

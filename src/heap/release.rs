@@ -17,32 +17,27 @@ use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Baseline, Pages};
 
-/// An arena keeps this many idle bytes, plus an eighth of those in use, plus its allowance.
+/// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its allowance.
 const CAP: usize = 4 << 20;
-/// While the heap grows it keeps only this many, plus a 32nd of those in use. With none at all,
-/// classes whose use merely wavers would keep taking each other's pages.
+/// While the heap grows it keeps only this many, plus a 32nd of those in use, plus as much of its
+/// allowance as `CAP` and a quarter of those in use. With none at all, classes whose use merely wavers
+/// would keep taking each other's pages.
 const CAP_WHILE_GROWING: usize = 256 << 10;
-/// The most that an allowance grows to. It spares a heap that breathes, as a collector's does, a
-/// page fault for each breath.
+/// The most that the allowances grow to. They spare a heap that breathes, as a collector's does, its
+/// page faults at each breath.
 const ALLOWANCE: usize = 32 << 20;
-/// Slots that wait for a sweep will be wanted again soon after it, so this many more bytes stay,
-/// plus a third of those in use.
+/// Slots that wait for a sweep will be wanted again soon after it, so a share of this many more bytes
+/// stays, plus a third of those in use.
 const SWEEP_ROOM: usize = 12 << 20;
 /// Pages go at least this many bytes at a time, so that neighbours can share a system call.
 const STEP: usize = 128 << 10;
 
-impl Holdings {
-    /// Notes that pages which were released for passing the cap are wanted again.
-    pub fn regret(&mut self, bytes: usize) {
-        self.allowance = (self.allowance + bytes).min(ALLOWANCE);
+impl Arena {
+    /// Notes that pages are wanted: `again` bytes that had been released, which argues for keeping
+    /// more, and `anew` bytes that had never been used, which means that the work has changed.
+    pub(super) fn adapt(&self, again: usize, anew: usize) {
+        self.allowance.store((self.allowance.load(Relaxed) + again).saturating_sub(anew).min(ALLOWANCE), Relaxed);
     }
-}
-
-/// Why pages are released.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Cause {
-    Cap,
-    Wanted,
 }
 
 /// Pages to release, gathered while they touch.
@@ -66,31 +61,41 @@ impl Pending {
 }
 
 impl Heap {
-    fn idle_cap(&self, arena: &Arena, base: usize, share: usize) -> usize {
-        let out = arena.out.load(Relaxed);
-        base + out / share + if self.options.is_on(Key::Sweep) { SWEEP_ROOM + out / 3 } else { 0 }
+    /// The idle bytes that `arena` may keep, when the heap is not growing and when it is.
+    fn idle_caps(&self, arena: &Arena) -> (usize, usize) {
+        let (out, sharers) = (arena.out.load(Relaxed), self.arenas_used.load(Relaxed).max(1));
+        let allowance = arena.allowance.load(Relaxed).min(ALLOWANCE / sharers);
+        let for_sweep = if self.options.is_on(Key::Sweep) { SWEEP_ROOM / sharers + out / 3 } else { 0 };
+        let base = (CAP / sharers).max(8 * STEP);
+        (
+            base + out / 8 + allowance + for_sweep,
+            CAP_WHILE_GROWING + out / 32 + allowance.min(base + out / 4) + for_sweep,
+        )
     }
 
     /// Releases pages if `arena` has too many idle bytes.
+    #[inline]
     pub(super) fn keep_to_cap(&self, arena: &Arena, holdings: &mut Holdings, call: Call) {
-        let cap = self.idle_cap(arena, CAP + holdings.allowance, 8);
-        if arena.idle.load(Relaxed) > cap {
-            self.release(arena, holdings, cap - 4 * STEP, Cause::Cap, call);
+        let idle = arena.idle.load(Relaxed);
+        if idle > 8 * STEP
+            && let (cap, _) = self.idle_caps(arena)
+            && idle > cap
+        {
+            self.release(arena, holdings, cap - 4 * STEP, call);
         }
     }
 
     /// Releases idle memory in exchange for `bytes` of fresh pages. No arena may be locked.
     pub(super) fn make_room(&self, bytes: usize, call: Call) {
         let mut owed = bytes.saturating_sub(self.large.make_room(self, bytes));
-        for arena in self.arenas {
-            let (idle, cap) = (arena.idle.load(Relaxed), self.idle_cap(arena, CAP_WHILE_GROWING, 32));
+        for arena in self.arenas.iter().take(self.arenas_used.load(Relaxed).max(1)) {
+            let (idle, (_, cap)) = (arena.idle.load(Relaxed), self.idle_caps(arena));
             if owed != 0
                 && idle > cap
                 && let Some(mut holdings) = arena.holdings.try_lock()
             {
                 let target = idle.saturating_sub((2 * owed).max(STEP)).max(cap - STEP);
-                holdings.allowance = holdings.allowance.saturating_sub(idle - target);
-                owed = owed.saturating_sub(self.release(arena, &mut holdings, target, Cause::Wanted, call));
+                owed = owed.saturating_sub(self.release(arena, &mut holdings, target, call));
             }
         }
     }
@@ -99,15 +104,15 @@ impl Heap {
     pub(super) fn release_all(&self, call: Call) -> usize {
         let release = |arena: &Arena| {
             let mut holdings = arena.holdings.lock();
-            holdings.allowance = 0;
-            self.release(arena, &mut holdings, 0, Cause::Wanted, call)
+            arena.allowance.store(0, Relaxed);
+            self.release(arena, &mut holdings, 0, call)
         };
         self.arenas.iter().map(release).sum()
     }
 
     /// Brings the idle bytes down to `target`, and answers with the bytes released.
     #[cold]
-    fn release(&self, arena: &Arena, holdings: &mut Holdings, target: usize, cause: Cause, call: Call) -> usize {
+    fn release(&self, arena: &Arena, holdings: &mut Holdings, target: usize, call: Call) -> usize {
         let (mut pending, mut released) = (Pending::default(), 0);
         let emptied = List::<0>::default();
         while arena.idle.load(Relaxed) > target
@@ -125,7 +130,7 @@ impl Heap {
                 }
             }
             assign(&sub_bag.resident, vacant, false);
-            assign(&sub_bag.evicted, vacant, cause == Cause::Cap);
+            assign(&sub_bag.released, vacant, true);
             if let Some(shelf) = sub_bag.shelf.get().filter(|_| sub_bag.free.get() != 0 && vacant != 0) {
                 // Sub-bags whose free slots are still in memory go first.
                 shelf.sub_bags.remove(sub_bag);

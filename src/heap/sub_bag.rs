@@ -81,8 +81,8 @@ pub struct Header {
     pub resident: AtomicU64,
     /// The pages that are guards.
     pub guards: AtomicU64,
-    /// The pages that were released for passing the cap, and have not been used since.
-    pub evicted: AtomicU64,
+    /// The pages that have been released, and not used since.
+    pub released: AtomicU64,
     /// The mappings that those guards cost.
     pub mappings: Count,
     /// Not zero while it has never been on a shelf.
@@ -177,7 +177,7 @@ impl SubBag {
         self.seat(pages, class.slot_size());
         self.guards.store(guards, Relaxed);
         self.resident.store(0, Relaxed);
-        self.evicted.store(0, Relaxed);
+        self.released.store(0, Relaxed);
         let mut usable = 0;
         for (word, (free, dead)) in self.plane(Plane::Free).iter().zip(self.plane(Plane::Dead)).enumerate() {
             let within =

@@ -47,6 +47,7 @@ impl Heap {
         let load = |arena: usize| (self.arenas[arena].threads.load(Relaxed), arena != cache.arena);
         cache.arena = (0..self.arenas.len()).min_by_key(|&arena| load(arena)).unwrap_or(0);
         self.arenas[cache.arena].threads.fetch_add(1, Relaxed);
+        self.arenas_used.fetch_max(cache.arena + 1, Relaxed);
         if let Some(lobby) = &mut shared.lobby {
             for class in Class::all() {
                 if cache.windows[class.index()].is_some() && lobby.windows[class.index()].is_some() {
