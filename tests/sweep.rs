@@ -93,6 +93,13 @@ fn memory_comes_back_without_being_asked_for() {
 }
 
 #[test]
+fn statistics_count_sweeps_and_the_bytes_that_stale_pointers_hold() {
+    for size in [SMALL, LARGE].into_iter().filter(|_| !emulated()) {
+        run("process", "statistics", 0, size, "default").assert_clean();
+    }
+}
+
+#[test]
 fn threads_that_sleep_block_signals_or_have_ended_are_no_obstacle() {
     check("process", &["sleepers_with_signals_blocked", "first_thread_has_ended"], &MAIN_WAYS);
 }

@@ -13,11 +13,13 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "s2alloc.h"
 #include "testing.h"
 
 #define APART __attribute__((noinline, unused)) static
 
-int s2alloc_sweep(void) __attribute__((weak));
+#pragma weak s2alloc_stats
+#pragma weak s2alloc_sweep
 
 /* The bits of REFUSALS. */
 enum {

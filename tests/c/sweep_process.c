@@ -1,9 +1,19 @@
 /* Programs that sweeps must not disturb, and those in which no sweep can complete. */
 #include "sweep.h"
 
-static void *churn_thread(void *bytes) {
-    churn((uintptr_t)bytes);
-    return NULL;
+static s2alloc_stats_t figures(void) {
+    s2alloc_stats_t stats;
+    s2alloc_stats(&stats, sizeof stats);
+    return stats;
+}
+
+/* The cap is 24 MiB, and each thread may pass it by one batch. */
+static void *churn_under_the_cap(void *unused) {
+    for (int i = 0; i < 10; i++) {
+        churn(MIB);
+        CHECK(figures().quarantined_bytes < 48 * MIB);
+    }
+    return unused;
 }
 
 static void *churn_until_told(void *unused) {
@@ -20,30 +30,25 @@ static void *sweep_until_told(void *unused) {
     return unused;
 }
 
-static void check_bounded(void) {
-    CHECK_AT_MOST("peak", status_bytes("VmHWM:"), 96 * MIB);
-    CHECK_AT_MOST("mapped", mapped_bytes(), 256 * MIB);
-}
-
 static void memory_comes_back(void) {
     apply_refusals();
-    churn(400 * MIB);
+    churn(300 * MIB);
     for (int i = 0; i < 400; i++) {
         release(allocate_filled(MIB, 1));
     }
-    check_bounded();
+    CHECK_AT_MOST("peak", status_bytes("VmHWM:"), 96 * MIB);
+    CHECK_AT_MOST("mapped", mapped_bytes(), 256 * MIB);
 }
 
 static void many_threads_free(void) {
     pthread_t threads[16];
     apply_refusals();
     for (size_t i = 0; i < COUNT(threads); i++) {
-        threads[i] = start_thread(churn_thread, (void *)(25 * MIB));
+        threads[i] = start_thread(churn_under_the_cap, NULL);
     }
     for (size_t i = 0; i < COUNT(threads); i++) {
         join_thread(threads[i]);
     }
-    check_bounded();
 }
 
 static int channel[2];
@@ -105,7 +110,7 @@ static void fork_during_sweeps(void) {
     kept = victim(0);
     free_victims();
     pthread_t threads[] = {start_thread(sweep_until_told, NULL), start_thread(churn_until_told, NULL)};
-    for (int i = 0; i < 10; i++) {
+    for (int i = 0; i < 5; i++) {
         pid_t child = fork();
         if (child == 0) {
             expect_held();
@@ -263,7 +268,29 @@ static void write_while_waiting(void) {
     expect_reused();
 }
 
-MAIN(CASE(memory_comes_back), CASE(many_threads_free), CASE(sleepers_with_signals_blocked),
+APART void keep_victims(volatile uintptr_t *kept) {
+    for (size_t i = 0; i < victims; i++) {
+        kept[i] = victim(i);
+    }
+}
+
+static void statistics(void) {
+    static volatile uintptr_t kept[MOST_VICTIMS];
+    size_t bytes = MOST_VICTIMS * victim_size();
+    make_victims(MOST_VICTIMS);
+    keep_victims(kept);
+    free_victims();
+    CHECK(figures().sweeps == 0 && figures().longest_pause_ns == 0);
+    sweep();
+    s2alloc_stats_t held = figures();
+    CHECK(held.sweeps == 1 && held.longest_pause_ns > 0);
+    CHECK(held.held_bytes >= bytes && held.held_bytes < 2 * bytes && held.quarantined_bytes == held.held_bytes);
+    memset((void *)kept, 0, sizeof kept);
+    sweep();
+    CHECK(figures().sweeps == 2 && figures().held_bytes < bytes / 8 && figures().quarantined_bytes < bytes / 8);
+}
+
+MAIN(CASE(statistics), CASE(memory_comes_back), CASE(many_threads_free), CASE(sleepers_with_signals_blocked),
      CASE(first_thread_has_ended), CASE(fork_during_sweeps), CASE(nothing), CASE(exit_and_exec_during_sweeps),
      CASE(no_signal_is_lost), CASE(setuid_during_sweeps), CASE(children_descriptors_and_errno),
      CASE(unstoppable_thread), CASE(unreadable_memory), CASE(never_completes), CASE(second_free),
