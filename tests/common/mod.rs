@@ -16,13 +16,36 @@
 mod build;
 mod outcome;
 mod run;
+mod strictness;
 
-pub use build::{compile, compile_with, emulated, hooked_library, library, root, scratch};
+pub use build::{compile, compile_with, emulated, hooked_library, library, root, run_tool, scratch, triple};
 pub use outcome::{Outcome, Report};
 pub use run::{Run, case};
+pub use strictness::has_quarantine;
 
 /// The profiles in which every guarantee holds.
 pub const FULL_PROFILES: [&str; 2] = ["default", "strict"];
 
 /// Every profile.
 pub const PROFILES: [&str; 4] = ["fast", "default", "strict", "paper"];
+
+/// Each fallback that `S2ALLOC_TEST` can force, the larger page sizes, and an old machine.
+pub const FALLBACKS: [&str; 9] = [
+    "no_aes",
+    "no_vector",
+    "no_guard_markers",
+    "no_populate",
+    "no_dontunmap",
+    "key_tls",
+    "page=16384",
+    "page=65536",
+    "no_aes,no_vector,no_guard_markers,no_populate,no_dontunmap,key_tls,page=16384",
+];
+
+/// Whether to leave out what qemu-user cannot do. If so, prints the reason.
+pub fn qemu_lacks(what: &str) -> bool {
+    if emulated() {
+        eprintln!("skipped: qemu-user lacks {what}");
+    }
+    emulated()
+}

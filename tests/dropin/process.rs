@@ -1,0 +1,258 @@
+//! The situations in which a process can put its allocator.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::common::{self, FULL_PROFILES, Run, emulated, qemu_lacks};
+use crate::{in_full_profiles, passes, passes_with, program};
+
+/// Half of the default `vm.max_map_count`, and some for the program's own.
+const MAPPING_LIMIT: usize = 65_530 / 2 + 2000;
+
+#[track_caller]
+fn mappings_stay_under(limit: usize, hooks: &str, line: &str, names: &[&str]) {
+    for run in in_full_profiles(line) {
+        let outcome = run.hooks(hooks).run();
+        for name in names {
+            assert!(outcome.assert_clean().value(name) < limit, "{outcome}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs 2 GiB of memory"]
+fn very_many_blocks_stay_well_under_the_mapping_limit() {
+    if qemu_lacks("the speed for millions of blocks") {
+        return;
+    }
+    for hooks in ["map_count=65530", "map_count=65530,no_guard_markers"] {
+        for line in ["limits.c hold_blocks 8 20000000", "limits.c hold_blocks 70000 100000"] {
+            mappings_stay_under(MAPPING_LIMIT, hooks, line, &["live", "holed"]);
+        }
+    }
+}
+
+#[test]
+fn guards_thin_out_when_the_budget_of_mappings_is_spent() {
+    for hooks in ["map_count=1000", "map_count=1000,no_guard_markers"] {
+        for line in ["limits.c hold_blocks 8 1000000", "limits.c hold_blocks 70000 4000"] {
+            mappings_stay_under(700, hooks, line, &["live", "holed"]);
+        }
+        mappings_stay_under(700, hooks, "limits.c churn_large_blocks 2000", &["most"]);
+    }
+}
+
+#[test]
+fn most_of_an_address_space_limit_is_usable_by_any_size_in_turn() {
+    if !qemu_lacks("RLIMIT_AS") {
+        passes("limits.c limit_set_before_start");
+        passes("limits.c limit_lowered_after_start");
+    }
+}
+
+#[test]
+fn a_39_bit_address_space_is_enough() {
+    if emulated() {
+        let run = program("stress.c one_thread").env("QEMU_RESERVED_VA", "16G");
+        run.run().assert_clean();
+    } else {
+        passes("limits.c narrow_address_space");
+    }
+}
+
+#[test]
+fn what_a_core_dump_would_hold_follows_the_heap() {
+    if !qemu_lacks("a VmSize of the guest's own") {
+        passes("limits.c address_space_follows_the_heap");
+    }
+}
+
+#[test]
+#[ignore = "needs root, to lock all memory"]
+fn mlockall_costs_what_the_heap_uses() {
+    if !qemu_lacks("an mlockall of the guest alone") {
+        passes("limits.c locked_memory_follows_the_heap");
+    }
+}
+
+#[test]
+fn what_was_done_to_a_freed_large_block_does_not_reach_the_next() {
+    for case in [
+        "after_make_read_only",
+        "after_make_inaccessible",
+        "after_lock",
+        "after_hide_from_children",
+        "after_wipe_in_children",
+        "realloc_of_a_split_mapping",
+    ] {
+        for hooks in ["", "no_guard_markers,no_dontunmap"] {
+            passes_with(hooks, &format!("page_state.c {case} 200000 0"));
+            passes_with(hooks, &format!("page_state.c {case} 200000 1"));
+        }
+    }
+}
+
+#[test]
+fn only_the_listed_system_calls_are_made_after_start() {
+    if qemu_lacks("seccomp") {
+        return;
+    }
+    program("sandbox.c forbidden_call").run().assert_signal(libc::SIGSYS);
+    passes("sandbox.c threads");
+    passes("sandbox.c before_the_first_call");
+    passes_with("no_guard_markers,no_dontunmap,key_tls", "sandbox.c threads");
+    for errno in [libc::EPERM, libc::EINVAL] {
+        passes(&format!("sandbox.c before_the_first_call {errno}"));
+    }
+}
+
+/// Raising the signal takes calls that the filter forbids, so either signal may end the process.
+#[test]
+fn a_report_gets_out_of_a_sandbox() {
+    if !qemu_lacks("seccomp") {
+        let outcome = program("sandbox.c double_free").run();
+        assert_eq!(outcome.reports().len(), 1, "{outcome}");
+        assert!(matches!(outcome.signal(), Some(libc::SIGABRT | libc::SIGSYS)), "{outcome}");
+    }
+}
+
+/// The program ends with a double free, which shows that the options were read.
+#[test]
+fn the_first_call_may_be_any_call_at_any_time() {
+    let calls = "malloc large calloc realloc reallocarray aligned_alloc memalign posix_memalign \
+        valloc pvalloc free malloc_usable_size malloc_trim mallinfo2 setenv dlsym atexit \
+        pthread_atfork";
+    let times = ["preinit", "main", "thread", "exit"];
+    for call in calls.split(' ') {
+        for (time, profile) in times.iter().zip(FULL_PROFILES.iter().cycle()) {
+            let run = program(&format!("first_call.c {time} {call}"));
+            let outcome = run.options(&format!("{profile},on_error=log")).run();
+            let reported = outcome.reports().len() == 1 && outcome.stdout.contains("armed");
+            assert!(outcome.status.success() && reported, "{outcome}");
+        }
+    }
+}
+
+#[test]
+fn a_library_that_wraps_libc_is_never_called() {
+    let wrapper = common::compile_with("wrapper.c", &["-shared", "-fPIC"]);
+    for run in in_full_profiles("stress.c one_thread") {
+        run.also_preload(&wrapper).run().assert_clean();
+    }
+    let misuse = program("misuse.c double_free 100").also_preload(&wrapper);
+    misuse.run().assert_report("double free");
+}
+
+#[test]
+fn fork_does_not_deadlock() {
+    let alone = qemu_lacks("a fork that is safe beside busy threads");
+    for hooks in ["", "key_tls"] {
+        let line = format!("forks.c with_handlers_that_allocate {}", u8::from(alone));
+        passes_with(hooks, &line);
+    }
+    if !alone {
+        passes("forks.c while_threads_allocate");
+    }
+}
+
+/// Two processes draw the same 16 blocks, at 7 bits each, once in 2^100.
+#[test]
+fn parent_and_children_get_different_random_streams() {
+    for size in [16, 5000, 100_000] {
+        passes(&format!("forks.c streams_differ {size} 0"));
+        passes(&format!("forks.c streams_differ {size} 1"));
+    }
+}
+
+#[test]
+fn threads_that_end_leak_nothing_even_if_their_destructors_allocate() {
+    // qemu-user keeps memory of its own for each thread that has ended.
+    let (many, some) = if emulated() { (0, 0) } else { (10_000, 2000) };
+    passes(&format!("threads.c short_threads {many}"));
+    for hooks in ["", "key_tls"] {
+        passes_with(hooks, &format!("threads.c destructors_allocate {some}"));
+        passes_with(hooks, &format!("threads.c first_call_in_the_last_destructor {some}"));
+    }
+}
+
+#[test]
+fn a_quiet_thread_costs_little() {
+    passes("threads.c quiet_threads");
+}
+
+#[test]
+fn peak_memory_follows_the_largest_phase() {
+    passes("giving_back.c phases");
+}
+
+#[test]
+fn malloc_trim_gives_back_what_is_free() {
+    for size in [100, 3000, 1 << 20] {
+        passes(&format!("giving_back.c trim {size}"));
+    }
+}
+
+#[test]
+fn memory_falls_after_a_spike_that_leaves_survivors() {
+    for size in [1000, 10_000] {
+        passes(&format!("giving_back.c spike {size}"));
+    }
+}
+
+#[test]
+fn the_allocator_starts_no_thread_and_keeps_no_descriptor() {
+    let case = "count_threads_and_descriptors";
+    let on_glibc = Run::plain(common::compile("threads.c")).arg(case).run();
+    for run in in_full_profiles(&format!("threads.c {case}")) {
+        assert_eq!(run.run().assert_clean().stdout, on_glibc.stdout);
+    }
+}
+
+fn build_plugin() -> PathBuf {
+    let (dir, root) = (common::scratch("plugin"), common::root());
+    let source = root.join("tests/c/plugin.rs");
+    let manifest = format!(
+        "[package]\nname = 'plugin'\nedition = '2024'\n\
+         [lib]\npath = {source:?}\ncrate-type = ['cdylib']\n\
+         [dependencies]\ns2alloc = {{ path = {root:?} }}\n[workspace]\n"
+    );
+    fs::write(dir.join("Cargo.toml"), manifest).unwrap();
+    fs::copy(root.join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--offline", "--target-dir", "target", "--target", &common::triple()]);
+    common::run_tool(cargo.current_dir(&dir));
+    dir.join("target").join(common::triple()).join("debug/libplugin.so")
+}
+
+#[test]
+fn a_rust_library_survives_dlclose_before_its_threads_end() {
+    let host = Run::plain(common::compile("plugin_host.c")).args([build_plugin()]);
+    for profile in FULL_PROFILES {
+        host.clone().options(profile).run().assert_clean();
+    }
+}
+
+/// The loader ignores `LD_PRELOAD` for such a program, so this one is linked with the library.
+#[test]
+#[ignore = "needs root, to give a file away"]
+fn a_setuid_program_ignores_the_options() {
+    const NOBODY: u32 = 65_534;
+    if qemu_lacks("setuid") {
+        return;
+    }
+    let archive = common::library().with_extension("a");
+    let plain = common::compile_with("setuid.c", &[archive.to_str().unwrap()]);
+    let outcome = Run::plain(&plain).options("on_error=log").run();
+    assert!(outcome.status.success() && outcome.reports().len() == 1, "{outcome}");
+
+    let privileged = common::scratch("setuid").join("program");
+    fs::copy(&plain, &privileged).unwrap();
+    chown(&privileged, Some(NOBODY), None).unwrap();
+    fs::set_permissions(&privileged, Permissions::from_mode(0o4700)).unwrap();
+    let outcome = Run::plain(&privileged).options("on_error=log").run();
+    fs::remove_file(privileged).unwrap();
+    assert_eq!(outcome.value("secure"), 1, "is the target directory mounted nosuid?");
+    outcome.assert_report("double free");
+}
