@@ -102,11 +102,14 @@ static inline void sweep(void) {
     CHECK(s2alloc_sweep());
 }
 
-/* Whether any victim's memory is among more new blocks than there are free ones. */
+/* Whether any victim's memory is among more new blocks than there are free ones. Each search leaves
+ * more free ones, so the next is wider. */
 APART bool victim_is_handed_out(void) {
-    static void *probes[16384];
+    static void *probes[65536];
+    static size_t quarters = 4;
     size_t size = victim_size();
-    size_t count = size < 4 * KIB ? COUNT(probes) : 1024;
+    size_t count = quarters++ * (size < 4 * KIB ? 2048 : 256);
+    CHECK(count <= COUNT(probes));
     bool found = false;
     for (size_t i = 0; i < count; i++) {
         probes[i] = allocate(size);

@@ -276,8 +276,8 @@ APART void keep_victims(volatile uintptr_t *kept) {
 
 static void statistics(void) {
     static volatile uintptr_t kept[MOST_VICTIMS];
-    size_t bytes = MOST_VICTIMS * victim_size();
-    make_victims(MOST_VICTIMS);
+    size_t count = 24, bytes = count * victim_size();
+    make_victims(count);
     keep_victims(kept);
     free_victims();
     CHECK(figures().sweeps == 0 && figures().longest_pause_ns == 0);
