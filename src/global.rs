@@ -10,6 +10,7 @@ use crate::options::{Options, Profile};
 use crate::sys::{Local, Reclaim};
 
 pub mod c;
+pub mod checked;
 
 // SAFETY: this is the only `Local`.
 pub(crate) static LOCAL: Local<Cache> = unsafe { Local::new() };
@@ -66,7 +67,7 @@ impl S2Alloc {
             #[cfg(target_arch = "aarch64")]
             asm!("adr {}, .", "mov {}, sp", out(reg) site, out(reg) stack, options(nomem, nostack, preserves_flags));
         }
-        Caller { options: &self.options, site, stack }
+        Caller { options: &self.options, site, stack, name: None }
     }
 }
 

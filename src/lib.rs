@@ -51,6 +51,7 @@ mod sys;
 mod testing;
 
 pub use global::S2Alloc;
+pub use global::checked::Checked;
 pub use heap::Stats;
 pub use options::{OnError, Options, Profile};
 
@@ -70,6 +71,23 @@ pub fn stats() -> Stats {
 #[inline]
 pub fn sweep() -> bool {
     front::sweep_now()
+}
+
+/// Runs `work`, and gives what this thread allocates meanwhile memory that only `context` ever reuses.
+///
+/// It works in any profile, and calls may nest. A block stays in its context when it is resized later.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// const SECRETS: u64 = 1;
+/// # fn main() {
+/// let key = s2alloc::in_context(SECRETS, || vec![0x5a_u8; 32]);
+/// # }
+/// ```
+pub fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
+    let _naming = front::Naming::enter(context);
+    work()
 }
 
 /// What s2alloc's own C library, command and tests need. It may change in any release.

@@ -94,6 +94,13 @@ pub extern "C" fn s2alloc_sweep() -> c_int {
     allocator::sweep().into()
 }
 
+/// malloc, from memory that only `context` ever reuses. Any number names a context, in any profile.
+/// The block is freed with free, and stays in its context through realloc.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_malloc_in(context: u64, size: usize) -> *mut c_void {
+    internal::c::malloc_in(&crate::ALLOC, context, size)
+}
+
 /// Gives the live block that `pointer` points into a random ID, unless it has one, and returns `pointer`
 /// with the ID in its top 16 bits. The result must go through s2alloc_check before each use; free and
 /// realloc take it as it is. Any other pointer is returned unchanged.

@@ -2,10 +2,10 @@
 
 use core::alloc::Layout;
 
-use super::{abort_if_doomed, call, checks_of, heap, serve, start};
+use super::{abort_if_doomed, aside, call, checks_of, heap, serve, serve_allocation, start};
 use crate::global::LOCAL;
-use crate::heap::{Cache, Claim, Heap, Request, Resized, untag};
-use crate::options::{Options, Profile};
+use crate::heap::{Cache, Claim, Request, Resized, untag};
+use crate::options::{Key, Options, Profile};
 use crate::report::{Entry, Kind};
 use crate::sys::{Job, Lane, Tuned, process};
 
@@ -18,11 +18,13 @@ pub struct Caller<'a> {
     pub site: usize,
     /// The stack pointer there.
     pub stack: usize,
+    /// The context that it has named for this call.
+    pub name: Option<u64>,
 }
 
 impl Caller<'_> {
     /// For a thread that is in a lane, and so has a heap and no use for call sites.
-    const UNKNOWN: Self = Self { options: &Options::new(Profile::Default), site: 0, stack: 0 };
+    const UNKNOWN: Self = Self { options: &Options::new(Profile::Default), site: 0, stack: 0, name: None };
 }
 
 /// A kind of request that fits in two registers, and so gets code of its own.
@@ -78,7 +80,7 @@ impl<S: Shape> Job<Cache> for Allocate<S> {
 
     #[inline(never)]
     fn fall_back(self) -> usize {
-        allocate_slowly(heap(), self.0.request())
+        allocate_slowly(self.0.request())
     }
 }
 
@@ -86,16 +88,24 @@ impl<S: Shape> Job<Cache> for Allocate<S> {
 #[inline(always)]
 pub fn allocate<S: Shape>(shape: S, caller: Caller) -> usize {
     #[inline(never)]
-    fn without_lane<S: Shape>(shape: S, _site: usize, _stack: usize, options: &Options) -> usize {
-        allocate_slowly(start(options), shape.request())
+    fn without_lane<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
+        aside::allocate(shape, &Caller { options, site, stack, name: None }).unwrap_or_else(out_of_memory)
     }
     LOCAL.run(Allocate(shape), || without_lane(shape, caller.site, caller.stack, caller.options))
 }
 
+/// Allocates a block in a named context.
 #[inline(never)]
-fn allocate_slowly(heap: Option<&'static Heap>, request: Request) -> usize {
-    let address = heap.and_then(|heap| serve(heap, Entry::Malloc, |cache, call| heap.allocate(cache, request, call)));
-    address.unwrap_or_else(out_of_memory)
+pub fn allocate_named<S: Shape>(shape: S, name: u64, options: &Options) -> usize {
+    aside::allocate(shape, &Caller { options, name: Some(name), ..Caller::UNKNOWN }).unwrap_or_else(out_of_memory)
+}
+
+/// Allocates for a thread that is in a lane, and so has no use for contexts or stacks.
+#[inline(never)]
+fn allocate_slowly(request: Request) -> usize {
+    heap()
+        .and_then(|heap| serve_allocation(heap, |cache| heap.allocate(cache, request, Entry::Malloc.into())))
+        .unwrap_or_else(out_of_memory)
 }
 
 #[cold]
@@ -113,7 +123,7 @@ impl<const SIZED: bool> Job<Cache> for Free<SIZED> {
 
     #[inline(always)]
     fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<()> {
-        cache.try_free(isa, checks_of(lane), self.0, SIZED.then_some(self.1))
+        cache.try_free::<false>(isa, checks_of(lane), self.0, SIZED.then_some(self.1))
     }
 
     #[inline(always)]
@@ -145,7 +155,7 @@ pub fn free_sized(pointer: usize, size: usize, align: usize) {
 #[inline(never)]
 fn free_slowly(pointer: usize, size: Option<usize>, align: Option<usize>) {
     if let Some(heap) = heap().or_else(|| start(&Options::default())) {
-        serve(heap, Entry::Free, |cache, call| heap.free(cache, pointer, Claim { size, align }, call));
+        aside::free(heap, pointer, Claim { size, align }, call(heap, Entry::Free));
     }
 }
 
@@ -202,6 +212,23 @@ impl<C: Claims, M: Mover> Job<Cache> for Reallocate<C, M> {
     }
 }
 
+/// The attempt alone.
+#[derive(Clone, Copy)]
+struct Grow<C, M>(Reallocate<C, M>);
+
+impl<C: Claims, M: Mover> Job<Cache> for Grow<C, M> {
+    type Output = Option<usize>;
+
+    #[inline(always)]
+    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<Self::Output> {
+        Some(self.0.attempt(isa, lane, cache))
+    }
+
+    fn fall_back(self) -> Self::Output {
+        None
+    }
+}
+
 /// Finds the size of a block that must be copied.
 #[derive(Clone, Copy)]
 struct MustMove<C, M>(Reallocate<C, M>);
@@ -230,7 +257,12 @@ impl<C: Claims, M: Mover> Reallocate<C, M> {
             stack: usize,
             options: &Options,
         ) -> usize {
-            job.finish(None, Caller { options, site, stack })
+            if let Some(address) =
+                heap().filter(|heap| !heap.options.is_on(Key::Trace)).and_then(|_| LOCAL.run_aside(Grow(job)))
+            {
+                return address;
+            }
+            job.finish(None, Caller { options, site, stack, name: None })
         }
         LOCAL.run(self, || without_lane(self, caller.site, caller.stack, caller.options))
     }
@@ -245,8 +277,12 @@ impl<C: Claims, M: Mover> Reallocate<C, M> {
             Resized::To(address) => address,
             Resized::Refused => return out_of_memory(),
             Resized::MustMove(old_size) => {
-                let address = match claims.claim().align {
-                    Some(align @ 17..) => allocate(Request::new(size).aligned(align).replacing(old_size), caller),
+                // A block stays in its named context, whoever resizes it.
+                let name = must_move.is_none().then(|| heap()?.name_of(pointer)).flatten();
+                let request = || Request::new(size).aligned(claims.claim().align.unwrap_or(1)).replacing(old_size);
+                let address = match (name, claims.claim().align) {
+                    (Some(name), _) => allocate_named(request(), name, caller.options),
+                    (None, Some(17..)) => allocate(request(), caller),
                     _ => allocate(Replacing { size, old_size }, caller),
                 };
                 if address == 0 {
@@ -263,9 +299,9 @@ impl<C: Claims, M: Mover> Reallocate<C, M> {
 
 #[inline(never)]
 fn resize_slowly(pointer: usize, claim: Claim, size: usize, options: &Options) -> Resized {
-    let resize =
-        |heap: &'static Heap| serve(heap, Entry::Realloc, |cache, call| heap.resize(cache, pointer, claim, size, call));
-    start(options).map_or(Resized::Refused, resize)
+    let Some(heap) = start(options) else { return Resized::Refused };
+    let call = call(heap, Entry::Realloc);
+    serve(heap, |cache| heap.resize(cache, pointer, claim, size, call))
 }
 
 /// `pointer` with its block's ID, as [`Heap::tag`] gives it.

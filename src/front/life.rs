@@ -1,6 +1,6 @@
 //! The heap's life in the process: loading, the first call, `fork` and exit.
 
-use super::{HEAP, aborts, call, heap, print_stats, reporter, verify};
+use super::{HEAP, aborts, aside, call, heap, print_stats, reporter, verify};
 use crate::global::{LOCAL, reclaim};
 use crate::heap::Heap;
 use crate::options::{self, Key, Options};
@@ -69,6 +69,7 @@ fn make(options: &Options) -> Option<&'static Heap> {
     if options.is_on(Key::Trace) {
         trace::start(|address| heap().is_some_and(|heap| heap.explain(address, || call(heap, Entry::Access))));
     }
+    aside::resume_early_name();
     Some(made)
 }
 

@@ -3,11 +3,15 @@
 //! Addresses are plain numbers here, and 0 is failure.
 #![forbid(unsafe_code)]
 
+mod aside;
 mod calls;
 mod life;
 pub mod mallinfo;
 
-pub use calls::{Aligned, Caller, Mover, Plain, Reallocate, Zeroed, allocate, check, free, free_sized, tag};
+pub use aside::Naming;
+pub use calls::{
+    Aligned, Caller, Mover, Plain, Reallocate, Zeroed, allocate, allocate_named, check, free, free_sized, tag,
+};
 pub use life::{load, start, unload};
 
 use crate::global::LOCAL;
@@ -35,14 +39,23 @@ fn checks_of(lane: Lane) -> Option<Checks> {
     match lane {
         Lane::First => Some(Checks::DEFAULT),
         Lane::Second => Some(Checks::FAST),
-        Lane::Third | Lane::None => None,
+        Lane::Third | Lane::Aside | Lane::None => None,
     }
 }
 
-fn lane_of(heap: &Heap) -> Lane {
-    let suits =
-        |lane: &Lane| heap.allows_attempts() && checks_of(*lane).is_none_or(|checks| heap.checks_all_with(checks));
-    [Lane::First, Lane::Second, Lane::Third].into_iter().find(suits).unwrap_or(Lane::None)
+/// The lane for a thread, which may be in a `named` context.
+fn lane_of(heap: &Heap, named: bool) -> Lane {
+    if !heap.allows_attempts() {
+        Lane::None
+    } else if named || heap.has_contexts || heap.options.is_on(Key::Trace) {
+        Lane::Aside
+    } else if heap.has_default_checks {
+        Lane::First
+    } else if heap.has_fast_checks {
+        Lane::Second
+    } else {
+        Lane::Third
+    }
 }
 
 fn aborts(heap: &Heap) -> bool {
@@ -75,16 +88,20 @@ fn abort_if_doomed() {
     }
 }
 
+#[cold]
+fn adopt_cache(heap: &'static Heap) {
+    if let Some(cache) = heap.lend_cache() {
+        LOCAL.adopt(cache, lane_of(heap, false));
+    }
+}
+
 /// Does `work` for one call from the program, with the thread's cache if it has one.
 #[inline]
-fn serve<R>(heap: &'static Heap, entry: Entry, work: impl FnOnce(Option<&mut Cache>, Call) -> R) -> R {
-    if LOCAL.count_call().is_some_and(|calls| calls >= QUIET_CALLS)
-        && let Some(cache) = heap.lend_cache()
-    {
-        LOCAL.adopt(cache, lane_of(heap));
+fn serve<R>(heap: &'static Heap, work: impl FnOnce(Option<&mut Cache>) -> R) -> R {
+    if LOCAL.count_call().is_some_and(|calls| calls >= QUIET_CALLS) {
+        adopt_cache(heap);
     }
-    let call = call(heap, entry);
-    let result = LOCAL.with(|cache| work(cache, call));
+    let result = LOCAL.with(work);
     if heap.options.is_on(Key::Sweep) {
         sweep::poll(heap);
     }
@@ -99,9 +116,17 @@ impl Tenant for Cache {
     }
 }
 
+/// [`serve`] for an allocation. If that fails, a sweep may free what it needs.
+#[inline]
+fn serve_allocation(heap: &'static Heap, work: impl Fn(Option<&mut Cache>) -> Option<usize>) -> Option<usize> {
+    serve(heap, &work).or_else(|| sweep_now().then(|| serve(heap, &work))?)
+}
+
 /// See [`crate::verify`].
 pub fn verify() -> usize {
-    heap().map_or(0, |heap| serve(heap, Entry::Verify, |cache, call| heap.verify(cache, call)))
+    let Some(heap) = heap() else { return 0 };
+    let call = call(heap, Entry::Verify);
+    serve(heap, |cache| heap.verify(cache, call))
 }
 
 /// See [`crate::stats`].
@@ -113,7 +138,7 @@ pub fn stats() -> Stats {
 #[inline]
 pub fn sweep_now() -> bool {
     let Some(heap) = heap().filter(|heap| heap.options.is_on(Key::Sweep)) else { return false };
-    serve(heap, Entry::Sweep, |cache, call| cache.map(|cache| cache.flush_waiting(None, call)));
+    serve(heap, |cache| cache.map(|cache| cache.empty_outbox(None, Entry::Sweep.into())));
     let complete = sweep::run(heap);
     abort_if_doomed();
     complete
@@ -121,7 +146,9 @@ pub fn sweep_now() -> bool {
 
 /// Gives free memory back, and answers whether there was any.
 pub fn trim() -> bool {
-    heap().is_some_and(|heap| serve(heap, Entry::Trim, |cache, call| heap.trim(cache, call)))
+    let Some(heap) = heap() else { return false };
+    let call = call(heap, Entry::Trim);
+    serve(heap, |cache| heap.trim(cache, call))
 }
 
 /// The size of the live block at `pointer`, or 0.

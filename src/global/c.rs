@@ -31,7 +31,7 @@ macro_rules! allocating {
         /// # Safety
         /// As in C.
         pub unsafe extern "C" fn $name<S: Source>($a: usize, $b: usize, $c: usize, site: usize, stack: usize) -> usize {
-            let $caller = Caller { options: &S::allocator().options, site, stack };
+            let $caller = Caller { options: &S::allocator().options, site, stack, name: None };
             $body
         }
     )*};
@@ -120,6 +120,11 @@ pub unsafe fn free(pointer: Pointer) {
 #[inline(always)]
 pub unsafe fn free_sized(pointer: Pointer, align: usize, size: usize) {
     front::free_sized(pointer.expose_provenance(), size, align);
+}
+
+/// `malloc` in a named context.
+pub fn malloc_in(allocator: &S2Alloc, context: u64, size: usize) -> Pointer {
+    with_exposed_provenance_mut(front::allocate_named(Plain { size }, context, &allocator.options))
 }
 
 /// Starts the heap now, so that bad options are named even if nothing is ever allocated.

@@ -1,9 +1,11 @@
 //! Arenas: locked shards of the heap, from which caches take free slots and to which they return them.
 
+use core::ops::Range;
+
 use super::Heap;
 use super::class::{CLASSES, Class};
 use super::list::List;
-use super::sub_bag::{Plane, Shelf, Slot, SubBag, assign, runs};
+use super::sub_bag::{Access, Plane, Shelf, Slot, SubBag, assign, runs};
 use crate::report::{Call, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Array, Guard, Link, Lock, meta, page_size};
@@ -27,6 +29,7 @@ pub struct Arena {
     /// The lock.
     pub holdings: Lock<Holdings>,
     shelves: Array<Link<Shelf>>,
+    nurseries: Array<Link<Shelf>>,
     /// The bytes of idle slots.
     pub idle: AtomicUsize,
     /// The bytes of slots that are live or in caches.
@@ -62,6 +65,27 @@ impl Holdings {
 }
 
 impl Arena {
+    /// Accounts for `count` slots on `pages` that have been taken from `sub_bag`, and answers with
+    /// the bytes of those pages that were not resident.
+    #[inline]
+    fn lend(
+        &self,
+        holdings: &Holdings,
+        shelf: &Shelf,
+        sub_bag: &'static SubBag,
+        count: usize,
+        pages: u64,
+        populate: bool,
+    ) -> usize {
+        sub_bag.free.set(sub_bag.free.get() - count);
+        if sub_bag.free.get() == 0 {
+            shelf.sub_bags.remove(sub_bag);
+        }
+        self.set_idle(holdings, sub_bag, sub_bag.idle.get().saturating_sub(count));
+        add(&self.out, (count * sub_bag.stride()) as isize);
+        wake(self, sub_bag, pages, populate)
+    }
+
     /// Makes `count` the number of idle slots in `sub_bag`.
     pub fn set_idle(&self, holdings: &Holdings, sub_bag: &'static SubBag, count: usize) {
         let before = sub_bag.idle.get();
@@ -78,13 +102,24 @@ impl Arena {
 }
 
 impl Heap {
-    /// An arena's shelf for a class.
+    /// An arena's open shelf for a class.
+    #[inline]
     pub(super) fn shelf(&self, arena: usize, class: Class) -> Option<&'static Shelf> {
-        let link = self.arenas[arena].shelves.make(CLASSES)?.get(class.index())?;
+        self.shelf_in(&self.arenas[arena].shelves, Shelf::new(arena, class, Access::Open))
+    }
+
+    /// An arena's nursery for a class.
+    pub(super) fn nursery(&self, arena: usize, class: Class) -> Option<&'static Shelf> {
+        self.shelf_in(&self.arenas[arena].nurseries, Shelf::new(arena, class, Access::Nursery))
+    }
+
+    #[inline]
+    fn shelf_in(&self, shelves: &Array<Link<Shelf>>, new: Shelf) -> Option<&'static Shelf> {
+        let link = shelves.make(CLASSES)?.get(new.class.index())?;
         link.get().or_else(|| {
-            let _held = self.arenas[arena].holdings.lock();
+            let _held = self.arenas[new.arena].holdings.lock();
             if link.get().is_none() {
-                link.set(Some(meta::place(Shelf { sub_bags: List::default(), arena, class })?));
+                link.set(Some(meta::place(new)?));
             }
             link.get()
         })
@@ -101,29 +136,10 @@ impl Heap {
         }
     }
 
-    /// Fills `batch` with free slots from `shelf`, from its end downwards and in address order within each
-    /// sub-bag. Answers with their number, which falls short only if memory has run out. With `populate`,
-    /// their pages are faulted in.
-    pub(super) fn take_slots(&self, shelf: &'static Shelf, batch: &mut [Slot], populate: bool, call: Call) -> usize {
-        let mut places = batch.iter_mut().rev();
-        let wanted = places.len();
-        self.take_each(shelf, wanted, populate, call, |slot| {
-            // A batch is on its way to the window, and is fetched quicker together than one by one.
-            slot.prefetch();
-            places.next().into_iter().for_each(|place| *place = slot);
-        });
-        wanted - places.len()
-    }
-
-    /// One free slot from `shelf`.
-    pub(super) fn take_slot(&self, shelf: &'static Shelf, call: Call) -> Option<Slot> {
-        let mut taken = None;
-        self.take_each(shelf, 1, false, call, |slot| taken = Some(slot));
-        taken
-    }
-
+    /// Hands `take` `wanted` free slots from `shelf`, in address order within each sub-bag; fewer only
+    /// if memory has run out. With `populate`, their pages are faulted in.
     #[inline]
-    fn take_each(
+    pub(super) fn take_each(
         &self,
         shelf: &'static Shelf,
         mut wanted: usize,
@@ -136,41 +152,39 @@ impl Heap {
         let mut fresh = 0;
         while wanted != 0 {
             let Some(sub_bag) = shelf.sub_bags.first().or_else(|| self.stock(shelf)) else { break };
-            let count = wanted.min(sub_bag.free.get());
-            let (mut left, mut pages, cell) = (count, 0, sub_bag.cell_finder());
-            for (word, bits) in sub_bag.plane(Plane::Free).iter().enumerate() {
-                let before = bits.load(Relaxed);
-                let mut kept = before;
-                while kept != 0 && left != 0 {
-                    cell(word * 64 + kept.trailing_zeros() as usize).into_iter().for_each(&mut take);
-                    (kept, left) = (kept & (kept - 1), left - 1);
-                }
-                if let Some(last) = (before ^ kept).checked_ilog2() {
-                    bits.store(kept, Relaxed);
-                    pages |=
-                        sub_bag.pages_of(word * 64 + before.trailing_zeros() as usize..word * 64 + last as usize + 1);
-                }
-            }
+            let (count, pages) = sub_bag.take_free(0..usize::MAX, wanted, &mut take);
+            fresh += arena.lend(&holdings, shelf, sub_bag, count, pages, populate);
             wanted -= count;
-            sub_bag.free.set(sub_bag.free.get() - count);
-            if sub_bag.free.get() == 0 {
-                shelf.sub_bags.remove(sub_bag);
-            }
-            arena.set_idle(&holdings, sub_bag, sub_bag.idle.get().saturating_sub(count));
-            add(&arena.out, (count * sub_bag.stride()) as isize);
-            fresh += wake(arena, sub_bag, pages, populate);
         }
         drop(holdings);
-        if fresh != 0 {
-            self.make_room(fresh, call);
-        }
+        self.make_room(fresh, call);
     }
 
-    /// Puts a sub-bag from the pool on an empty shelf.
+    /// Hands `take` up to `wanted` of the free ones among a sub-bag's `slots`, and answers with their number.
+    pub(super) fn take_among(
+        &self,
+        sub_bag: &'static SubBag,
+        slots: Range<usize>,
+        wanted: usize,
+        call: Call,
+        take: impl FnMut(Slot),
+    ) -> usize {
+        let Some((shelf, holdings)) = (wanted != 0).then(|| self.lock_home(sub_bag)).flatten() else { return 0 };
+        let (count, pages) = sub_bag.take_free(slots, wanted, take);
+        let fresh = self.arenas[shelf.arena].lend(&holdings, shelf, sub_bag, count, pages, false);
+        drop(holdings);
+        self.make_room(fresh, call);
+        count
+    }
+
+    /// Puts a sub-bag from the pool on a shelf. One for contexts has never been used.
     #[cold]
-    fn stock(&self, shelf: &'static Shelf) -> Option<&'static SubBag> {
+    pub(super) fn stock(&self, shelf: &'static Shelf) -> Option<&'static SubBag> {
         let mut pool = self.pool.lock();
-        let sub_bag = pool.take(self, shelf.class, false)?;
+        let sub_bag = pool.take(self, shelf.class, !shelf.is_open())?;
+        if !shelf.is_open() {
+            sub_bag.window.store(Class::NONE.index() as u8, Relaxed);
+        }
         sub_bag.new.set(0);
         sub_bag.shelf.set(Some(shelf));
         shelf.sub_bags.push_front(sub_bag);

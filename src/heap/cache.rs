@@ -1,14 +1,19 @@
 //! A thread's cache: a window for each class that it uses, and the attempts that need nothing else.
 
 use super::class::{BATCH, CLASSES, Checks, Class};
-use super::hot::{self, Stall};
-use super::sub_bag::{Plane, Shelf, Slot};
+use super::context::Pens;
+use super::hot;
+use super::sub_bag::{Plane, Slot};
+use super::supply::{Open, Supply};
 use super::window::Window;
 use super::{Heap, Request};
 use crate::defence::random::Random;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Baseline, Isa, Stack, meta, prefetch};
+use crate::sys::{Isa, Stack, meta, prefetch};
+
+/// Larger slots skip the outbox, so that it stays small in bytes too.
+const OUTBOX_SLOT: usize = 2048;
 
 /// See the module.
 #[repr(align(64))]
@@ -23,8 +28,11 @@ pub struct Cache {
     pub(super) visits: [u8; CLASSES],
     /// Windows that have been flushed, kept for their memory.
     parked: Option<&'static mut [Option<Window>]>,
-    /// Freed slots on their way to wait for a sweep.
-    waiting: Option<Stack<Slot>>,
+    /// Freed slots that no window here may have: they wait for a sweep, or belong to another cache's context.
+    outbox: Option<Stack<Slot>>,
+    pub(super) pens: Pens,
+    /// The named context that the thread is in.
+    pub name: Option<u64>,
     pub(super) next_idle: Option<&'static mut Cache>,
 }
 
@@ -38,7 +46,9 @@ impl Cache {
             arena: 0,
             visits: [0; CLASSES],
             parked: None,
-            waiting: None,
+            outbox: None,
+            pens: Pens::default(),
+            name: None,
             next_idle: None,
         })
     }
@@ -52,9 +62,9 @@ impl Cache {
         hot::allocate(isa, &heap.key, heap.checks(checks, class), window, &mut self.random, request).ok()
     }
 
-    /// Frees a sound small block, if that takes nothing but the window.
+    /// Frees a sound small block, if that takes nothing but a window; with `PENS`, a context's too.
     #[inline(always)]
-    pub fn try_free(
+    pub fn try_free<const PENS: bool>(
         &mut self,
         isa: impl Isa,
         checks: Option<Checks>,
@@ -65,18 +75,23 @@ impl Cache {
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(address);
         let found = heap.find(address)?;
-        let checks = heap.checks(checks, found.class);
+        let has_context = PENS && found.class == Class::NONE;
+        let checks = heap.checks(checks, if has_context { found.slot.grid().class() } else { found.class });
         let place = found.place(address, claimed)?;
         found.intact_canary(isa, &heap.key, place)?;
-        if checks.sweep {
-            let keep = self.waiting.as_mut().filter(|_| found.span.len() <= WAITING_SLOT)?.vacancy()?;
+        let window = match (checks.sweep, has_context) {
+            (true, _) => None,
+            (false, true) => self.window_for(found.slot),
+            (false, false) => Some(self.windows[found.class.index()].as_mut()?),
+        };
+        if let Some(window) = window {
+            let keep = window.vacancy(checks.quarantine, checks.neighbours != 0)?;
             found.retire(isa, &heap.key, checks, place).then_some(())?;
             keep(found.slot);
         } else {
-            let keep =
-                self.windows[found.class.index()].as_mut()?.vacancy(checks.quarantine, checks.neighbours != 0)?;
+            let send = self.outbox.as_mut().filter(|_| found.span.len() <= OUTBOX_SLOT)?.vacancy()?;
             found.retire(isa, &heap.key, checks, place).then_some(())?;
-            keep(found.slot);
+            send(found.slot);
         }
         Some(())
     }
@@ -98,10 +113,10 @@ impl Cache {
         found.resize(isa, &heap.key, heap.checks(checks, found.class).atomic, (place, canary), size).then_some(())
     }
 
-    /// The size of a sound small block that cannot become `size` bytes where it is.
+    /// The size of a sound small block without a context that cannot become `size` bytes where it is.
     #[inline(always)]
     pub fn must_move(&self, isa: impl Isa, address: usize, claimed: Option<usize>, size: usize) -> Option<usize> {
-        let found = self.heap.find(address)?;
+        let found = self.heap.find(address).filter(|found| found.class != Class::NONE)?;
         let place = found.place(address, claimed).filter(|&place| !found.can_hold(place, size))?;
         found.intact_canary(isa, &self.heap.key, place).map(|_| place.size)
     }
@@ -109,41 +124,18 @@ impl Cache {
     /// Allocates in `class`, doing whatever its window needs first.
     pub(super) fn allocate(&mut self, class: Class, request: Request, populate: bool, call: Call) -> Option<usize> {
         let heap = self.heap;
-        let shelf = heap.shelf(self.arena, class)?;
-        self.open(shelf, call)?;
-        let window = self.windows[class.index()].as_mut()?;
-        loop {
-            match hot::allocate(Baseline, &heap.key, heap.checks(None, class), window, &mut self.random, request) {
-                Ok(address) => return Some(address),
-                Err(Stall::Window) if window.wants_seed() => {
-                    self.random = heap.generator();
-                    window.reseeded();
-                }
-                // The window is never narrowed to make do: entropy holds however full the heap is.
-                Err(Stall::Window) => {
-                    window.refill(|batch| heap.take_slots(shelf, batch, populate, call)).then_some(())?
-                }
-                Err(Stall::Suspect(slot)) if slot.record().is_live() => {
-                    heap.freed_twice(slot, call);
-                    window.replace(slot, heap.take_slot(shelf, call)?);
-                }
-                Err(Stall::Suspect(slot)) => {
-                    heap.check_free_slot(slot, call);
-                }
-            }
+        let mut supply = Open { shelf: heap.shelf(self.arena, class)?, populate };
+        if self.windows[class.index()].is_none() {
+            self.start_window(class, call)?;
         }
-    }
-
-    /// Makes sure that there is a window for the shelf's class.
-    #[inline]
-    fn open(&mut self, shelf: &'static Shelf, call: Call) -> Option<()> {
-        if self.windows[shelf.class.index()].is_some() { Some(()) } else { self.start_window(shelf, call) }
+        heap.allocate_from(self.windows[class.index()].as_mut()?, &mut supply, &mut self.random, class, request, call)
     }
 
     #[cold]
-    fn start_window(&mut self, shelf: &'static Shelf, call: Call) -> Option<()> {
-        let (heap, class) = (self.heap, shelf.class);
-        let first = heap.take_slot(shelf, call)?;
+    fn start_window(&mut self, class: Class, call: Call) -> Option<()> {
+        let heap = self.heap;
+        let mut supply = Open { shelf: heap.shelf(self.arena, class)?, populate: false };
+        let first = supply.one(heap, call)?;
         let parked = self.parked.as_mut().and_then(|parked| parked[class.index()].take());
         let Some(mut window) = parked.or_else(|| Window::new(heap.classes.plan(class), heap.new_holder(class), first))
         else {
@@ -151,79 +143,86 @@ impl Cache {
             return None;
         };
         window.restart(first);
-        window.refill(|batch| heap.take_slots(shelf, batch, false, call));
+        window.refill(|batch| supply.fill(heap, batch, call));
         window.redraw(&mut self.random);
         self.windows[class.index()] = Some(window);
         Some(())
     }
 
-    /// Takes in a retired slot, making room for it first.
+    /// Takes a retired slot that has no context into its class's window.
     pub(super) fn keep(&mut self, slot: Slot, call: Call) {
-        let (heap, class) = (self.heap, slot.grid().class());
+        let class = slot.grid().class();
         if self.windows[class.index()].is_none() {
-            heap.shelf(self.arena, class).and_then(|shelf| self.start_window(shelf, call));
+            self.start_window(class, call);
         }
-        let Some(window) = &mut self.windows[class.index()] else {
-            return heap.return_slots(&[slot], Plane::Free, call);
-        };
-        let checks = heap.checks(None, class);
-        window.spill(|batch| heap.return_slots(batch, Plane::Free, call));
-        window.vacancy(checks.quarantine, checks.neighbours != 0).into_iter().for_each(|keep| keep(slot));
+        match &mut self.windows[class.index()] {
+            Some(window) => self.heap.keep_in(window, slot, call),
+            None => self.heap.return_slots(&[slot], Plane::Free, call),
+        }
     }
 
-    /// Sends the slots that were freed here, and `another`, on to wait for a sweep.
-    pub fn flush_waiting(&mut self, another: Option<Slot>, call: Call) {
+    /// Sends on the slots in the outbox, and `another`.
+    pub fn empty_outbox(&mut self, another: Option<Slot>, call: Call) {
         let heap = self.heap;
-        heap.await_sweep(another.as_slice(), call);
-        match &mut self.waiting {
-            Some(waiting) => waiting.rearrange(|slots, len| {
-                heap.await_sweep(&slots[..len], call);
+        heap.send(another.as_slice(), call);
+        match &mut self.outbox {
+            Some(outbox) => outbox.rearrange(|slots, len| {
+                heap.send(&slots[..len], call);
                 0
             }),
-            None => self.waiting = another.and_then(|filler| Stack::new(BATCH as u32, 0, filler)),
+            None => self.outbox = another.and_then(|filler| Stack::new(BATCH as u32, 0, filler)),
         }
     }
 
-    /// Returns every slot to the arenas.
+    /// Returns its slots to the arenas: all but one for each context.
     pub(super) fn flush(&mut self, call: Call) {
-        self.flush_waiting(None, call);
-        if self.parked.is_none() {
-            self.parked = meta::fill(CLASSES, |_| None);
-        }
+        let heap = self.heap;
+        let give_back = |slots: &[Slot]| heap.return_slots(slots, Plane::Free, call);
+        self.pens.windows().for_each(|window| window.drain(give_back));
+        self.parking();
         for (index, place) in self.windows.iter_mut().enumerate() {
             // Without memory to park it in, a window's stack is lost, but none of its slots.
             if let Some(mut window) = place.take() {
-                window.empty(|slots| self.heap.return_slots(slots, Plane::Free, call));
+                window.drain(give_back);
+                window.next().set_holder(0);
+                give_back(&[window.next()]);
                 if let Some(parked) = &mut self.parked {
                     parked[index] = Some(window);
                 }
             }
         }
+        self.empty_outbox(None, call);
     }
 
     /// Every free slot that is held here.
-    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
-        let waiting = self.waiting.iter().flat_map(Stack::values).copied();
-        self.windows.iter().flatten().flat_map(Window::slots).chain(waiting)
+    pub(super) fn slots(&mut self) -> impl Iterator<Item = Slot> {
+        let windows = self.windows.iter_mut().flatten().chain(self.pens.windows());
+        windows.flat_map(|window| window.slots()).chain(self.outbox.iter().flat_map(Stack::values).copied())
     }
 
     /// Takes a new seed, and draws again every pick that was made early.
     pub fn reseed(&mut self) {
         self.random = self.heap.generator();
-        self.windows.iter_mut().flatten().for_each(|window| window.redraw(&mut self.random));
+        self.windows.iter_mut().flatten().chain(self.pens.windows()).for_each(|window| window.redraw(&mut self.random));
     }
 
     /// Trades one class's windows, so that both caches keep the memory of one.
     pub(super) fn trade(&mut self, other: &mut Self, class: Class) {
         core::mem::swap(&mut self.windows[class.index()], &mut other.windows[class.index()]);
-        if let (Some(mine), Some(theirs)) = (&mut self.parked, &mut other.parked) {
+        if (self.parked.is_some() || other.parked.is_some())
+            && let (Some(mine), Some(theirs)) = (self.parking(), other.parking())
+        {
             core::mem::swap(&mut mine[class.index()], &mut theirs[class.index()]);
         }
     }
-}
 
-/// Larger slots go to wait for a sweep at once, so that a batch stays small in bytes too.
-const WAITING_SLOT: usize = 2048;
+    fn parking(&mut self) -> Option<&mut [Option<Window>]> {
+        if self.parked.is_none() {
+            self.parked = meta::fill(CLASSES, |_| None);
+        }
+        self.parked.as_deref_mut()
+    }
+}
 
 impl Heap {
     /// The `known` checks, or else those of `class`.
@@ -236,7 +235,7 @@ impl Heap {
     }
 
     /// A number that no other window of `class` has; zero if none is needed or none is left.
-    fn new_holder(&self, class: Class) -> u16 {
+    pub(super) fn new_holder(&self, class: Class) -> u16 {
         let needed = self.checks(None, class).neighbours != 0;
         let count = self.holders.get(class.index()).filter(|_| needed);
         count

@@ -10,6 +10,8 @@ use crate::sys::meta;
 
 /// The largest block that gets a slot.
 pub const LARGEST_SMALL: usize = 64 << 10;
+/// A record has no room for an offset in a larger slot.
+const LARGEST_SLOT: usize = 2 * LARGEST_SMALL;
 /// The length of a table by class: a power of two, so that a mask keeps an index in bounds.
 pub const CLASSES: usize = 128;
 
@@ -146,7 +148,9 @@ impl Classes {
         let mut filled = 0;
         let plans = meta::fill(CLASSES, |index| {
             let slot_size = Class::new(index).slot_size();
-            let units = (offset::largest_in(slot_size, reserve).map_or(0, |size| size / ALIGNMENT + 1)).min(UNITS);
+            let largest =
+                if slot_size >= LARGEST_SLOT { Some(LARGEST_SMALL) } else { offset::largest_in(slot_size, reserve) };
+            let units = largest.map_or(0, |size| size / ALIGNMENT + 1).min(UNITS);
             by_size[filled..units].fill(index as u8);
             filled = units;
             Plan::new(options, slot_size, (units * ALIGNMENT).saturating_sub(1))

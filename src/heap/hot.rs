@@ -29,7 +29,7 @@ pub enum Stall {
 pub struct Found {
     /// The slot.
     pub slot: Slot,
-    /// Its class.
+    /// The class whose window takes it when it is freed; none if it belongs to a context.
     pub class: Class,
     /// Its memory.
     pub span: Span<'static>,
@@ -126,17 +126,23 @@ pub fn allocate(
 
     let (for_pick, for_offset) = random.pair();
     turn.pick(for_pick);
-    let place = Place { offset: offset::draw(for_offset, span, request.room, request.align), size: request.size };
     left.erase_mark();
+    // A slot that was wiped is zero already.
+    Ok(hand_out(isa, key, slot, span, for_offset, request.zeroed(request.zeroed && !record.form(checks.form).wiped)))
+}
+
+/// Puts a block in a sound free slot, and answers with its address.
+#[inline(always)]
+pub fn hand_out(isa: impl Isa, key: &Key, slot: Slot, span: Span, random: u32, request: Request) -> usize {
+    let place = Place { offset: offset::draw(random, span, request.room, request.align), size: request.size };
     if request.zeroed
-        && !record.form(checks.form).wiped
         && let Some(block) = span.units(place.offset, place.size as u32)
     {
         block.wipe(isa);
     }
     Canary::of(isa, key, span, place).write_new();
     Record::new(State::Live, place).store(slot.word());
-    Ok(span.start() + place.offset)
+    span.start() + place.offset
 }
 
 impl Heap {
@@ -145,7 +151,13 @@ impl Heap {
     pub(super) fn find(&self, address: usize) -> Option<Found> {
         let sub_bag = self.sub_bags.get(address)?;
         let (slot, span, word) = sub_bag.cell_at(address)?;
-        Some(Found { slot, class: sub_bag.class(), span, word, record: Record::load(word) })
+        Some(Found {
+            slot,
+            class: Class::new(sub_bag.window.load(Relaxed).into()),
+            span,
+            word,
+            record: Record::load(word),
+        })
     }
 }
 

@@ -8,6 +8,7 @@
 mod arena;
 mod cache;
 mod class;
+mod context;
 mod fork;
 mod guards;
 mod hot;
@@ -24,6 +25,7 @@ mod release;
 mod small;
 mod stats;
 mod sub_bag;
+mod supply;
 mod threads;
 mod verify;
 mod waiting;
@@ -31,6 +33,7 @@ mod window;
 
 pub use cache::Cache;
 pub use class::Checks;
+pub use context::Context;
 pub use ids::untag;
 pub use stats::Stats;
 pub use threads::QUIET_CALLS;
@@ -130,6 +133,12 @@ pub struct Heap {
     sub_bags: AddressMap<SubBag, 12>,
     /// The options in force.
     pub options: Options,
+    /// Whether every class gets [`Checks::DEFAULT`].
+    pub has_default_checks: bool,
+    /// Whether every class gets [`Checks::FAST`].
+    pub has_fast_checks: bool,
+    /// Whether `contexts` is on.
+    pub has_contexts: bool,
     arenas: &'static [Arena],
     /// The arenas that threads have used are the first so many.
     arenas_used: AtomicUsize,
@@ -154,8 +163,12 @@ impl Heap {
     /// Makes a heap, which lasts as long as the process.
     pub fn new(options: &Options, secret: [u8; 16], reporter: Reporter, reclaim: Reclaim) -> Option<&'static Self> {
         let (key, stream) = (Key::new(secret)?, Stream::default());
+        let classes = Classes::new(options)?;
         let heap = meta::place(Self {
-            classes: Classes::new(options)?,
+            has_default_checks: classes.all_have(Checks::DEFAULT),
+            has_fast_checks: classes.all_have(Checks::FAST),
+            has_contexts: options.is_on(options::Key::Contexts),
+            classes,
             options: *options,
             arenas: meta::fill(ARENAS, |_| Arena::default())?,
             pool: Lock::new(pool::Pool::new(stream.generator(&key))?),
@@ -180,27 +193,38 @@ impl Heap {
 
     /// Whether a cache's own attempts do all that the options ask.
     pub fn allows_attempts(&self) -> bool {
-        !self.limit.is_set() && !self.options.is_on(options::Key::Trace)
+        !self.limit.is_set()
     }
 
-    /// Whether every class gets these checks.
-    pub fn checks_all_with(&self, checks: Checks) -> bool {
-        self.classes.all_have(checks)
+    /// Allocates a block without a context, and answers with its address.
+    pub fn allocate(&'static self, cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
+        self.allocate_in(cache, None, request, call)
     }
 
     /// Allocates a block, and answers with its address.
-    pub fn allocate(&'static self, mut cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
+    pub fn allocate_in(
+        &'static self,
+        mut cache: Option<&mut Cache>,
+        context: Option<Context>,
+        request: Request,
+        call: Call,
+    ) -> Option<usize> {
         let class = self.classes.of(request.padded());
         let cost = class.map_or(request.size, class::Class::slot_size);
         if request.size > isize::MAX as usize || !self.limit.charge(cost) {
             return None;
         }
-        let attempt = |cache: Option<&mut Cache>| match class {
-            Some(class) => self.allocate_small(cache, class, request, call),
-            None => self.allocate_large(request, 0, call),
+        let attempt = |cache: Option<&mut Cache>| match (class, context) {
+            (Some(class), _) => self.allocate_small(cache, context, class, request, call),
+            (None, None) => self.allocate_large(request, None, call),
+            (None, Some(context)) => {
+                self.allocate_large(request, Some(self.with_pens(cache, |cache| cache.large_owner(context))?), call)
+            }
         };
-        let address = attempt(cache.as_deref_mut())
-            .or_else(|| self.reclaim(cache.as_deref_mut(), request.size, call).then(|| attempt(cache))?);
+        let address = attempt(cache.as_deref_mut()).or_else(|| {
+            self.reclaim(cache.as_deref_mut(), request.size.saturating_add(request.align), call)
+                .then(|| attempt(cache))?
+        });
         if address.is_none() {
             self.limit.refund(cost);
         }

@@ -98,12 +98,15 @@ impl Pool {
         let (page, slot_size) = (page_size(), class.slot_size());
         let guarded = self.random.chance(heap.options.get(Key::GuardRate));
         let slots = (SUB_BAG_BYTES / slot_size).clamp(1, SLOTS);
-        let pages = (slots * slot_size).div_ceil(page) + usize::from(guarded && slots * slot_size <= page);
+        let pages =
+            (slots * slot_size).div_ceil(page) + usize::from(guarded && (slots == 1 || slots * slot_size <= page));
         let sub_bag = self.unseated(heap, (pages * page / slot_size).next_power_of_two())?;
         let mut cut = self.frontier.cut(pages.min(PAGES), &heap.guards, &mut self.random)?;
         self.unseated[sub_bag.capacity().ilog2() as usize].remove(sub_bag);
 
-        let place = self.random.below(cut.pages.len() / page);
+        // A guard anywhere but after a lone slot would leave none.
+        let count = cut.pages.len() / page;
+        let place = if slots == 1 { count - 1 } else { self.random.below(count) };
         if guarded && cut.guards & 1 << place == 0 {
             cut.add(place, heap.guards.install(cut.pages.part(place * page..(place + 1) * page), Need::RandomGuard));
         }

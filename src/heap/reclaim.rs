@@ -6,7 +6,7 @@ use super::list::List;
 use super::pool::Pool;
 use super::sub_bag::SubBag;
 use crate::report::Call;
-use crate::sys::{Pages, Reservation};
+use crate::sys::{Mapping, Pages};
 
 /// Each run that is unmapped leaves a hole, which costs a mapping. Runs too short to be among this
 /// many stay.
@@ -25,7 +25,7 @@ impl Heap {
     pub(super) fn reclaim(&self, cache: Option<&mut Cache>, wanted: usize, call: Call) -> bool {
         // A hopeless request must not cost the quarantine, or let addresses change their class.
         let held = self.pool.lock().frontier.mapped + self.large.mapped();
-        if wanted > held && Reservation::new(wanted - held).is_none() {
+        if wanted > held && Mapping::new(wanted - held).is_none() {
             return false;
         }
         self.trim(cache, call);

@@ -58,7 +58,9 @@ impl Record {
     pub fn withdraw(self, word: &AtomicU32, atomic: bool) -> bool {
         let freed = self.with(State::Freed).0;
         if atomic {
-            return word.compare_exchange(self.0, freed, Acquire, Relaxed).is_ok();
+            let first = word.compare_exchange(self.0, freed, Acquire, Relaxed).is_ok();
+            core::sync::atomic::fence(Release);
+            return first;
         }
         word.store(freed, Relaxed);
         core::sync::atomic::compiler_fence(Release);

@@ -87,6 +87,9 @@ impl Heap {
 
     /// Releases idle memory in exchange for `bytes` of fresh pages. No arena may be locked.
     pub(super) fn make_room(&self, bytes: usize, call: Call) {
+        if bytes == 0 {
+            return;
+        }
         let mut owed = bytes.saturating_sub(self.large.make_room(self, bytes));
         for arena in self.arenas.iter().take(self.arenas_used.load(Relaxed).max(1)) {
             let (idle, (_, cap)) = (arena.idle.load(Relaxed), self.idle_caps(arena));
@@ -131,10 +134,12 @@ impl Heap {
             }
             assign(&sub_bag.resident, vacant, false);
             assign(&sub_bag.released, vacant, true);
-            if let Some(shelf) = sub_bag.shelf.get().filter(|_| sub_bag.free.get() != 0 && vacant != 0) {
+            if let Some(shelf) =
+                sub_bag.shelf.get().filter(|_| sub_bag.free.get() != 0 && (vacant != 0 || sub_bag.is_empty()))
+            {
                 // Sub-bags whose free slots are still in memory go first.
                 shelf.sub_bags.remove(sub_bag);
-                if sub_bag.is_empty() { &emptied } else { &shelf.sub_bags }.push_back(sub_bag);
+                if sub_bag.is_empty() && shelf.is_open() { &emptied } else { &shelf.sub_bags }.push_back(sub_bag);
             }
         }
         pending.flush();

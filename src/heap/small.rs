@@ -5,26 +5,39 @@ use super::cache::Cache;
 use super::class::Class;
 use super::hot::{self, Found};
 use super::record::{Record, State};
-use super::sub_bag::{Plane, Slot};
-use super::{Claim, Heap, Request, Resized};
+use super::sub_bag::Slot;
+use super::{Claim, Context, Heap, Request, Resized};
 use crate::defence::Place;
 use crate::defence::canary::Canary;
 use crate::report::{Call, Detail, Fault, Kind, StackId};
 use crate::sys::Baseline;
+use crate::sys::atomic::Acquire;
 
 impl Heap {
     pub(super) fn allocate_small(
         &'static self,
         own: Option<&mut Cache>,
+        context: Option<Context>,
         class: Class,
         request: Request,
         call: Call,
     ) -> Option<usize> {
-        let address = self.with_cache(own, class, |cache, is_own| cache.allocate(class, request, is_own, call))??;
-        if call.stack != StackId::default() {
-            self.find(address)?.slot.trace(false, call.stack);
-        }
+        let address = match context {
+            Some(context) => self.with_pens(own, |cache| cache.allocate_in(context, class, request, call))?,
+            None => self.with_cache(own, class, |cache, is_own| cache.allocate(class, request, is_own, call))??,
+        };
+        self.trace(address, false, call);
         Some(address)
+    }
+
+    /// Notes the call's stack, if it has one, as that which allocated or freed the small block at `address`.
+    #[inline]
+    pub fn trace(&self, address: usize, freed: bool, call: Call) {
+        if call.stack != StackId::default()
+            && let Some(found) = self.find(address)
+        {
+            found.slot.trace(freed, call.stack);
+        }
     }
 
     /// Checks the block at `address` before it is freed or resized. Fails if there is no such block.
@@ -40,6 +53,7 @@ impl Heap {
         if !canary.is_intact() {
             let damage = self.overflow(found.slot, found.record);
             // A racing free wipes the canary, but only after it has changed the record.
+            core::sync::atomic::fence(Acquire);
             if found.slot.record() != found.record {
                 self.freed_twice(found.slot, call);
                 return None;
@@ -70,7 +84,7 @@ impl Heap {
         call: Call,
     ) {
         let Some((place, _)) = self.examine(found, address, claim, call) else { return };
-        let (slot, checks) = (found.slot, self.checks(None, found.class));
+        let (slot, checks) = (found.slot, self.checks(None, found.slot.grid().class()));
         if !found.retire(Baseline, &self.key, checks, place) {
             return self.freed_twice(slot, call);
         }
@@ -79,13 +93,17 @@ impl Heap {
         }
         slot.trace(true, call.stack);
         self.limit.refund(found.span.len());
-        if checks.sweep {
-            match own {
-                Some(own) => own.flush_waiting(Some(slot), call),
-                None => self.await_sweep(&[slot], call),
+        if found.class != Class::NONE && !checks.sweep {
+            if self.with_cache(own, found.class, |cache, _| cache.keep(slot, call)).is_none() {
+                self.send(&[slot], call);
             }
-        } else if self.with_cache(own, found.class, |cache, _| cache.keep(slot, call)).is_none() {
-            self.return_slots(&[slot], Plane::Free, call);
+        } else if let Some(own) = own {
+            match own.window_for(slot).filter(|_| !checks.sweep) {
+                Some(window) => self.keep_in(window, slot, call),
+                None => own.empty_outbox(Some(slot), call),
+            }
+        } else {
+            self.send(&[slot], call);
         }
     }
 

@@ -6,6 +6,7 @@
 use core::ops::Range;
 
 use super::class::Class;
+use super::context::Owner;
 use super::list::{Links, List};
 use super::record::Record;
 use crate::report::{Block, StackId};
@@ -28,6 +29,42 @@ pub struct Shelf {
     pub arena: usize,
     /// Their class.
     pub class: Class,
+    /// Who may take from them.
+    pub access: Access,
+    /// In a nursery, the sub-bag that runs are being cut from.
+    pub newest: Link<SubBag>,
+}
+
+/// Who may take a shelf's slots. Only an open shelf's sub-bags ever leave it.
+#[derive(Clone, Copy)]
+pub enum Access {
+    /// Any cache, for blocks without a context.
+    Open,
+    /// The pens that have been given runs of them.
+    Nursery,
+    /// One pen.
+    Pen(Owner),
+}
+
+impl Shelf {
+    /// An empty shelf.
+    pub fn new(arena: usize, class: Class, access: Access) -> Self {
+        Self { sub_bags: List::default(), arena, class, access, newest: Link::new() }
+    }
+
+    /// Whether it is [`Access::Open`].
+    pub fn is_open(&self) -> bool {
+        matches!(self.access, Access::Open)
+    }
+
+    /// The pen that it belongs to.
+    #[inline(always)]
+    pub fn owner(&self) -> Option<&Owner> {
+        match &self.access {
+            Access::Pen(owner) => Some(owner),
+            Access::Open | Access::Nursery => None,
+        }
+    }
 }
 
 /// A number that only the holder of a lock changes.
@@ -65,7 +102,8 @@ pub enum Plane {
 #[derive(Default)]
 #[repr(C)]
 pub struct Header {
-    class: AtomicU8,
+    /// The class whose window takes its freed slots: its own, or none if they belong to contexts.
+    pub window: AtomicU8,
     /// Whether it is in its arena's idle list, and has had slots back since it was last looked at there.
     pub queue: AtomicU8,
     /// The slots in [`Plane::Free`].
@@ -89,6 +127,9 @@ pub struct Header {
     pub new: Count,
     /// Not zero while it is being reclaimed.
     pub doomed: Count,
+    /// In a nursery, the slots that have been cut into runs.
+    pub cut: Count,
+    class: AtomicU8,
     /// Its places in lists.
     pub links: [Links; 2],
     /// The sub-bag that was made before this one.
@@ -97,6 +138,8 @@ pub struct Header {
     pub ids: Array<AtomicU16>,
     /// Which window holds each free slot, if neighbours are checked.
     pub holders: Array<AtomicU16>,
+    /// In a nursery, the shelf of the pen that each slot belongs to.
+    pub owners: Array<Link<Shelf>>,
     /// Each slot's stacks of allocation and freeing, with `trace=on`.
     pub traces: Array<[AtomicU32; 2]>,
 }
@@ -120,9 +163,15 @@ pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
 
 /// The bits in `range`, of those in a word.
 #[inline]
-pub fn mask(range: Range<usize>) -> u64 {
+fn mask(range: Range<usize>) -> u64 {
     let below = |end: usize| if end >= 64 { u64::MAX } else { (1 << end) - 1 };
     below(range.end) & !below(range.start)
+}
+
+/// The bits for `slots` in one word of a bitmap.
+#[inline]
+fn within(word: usize, slots: &Range<usize>) -> u64 {
+    mask(slots.start.saturating_sub(word * 64)..slots.end.saturating_sub(word * 64))
 }
 
 /// The runs of bits that are set.
@@ -174,16 +223,15 @@ impl SubBag {
         mut is_spare: Option<impl FnMut() -> bool>,
     ) {
         self.class.store(class.index() as u8, Relaxed);
+        self.window.store(class.index() as u8, Relaxed);
         self.seat(pages, class.slot_size());
         self.guards.store(guards, Relaxed);
         self.resident.store(0, Relaxed);
         self.released.store(0, Relaxed);
         let mut usable = 0;
         for (word, (free, dead)) in self.plane(Plane::Free).iter().zip(self.plane(Plane::Dead)).enumerate() {
-            let within =
-                |slots: Range<usize>| mask(slots.start.saturating_sub(word * 64)..slots.end.saturating_sub(word * 64));
-            let mut bits =
-                ones(guards).fold(within(0..self.count()), |bits, page| bits & !within(self.slots_on(page..page + 1)));
+            let off_guard = |bits: u64, page| bits & !within(word, &self.slots_on(page..page + 1));
+            let mut bits = ones(guards).fold(within(word, &(0..self.count())), off_guard);
             if let Some(is_spare) = &mut is_spare {
                 bits = ones(bits).filter(|_| !is_spare()).fold(0, |kept, bit| kept | 1 << bit);
             }
@@ -193,6 +241,30 @@ impl SubBag {
         }
         self.usable.set(usable);
         self.free.set(usable);
+    }
+
+    /// Hands `take` the first `wanted` free ones among `slots`, clearing their bits. Answers with their
+    /// number and the pages that they lie on.
+    #[inline(always)]
+    pub fn take_free(&'static self, slots: Range<usize>, wanted: usize, mut take: impl FnMut(Slot)) -> (usize, u64) {
+        let (mut left, mut pages, cell) = (wanted, 0, self.cell_finder());
+        for (word, bits) in self.plane(Plane::Free).iter().enumerate() {
+            let all = bits.load(Relaxed);
+            if all == 0 || left == 0 {
+                continue;
+            }
+            let offered = all & within(word, &slots);
+            let mut kept = offered;
+            while kept != 0 && left != 0 {
+                cell(word * 64 + kept.trailing_zeros() as usize).into_iter().for_each(&mut take);
+                (kept, left) = (kept & (kept - 1), left - 1);
+            }
+            if let Some(last) = (offered ^ kept).checked_ilog2() {
+                bits.store(all ^ offered ^ kept, Relaxed);
+                pages |= self.pages_of(word * 64 + offered.trailing_zeros() as usize..word * 64 + last as usize + 1);
+            }
+        }
+        (wanted - left, pages)
     }
 
     /// The indices of the slots that overlap these pages.
@@ -215,8 +287,7 @@ impl SubBag {
     pub fn is_vacant(&self, slots: Range<usize>) -> bool {
         (slots.start / 64..slots.end.div_ceil(64)).all(|word| {
             let bits = |plane| self.plane(plane).get(word).map_or(0, |bits: &AtomicU64| bits.load(Relaxed));
-            let wanted = mask(slots.start.saturating_sub(word * 64)..slots.end - word * 64);
-            wanted & !(bits(Plane::Free) | bits(Plane::Dead) | bits(Plane::Waiting)) == 0
+            within(word, &slots) & !(bits(Plane::Free) | bits(Plane::Dead) | bits(Plane::Waiting)) == 0
         })
     }
 

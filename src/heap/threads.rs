@@ -62,7 +62,8 @@ impl Heap {
 
     /// Takes back a finished thread's cache.
     pub fn return_cache(&self, cache: &'static mut Cache, call: Call) {
-        cache.flush_waiting(None, call);
+        cache.empty_outbox(None, call);
+        cache.name = None;
         self.arenas[cache.arena].threads.fetch_sub(1, Relaxed);
         let mut shared = self.shared.lock();
         if shared.warm_count < WARM_CACHES {
@@ -102,6 +103,18 @@ impl Heap {
             }
         };
         Some(work(cache, is_own))
+    }
+
+    /// Lends `work` the cache that keeps this thread's contexts.
+    pub(super) fn with_pens<R>(
+        &'static self,
+        own: Option<&mut Cache>,
+        work: impl FnOnce(&mut Cache) -> Option<R>,
+    ) -> Option<R> {
+        match own {
+            Some(own) => work(own),
+            None => work(self.shared.lock().lobby(self)?),
+        }
     }
 
     /// Visits `own` and every cache that no running thread has.

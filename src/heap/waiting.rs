@@ -5,7 +5,7 @@
 
 use core::fmt;
 
-use super::sub_bag::{Plane, Slot, SubBag, assign};
+use super::sub_bag::{Plane, SubBag, assign};
 use super::{Heap, untag};
 use crate::report::{self, Call};
 use crate::sweep::Quarry;
@@ -37,15 +37,6 @@ impl Waiting {
 }
 
 impl Heap {
-    /// Makes retired slots wait.
-    pub(super) fn await_sweep(&self, slots: &[Slot], call: Call) {
-        let bytes = slots.iter().map(|slot| slot.grid().stride()).sum();
-        if bytes != 0 {
-            self.waiting.enter(bytes);
-            self.return_slots(slots, Plane::Waiting, call);
-        }
-    }
-
     /// Checks a sub-bag's waiting slots, and frees those that are still condemned.
     fn settle(&self, sub_bag: &'static SubBag, call: Call) {
         let is_waiting = sub_bag.plane(Plane::Waiting).iter().any(|bits| bits.load(Relaxed) != 0);

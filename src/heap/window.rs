@@ -97,6 +97,16 @@ impl Window {
         self.patrol = self.patrol.wrapping_sub(u64::from(self.step) * RESEED);
     }
 
+    /// Makes the window want a seed after this many allocations.
+    pub fn want_seed_after(&mut self, allocations: u64) {
+        self.patrol = (u64::from(self.step) * allocations).wrapping_neg();
+    }
+
+    /// The slot that will be handed out next.
+    pub fn next(&self) -> Slot {
+        self.next
+    }
+
     /// Puts the next slot back and picks again, passing over the top, which may just have been freed.
     pub fn redraw(&mut self, random: &mut Random) {
         let width = self.stack.width();
@@ -165,17 +175,19 @@ impl Window {
         });
     }
 
-    /// Hands `take` every slot. The window must then be [restarted](Self::restart).
-    pub fn empty(&mut self, mut take: impl FnMut(&[Slot])) {
+    /// Hands `take` every slot but the next one.
+    pub fn drain(&mut self, mut take: impl FnMut(&[Slot])) {
         self.give_up(self.stack.values().len(), &mut take);
-        for slot in self.slots() {
-            slot.set_holder(0);
-            take(&[slot]);
+        if let Some(quarantine) = &mut self.quarantine {
+            for slot in quarantine.slots() {
+                slot.set_holder(0);
+                take(&[slot]);
+            }
+            quarantine.clear();
         }
-        self.quarantine.iter_mut().for_each(|quarantine| quarantine.clear());
     }
 
-    /// Makes `next` the first pick of an emptied window.
+    /// Makes `next` the first pick of a drained window, whose own has been disposed of.
     pub fn restart(&mut self, next: Slot) {
         next.set_holder(self.holder);
         self.next = next;

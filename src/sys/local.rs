@@ -16,7 +16,7 @@ use core::sync::atomic::{AtomicU32, compiler_fence};
 use super::hooks::Hook;
 use super::{Once, Tuned, process};
 
-const TAG_BITS: u32 = 4;
+const TAG_BITS: u32 = 5;
 const TAG: usize = (1 << TAG_BITS) - 1;
 const AWAY: usize = !TAG;
 const NO_KEY: u32 = u32::MAX;
@@ -30,8 +30,10 @@ pub enum Lane {
     Second = 2,
     /// Tested for third.
     Third = 4,
+    /// Only [`Local::run_aside`] attempts a job.
+    Aside = 8,
     /// No attempt. The only lane of a CPU that is not [`Tuned`].
-    None = 8,
+    None = 16,
 }
 
 /// A value that a thread can own.
@@ -154,6 +156,17 @@ fn set_key(word: usize) -> bool {
     key != NO_KEY && unsafe { libc::pthread_setspecific(key, ptr::without_provenance(word)) } == 0
 }
 
+/// Arranges for the key's destructor to run when this thread ends, and leaves the word away: for a
+/// high key this calls `calloc`.
+#[cold]
+fn watch_thread() -> bool {
+    store(AWAY);
+    let saved = process::errno();
+    let watched = set_key(AWAY);
+    process::set_errno(saved);
+    watched
+}
+
 impl<T: Tenant> Local<T> {
     /// # Safety
     /// There is one word, so a program makes only one `Local`.
@@ -205,6 +218,10 @@ impl<T: Tenant> Local<T> {
     pub fn count_call(&self) -> Option<usize> {
         let word = load();
         (word & TAG == 0 && word != AWAY).then(|| {
+            // The count must end with the thread: libc frees a few blocks after the last destructor.
+            if word == 0 && is_native() {
+                watch_thread();
+            }
             store(word + (1 << TAG_BITS));
             (word >> TAG_BITS) + 1
         })
@@ -216,16 +233,19 @@ impl<T: Tenant> Local<T> {
         if before & TAG != 0 || before == AWAY {
             return value.retire();
         }
-        // For a high key this calls `calloc`, which must find the word away.
-        store(AWAY);
-        let saved = process::errno();
-        let registered = set_key(AWAY);
-        process::set_errno(saved);
-        if !registered {
+        if !watch_thread() {
             return value.retire();
         }
-        let lane = if Tuned::get().is_some() { lane } else { Lane::None };
-        store(ptr::from_mut(value).expose_provenance() | lane as usize);
+        store(ptr::from_mut(value).expose_provenance() | Lane::None as usize);
+        self.change_lane(lane);
+    }
+
+    /// Moves a thread that has a value to another lane.
+    pub fn change_lane(&self, lane: Lane) {
+        let word = load();
+        if word & TAG != 0 && Tuned::get().is_some() {
+            store(word & !TAG | lane as usize);
+        }
     }
 
     /// Lends `work` the thread's value, if it has one that is not lent already.
@@ -248,7 +268,7 @@ impl<T: Tenant> Local<T> {
     #[inline(always)]
     pub fn run<J: Job<T>>(&self, job: J, otherwise: impl FnOnce() -> J::Output) -> J::Output {
         let word = load();
-        // SAFETY: `adopt` gives these lanes only on a tuned CPU, and only with a value.
+        // SAFETY: these lanes are given only on a tuned CPU, and only with a value.
         unsafe {
             // One bit each, so that the commonest is tested first rather than through a jump table.
             if word & Lane::First as usize != 0 {
@@ -263,15 +283,29 @@ impl<T: Tenant> Local<T> {
         }
     }
 
+    /// Runs `job` as in [`Lane::Aside`], if the thread is in any lane that makes attempts.
+    #[inline(always)]
+    pub fn run_aside<J: Job<T>>(&self, job: J) -> J::Output {
+        let word = load();
+        if word & (TAG - Lane::None as usize) == 0 {
+            return job.fall_back();
+        }
+        // SAFETY: these lanes are given only on a tuned CPU, and only with a value.
+        unsafe { Self::in_lane::<J, { Lane::Aside as usize }>(job, word) }
+    }
+
     /// # Safety
-    /// The CPU is tuned, and `word` is the thread's word, which holds a value in lane `LANE`.
+    /// The CPU is tuned, and `word` is the thread's word, which holds a value in lane `LANE`; or for
+    /// [`Lane::Aside`], in any.
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
     #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
     unsafe fn in_lane<J: Job<T>, const LANE: usize>(job: J, word: usize) -> J::Output {
-        let lane = [Lane::First, Lane::Second, Lane::Third][LANE.ilog2() as usize];
+        let lane = [Lane::First, Lane::Second, Lane::Third, Lane::Aside][LANE.ilog2() as usize];
         store(AWAY);
         // SAFETY: the word is away until the attempt returns.
-        let attempt = job.attempt(Tuned(()), lane, unsafe { &mut *with_exposed_provenance_mut(word - LANE) });
+        let attempt = job.attempt(Tuned(()), lane, unsafe {
+            &mut *with_exposed_provenance_mut(if lane == Lane::Aside { word & !TAG } else { word - LANE })
+        });
         store(word);
         match attempt {
             Some(output) => output,

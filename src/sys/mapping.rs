@@ -2,12 +2,15 @@
 
 use core::ffi::c_int;
 use core::mem::ManuallyDrop;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::hooks::Hook;
 use super::syscall::syscall;
 use super::{Pages, page_size};
 
 const MREMAP_DONTUNMAP: c_int = 4;
+/// Whether the kernel has refused that flag.
+static FLAG_UNKNOWN: AtomicBool = AtomicBool::new(false);
 pub(super) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 /// # Safety
@@ -122,10 +125,15 @@ impl Mapping {
         Ok(again.filter(|held| held.0.start == old.start))
     }
 
+    /// Whether [`Self::relocate`] may work: it needs Linux 5.7.
+    pub fn can_relocate() -> bool {
+        !Hook::NoDontUnmap.is_set() && !FLAG_UNKNOWN.load(Relaxed)
+    }
+
     /// Moves the pages to new addresses, and answers with the old ones, sealed. Fails unless all
     /// the pages have the same protection and flags.
     pub fn relocate(&mut self) -> Option<Reservation> {
-        if Hook::NoDontUnmap.is_set() {
+        if !Self::can_relocate() {
             return None;
         }
         let old = self.remap(self.0.len, MREMAP_DONTUNMAP)?;
@@ -141,18 +149,17 @@ impl Mapping {
         }
         let to = target.as_ref().map_or(0, |target| target.start);
         // SAFETY: both ranges are ours, and `&mut self` shows that no view of them is alive.
-        let start = unsafe { syscall(libc::SYS_mremap, [self.0.start, self.0.len, len, flags as usize, to]) }.ok()?;
+        let moved = unsafe { syscall(libc::SYS_mremap, [self.0.start, self.0.len, len, flags as usize, to]) };
+        if moved == Err(libc::EINVAL) && flags & MREMAP_DONTUNMAP != 0 {
+            FLAG_UNKNOWN.store(true, Relaxed);
+        }
+        let start = moved.ok()?;
         core::mem::forget(target);
         Some(ManuallyDrop::new(core::mem::replace(&mut self.0, Extent { start, len })))
     }
 }
 
 impl Reservation {
-    /// Holds `len` bytes of address space, if the system has them.
-    pub fn new(len: usize) -> Option<Self> {
-        Extent::new(len, libc::PROT_NONE).map(Self)
-    }
-
     /// The addresses held.
     pub fn range(&self) -> core::ops::Range<usize> {
         self.0.start..self.0.start + self.0.len

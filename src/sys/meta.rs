@@ -24,7 +24,7 @@ macro_rules! zeroable {
         unsafe impl Zeroable for $type {}
     )*};
 }
-zeroable!(u8, u32, usize, AtomicU16, AtomicU32, AtomicU64, AtomicUsize);
+zeroable!(u8, u32, u64, usize, AtomicU16, AtomicU32, AtomicU64, AtomicUsize);
 // SAFETY: an array is its elements.
 unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
 

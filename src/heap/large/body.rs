@@ -140,9 +140,10 @@ impl Body {
     #[must_use]
     pub fn uncover(&mut self, guards: &Guards) -> bool {
         let opened = guards.remove(self.mapping.pages().part(page_size()..self.fence), &mut self.cover)
-            && self.open_back(guards)
-            && self.pages().forget_advice();
+            && self.open_back(guards);
         if opened {
+            // Where advice is refused, there is none to undo.
+            let _ = self.pages().forget_advice();
             // If no guard could be had, the freed block may have been written to.
             let clean = self.pages().part(page_size()..usize::MAX).is_some_and(Pages::discard);
             (self.stale, self.fence) = (if clean { 0 } else { usize::MAX }, page_size());

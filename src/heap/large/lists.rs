@@ -8,6 +8,7 @@ use super::stash::Stash;
 use crate::defence::random::Random;
 use crate::heap::Heap;
 use crate::heap::guards::COST;
+use crate::heap::sub_bag::Shelf;
 use crate::options::Key;
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{AddressMap, Link, Lock, meta, page_size, process};
@@ -64,6 +65,10 @@ pub struct Figures {
     pub resident: usize,
 }
 
+fn identity(owner: Option<&Shelf>) -> usize {
+    owner.map_or(0, |shelf| core::ptr::from_ref(shelf).addr())
+}
+
 fn push(list: &Link<Large>, large: &'static Large) {
     large.next.set(list.get());
     list.set(Some(large));
@@ -83,9 +88,8 @@ fn take(list: &Link<Large>, suits: impl Fn(&Large) -> bool) -> Option<&'static L
 }
 
 impl Lists {
-    fn kept(&self, len: usize, context: u64) -> &'static Link<Large> {
-        &self.kept
-            [((len as u64 ^ context.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % KEPT_LISTS]
+    fn kept(&self, len: usize, owner: Option<&Shelf>) -> &'static Link<Large> {
+        &self.kept[((len ^ identity(owner).rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) % KEPT_LISTS]
     }
 
     /// Takes one block at random from the older half of the quarantine.
@@ -167,12 +171,12 @@ impl LargeBlocks {
         })
     }
 
-    /// A free kept mapping of `len` bytes that `context` may have, whose usable pages meet `align`.
-    pub(super) fn take_kept(&self, len: usize, align: usize, context: u64) -> Option<&'static Large> {
+    /// A free kept mapping of `len` bytes that `owner` may have, whose usable pages meet `align`.
+    pub(super) fn take_kept(&self, len: usize, align: usize, owner: Option<&Shelf>) -> Option<&'static Large> {
         let aligned = |large: &Large| (large.range().start + page_size()).is_multiple_of(align);
         let lists = self.lists.lock();
-        take(lists.kept(len, context), |large| {
-            large.range().len() == len && large.context.load(Relaxed) == context && aligned(large)
+        take(lists.kept(len, owner), |large| {
+            large.range().len() == len && identity(large.owner.get()) == identity(owner) && aligned(large)
         })
     }
 
@@ -236,7 +240,7 @@ impl LargeBlocks {
     /// Lets the addresses of a freed block serve again.
     pub(super) fn reuse(&self, heap: &Heap, large: &'static Large) {
         if matches!(*large.home.lock(), Home::Kept(_)) {
-            return push(self.lists.lock().kept(large.range().len(), large.context.load(Relaxed)), large);
+            return push(self.lists.lock().kept(large.range().len(), large.owner.get()), large);
         }
         self.discard(heap, large);
     }
@@ -258,7 +262,7 @@ impl LargeBlocks {
     pub fn give_up_addresses(&self, heap: &Heap) {
         let evict = || self.lists.lock().evict();
         core::iter::from_fn(evict).for_each(|large| self.reuse(heap, large));
-        let take_any = |index: usize| take(&self.lists.lock().kept[index], |large| large.context.load(Relaxed) == 0);
+        let take_any = |index: usize| take(&self.lists.lock().kept[index], |large| large.owner.get().is_none());
         let free = (0..KEPT_LISTS).flat_map(|index| core::iter::from_fn(move || take_any(index)));
         free.take(HOLES).for_each(|large| self.discard(heap, large));
     }

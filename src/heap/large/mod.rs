@@ -10,13 +10,14 @@ pub use lists::LargeBlocks;
 use super::cache::Cache;
 use super::class::LARGEST_SMALL;
 use super::guards::{COST, Need};
+use super::sub_bag::Shelf;
 use super::{Claim, Heap, Request, Resized};
 use crate::defence::canary::{self, Canary};
 use crate::defence::{self, Place};
 use crate::options::Key;
 use crate::report::{Block, Call, Detail, Fault, Kind, StackId};
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Baseline, Guard, Reservation, Span, page_size};
+use crate::sys::{Baseline, Guard, Mapping, Reservation, Span, page_size};
 use body::Body;
 use record::{Home, Large, State};
 
@@ -40,13 +41,13 @@ fn kept_len(len: usize) -> Option<usize> {
 }
 
 impl Heap {
-    pub(super) fn allocate_large(&self, request: Request, context: u64, call: Call) -> Option<usize> {
+    pub(super) fn allocate_large(&self, request: Request, owner: Option<&'static Shelf>, call: Call) -> Option<usize> {
         let offset = self.large.lists.lock().random.below(page_size() / request.align) * request.align;
         let place = Place { offset, size: request.size };
         let roomy = len_for(Place { offset, size: request.room });
-        let large = roomy.and_then(|len| self.house(len, request.align, context, call));
+        let large = roomy.and_then(|len| self.house(len, request.align, owner, call));
         let large = large.or_else(|| {
-            (request.room > request.size).then(|| self.house(len_for(place)?, request.align, context, call))?
+            (request.room > request.size).then(|| self.house(len_for(place)?, request.align, owner, call))?
         })?;
 
         let mut home = large.home.lock();
@@ -63,15 +64,14 @@ impl Heap {
             return None;
         };
         large.set_block(Block { address, size: request.size, allocated: call.stack, freed: StackId::default() });
-        large.context.store(context, Relaxed);
         large.set_state(State::Live);
         self.large.live_bytes.fetch_add(request.size, Relaxed);
         Some(address)
     }
 
     /// A record with a mapping of at least `len` bytes, and no usable pages yet.
-    fn house(&self, len: usize, align: usize, context: u64, call: Call) -> Option<&'static Large> {
-        if let Some(large) = self.large.take_kept(kept_len(len)?, align, context) {
+    fn house(&self, len: usize, align: usize, owner: Option<&'static Shelf>, call: Call) -> Option<&'static Large> {
+        if let Some(large) = self.large.take_kept(kept_len(len)?, align, owner) {
             let opened = large.home.lock().body().is_some_and(|body| body.uncover(&self.guards));
             if opened {
                 return Some(large);
@@ -79,7 +79,8 @@ impl Heap {
             self.large.reuse(self, large);
         }
         let large = self.large.new_record()?;
-        let is_own = context == 0 && self.guards.spend(Need::OwnMapping);
+        large.owner.set(owner);
+        let is_own = owner.is_none() && self.guards.spend(Need::OwnMapping);
         let recycled = (is_own && align <= page_size()).then(|| self.recycled(len)).flatten();
         let body = recycled.or_else(|| {
             let body = Body::new(if is_own { len } else { kept_len(len)? }, align)?;
@@ -98,7 +99,7 @@ impl Heap {
     /// Stashed pages, in a mapping of `len` bytes or up to twice that.
     fn recycled(&self, len: usize) -> Option<Body> {
         let mut body = self.large.with_stash(|stash| stash.take(len))?;
-        if body.pages().len() > 2 * len {
+        if body.pages().len() / 2 > len {
             body.truncate(len);
         }
         if body.pages().len() < len && body.grow(len, &self.guards).is_err() {
@@ -177,7 +178,7 @@ impl Heap {
 
     /// Moves a freed block's pages to the stash or drops them, and answers with its addresses.
     fn vacate(&self, mut body: Body) -> Reservation {
-        let wanted = self.large.with_stash(|stash| stash.wants(body.pages().len()));
+        let wanted = Mapping::can_relocate() && self.large.with_stash(|stash| stash.wants(body.pages().len()));
         let Some(addresses) = wanted.then(|| body.recycle(&self.guards)).flatten() else {
             return body.into_mapping(&self.guards).seal();
         };
@@ -209,7 +210,7 @@ impl Heap {
         let may_move = claim.align.is_none_or(|align| align <= page_size());
         let address = self.stretch(large, home, size, may_move, call).or_else(|| {
             // A copy needs more address space still, so it is now that the heap should give some up.
-            let refused = may_move && Reservation::new(gain).is_none() && self.reclaim(cache, gain, call);
+            let refused = may_move && Mapping::new(gain).is_none() && self.reclaim(cache, gain, call);
             refused.then(|| self.stretch(large, large.home.lock(), size, true, call))?
         });
         let Some(address) = address else {
@@ -283,6 +284,7 @@ impl Heap {
                 return Some(());
             };
             ghost.set_block(Block { freed: call.stack, ..large.block() });
+            ghost.owner.set(None);
             let _ = self.large.register(ghost, left.range());
             *ghost.home.lock() = Home::Sealed(left);
             self.large.quarantine(self, ghost);

@@ -3,8 +3,9 @@
 use core::ops::Range;
 
 use super::body::Body;
+use crate::heap::sub_bag::Shelf;
 use crate::report::{Block, StackId};
-use crate::sys::atomic::{Acquire, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release};
+use crate::sys::atomic::{Acquire, AtomicU16, AtomicU32, AtomicUsize, Relaxed, Release};
 use crate::sys::{Link, Lock, Reservation};
 
 /// What a record holds on to.
@@ -67,8 +68,8 @@ pub struct Large {
     stacks: [AtomicU32; 2],
     /// The block's object ID, or zero.
     pub id: AtomicU16,
-    /// The context that alone may reuse the addresses, or zero.
-    pub context: AtomicU64,
+    /// The shelf of the context that alone may reuse the addresses.
+    pub owner: Link<Shelf>,
     /// The next record in whichever list this one is in.
     pub next: Link<Large>,
     /// The record that was made before this one.

@@ -65,11 +65,14 @@ impl Stash {
     /// the nearest, unless the stash has earned the right to keep it for a better use.
     pub fn take(&mut self, len: usize) -> Option<Body> {
         let lens = self.bodies.iter().flatten().map(|body| body.pages().len()).enumerate();
-        let misfit = |held: usize| (!(len..=2 * len).contains(&held), held.abs_diff(len));
+        let misfit = |held: usize| (!(len..=len.saturating_mul(2)).contains(&held), held.abs_diff(len));
         let best = lens.min_by_key(|&(_, held)| misfit(held));
         let missed = core::mem::take(&mut self.missed);
-        let earned =
-            if (len / 2..=2 * len).contains(&missed) { len } else { best.map_or(0, |(_, held)| held.min(len) / 8) };
+        let earned = if (len / 2..=len.saturating_mul(2)).contains(&missed) {
+            len
+        } else {
+            best.map_or(0, |(_, held)| held.min(len) / 8)
+        };
         self.allowance = (self.allowance + earned).min(ALLOWANCE);
         let (index, held) = best?;
         (!misfit(held).0 || self.bytes + len > self.allowance).then(|| self.remove(index))?

@@ -1,0 +1,99 @@
+//! A cache's table of the contexts that it has seen, with folding to keep it bounded.
+
+use super::Context;
+use crate::heap::class::Class;
+use crate::sys::meta;
+
+/// The depths and classes that one call site can tell apart. Any more fold into one context for
+/// each class, as deep recursion does.
+const PER_SITE: u64 = 2048;
+/// Past this many entries no site gets a new depth, and past twice that all new sites are one.
+const MOST: usize = 1 << 15;
+const SMALLEST: usize = 64;
+
+/// Depths are below these, which stand in their place.
+const FOLDED: u64 = (1 << 48) + 1;
+const NAMED: u64 = (1 << 48) + 2;
+const TALLY: u64 = (1 << 48) + 3;
+
+/// A site or a name; and a depth with a class, which together are never zero.
+type Key = [u64; 2];
+/// A key and its value.
+type Entry = [u64; 3];
+
+fn key(first: u64, depth: u64, class: Class) -> Key {
+    [first, depth << 8 | 0x80 | class.index() as u64]
+}
+
+fn exact(context: Context, class: Class) -> Key {
+    match context {
+        Context::Site { site, depth } => key(site as u64, depth as u64 % (1 << 48), class),
+        Context::Named(name) => key(name, NAMED, class),
+    }
+}
+
+/// Open addressing, at most half full. Each context and class has one number, at first zero.
+#[derive(Default)]
+pub struct Table {
+    entries: &'static mut [Entry],
+    len: usize,
+}
+
+impl Table {
+    /// The place that holds `key`, or else the empty one where it belongs. Out of range if there is no table.
+    #[inline(always)]
+    fn place(&self, key: Key) -> usize {
+        let mut at = ((key[0] ^ key[1].rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize;
+        loop {
+            at &= self.entries.len().wrapping_sub(1);
+            match self.entries.get(at) {
+                Some(&[first, second, _]) if [first, second] != key && second != 0 => at += 1,
+                _ => return at,
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn get(&self, key: Key) -> Option<u64> {
+        self.entries.get(self.place(key)).filter(|entry| entry[1] != 0).map(|entry| entry[2])
+    }
+
+    /// The number of a context that has been seen, or that it has been folded into.
+    #[inline(always)]
+    pub fn find(&self, context: Context, class: Class) -> Option<u64> {
+        match (self.get(exact(context, class)), context) {
+            (None, Context::Site { site, .. }) => self.get(key(site as u64, FOLDED, class)),
+            (found, _) => found,
+        }
+    }
+
+    /// The context's number, entering the context if it is new.
+    pub fn enter(&mut self, context: Context, class: Class) -> Option<&mut u64> {
+        let mut chosen = exact(context, class);
+        if let (None, Context::Site { site, .. }) = (self.get(chosen), context) {
+            let (len, tally) = (self.len, key(site as u64, TALLY, Class::NONE));
+            let site = if len >= 2 * MOST && self.get(tally).is_none() { 0 } else { site as u64 };
+            let count = self.value(key(site, TALLY, Class::NONE))?;
+            if *count >= PER_SITE || len >= MOST {
+                chosen = key(site, FOLDED, class);
+            } else {
+                *count += 1;
+            }
+        }
+        self.value(chosen)
+    }
+
+    fn value(&mut self, key: Key) -> Option<&mut u64> {
+        if self.get(key).is_none() {
+            if 2 * self.len >= self.entries.len() {
+                let larger = meta::zeroed_slice((2 * self.entries.len()).max(SMALLEST))?;
+                for entry in core::mem::replace(&mut self.entries, larger).iter().filter(|entry| entry[1] != 0) {
+                    self.entries[self.place([entry[0], entry[1]])] = *entry;
+                }
+            }
+            self.entries[self.place(key)] = [key[0], key[1], 0];
+            self.len += 1;
+        }
+        Some(&mut self.entries[self.place(key)][2])
+    }
+}

@@ -1,0 +1,98 @@
+//! Keeping a window supplied: refills, spills, new seeds, and mending what an allocation stalls on.
+
+use super::class::Class;
+use super::hot::{self, Stall};
+use super::sub_bag::{Plane, Shelf, Slot};
+use super::window::Window;
+use super::{Heap, Request};
+use crate::defence::random::Random;
+use crate::report::Call;
+use crate::sys::Baseline;
+
+/// Where a window's slots come from.
+pub trait Supply {
+    /// Hands `take` `wanted` free slots; fewer only if memory has run out.
+    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Slot));
+
+    /// Fills `batch` from its end downwards, and answers with the number of slots.
+    fn fill(&mut self, heap: &Heap, batch: &mut [Slot], call: Call) -> usize {
+        let mut places = batch.iter_mut().rev();
+        let wanted = places.len();
+        self.take(heap, wanted, call, |slot| {
+            // A batch is fetched quicker together than one by one.
+            slot.prefetch();
+            places.next().into_iter().for_each(|place| *place = slot);
+        });
+        wanted - places.len()
+    }
+
+    /// One slot.
+    fn one(&mut self, heap: &Heap, call: Call) -> Option<Slot> {
+        let mut taken = None;
+        self.take(heap, 1, call, |slot| taken = Some(slot));
+        taken
+    }
+}
+
+/// An arena's open shelf.
+pub struct Open {
+    /// The shelf.
+    pub shelf: &'static Shelf,
+    /// Whether pages are faulted in ahead of use. A quiet thread's are not.
+    pub populate: bool,
+}
+
+impl Supply for Open {
+    #[inline]
+    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Slot)) {
+        heap.take_each(self.shelf, wanted, self.populate, call, take);
+    }
+}
+
+impl Heap {
+    /// Allocates from `window`, doing whatever it needs first.
+    pub(super) fn allocate_from(
+        &self,
+        window: &mut Window,
+        supply: &mut impl Supply,
+        random: &mut Random,
+        class: Class,
+        request: Request,
+        call: Call,
+    ) -> Option<usize> {
+        loop {
+            match hot::allocate(Baseline, &self.key, self.checks(None, class), window, random, request) {
+                Ok(address) => return Some(address),
+                Err(Stall::Window) if window.wants_seed() => {
+                    *random = self.generator();
+                    window.reseeded();
+                }
+                // The window is never narrowed to make do: entropy holds however full the heap is.
+                Err(Stall::Window) => window.refill(|batch| supply.fill(self, batch, call)).then_some(())?,
+                Err(Stall::Suspect(slot)) if slot.record().is_live() => {
+                    self.freed_twice(slot, call);
+                    window.replace(slot, supply.one(self, call)?);
+                }
+                Err(Stall::Suspect(slot)) => {
+                    self.check_free_slot(slot, call);
+                }
+            }
+        }
+    }
+
+    /// Takes a retired slot into `window`, making room for it first.
+    pub(super) fn keep_in(&self, window: &mut Window, slot: Slot, call: Call) {
+        let checks = self.checks(None, slot.grid().class());
+        window.spill(|batch| self.return_slots(batch, Plane::Free, call));
+        window.vacancy(checks.quarantine, checks.neighbours != 0).into_iter().for_each(|keep| keep(slot));
+    }
+
+    /// Returns retired slots that have been in no window to their sub-bags.
+    pub(super) fn send(&self, slots: &[Slot], call: Call) {
+        let swept = self.checks(None, Class::NONE).sweep;
+        if swept && !slots.is_empty() {
+            self.waiting.enter(slots.iter().map(|slot| slot.grid().stride()).sum());
+        }
+        self.return_slots(slots, if swept { Plane::Waiting } else { Plane::Free }, call);
+    }
+}
