@@ -117,6 +117,12 @@ size_t s2alloc_stats(struct s2alloc_stats_t *stats,
 int s2alloc_sweep(void);
 
 /**
+ * malloc, from memory that only `context` ever reuses. Any number names a context, in any profile.
+ * The block is freed with free, and stays in its context through realloc.
+ */
+void *s2alloc_malloc_in(uint64_t context, size_t size);
+
+/**
  * Gives the live block that `pointer` points into a random ID, unless it has one, and returns `pointer`
  * with the ID in its top 16 bits. The result must go through s2alloc_check before each use; free and
  * realloc take it as it is. Any other pointer is returned unchanged.

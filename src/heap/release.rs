@@ -17,7 +17,8 @@ use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Baseline, Pages};
 
-/// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its allowance.
+/// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its
+/// allowance, which counts as full while it is no more than twice those in use.
 const CAP: usize = 4 << 20;
 /// While the heap grows it keeps only this many, plus a 32nd of those in use, plus as much of its
 /// allowance as `CAP` and a quarter of those in use. With none at all, classes whose use merely wavers
@@ -68,7 +69,7 @@ impl Heap {
         let for_sweep = if self.options.is_on(Key::Sweep) { SWEEP_ROOM / sharers + out / 3 } else { 0 };
         let base = (CAP / sharers).max(8 * STEP);
         (
-            base + out / 8 + allowance + for_sweep,
+            base + out / 8 + allowance.max((2 * out).min(ALLOWANCE / sharers)) + for_sweep,
             CAP_WHILE_GROWING + out / 32 + allowance.min(base + out / 4) + for_sweep,
         )
     }
