@@ -10,15 +10,15 @@ from .trial import Command, Trial
 
 PYTHON = "/usr/bin/python3"
 
-# None of these uses the network.
+# None of these uses the network. Debian 12 ships no test_sqlite3, so tools.py drives that module.
 SHORT = """
-    array bytes collections ctypes deque dict fork1 gc json list mmap re set sqlite3 struct thread
+    array bytes collections ctypes deque dict fork1 gc json list mmap re set struct thread
     threading_local zlib
 """
 MORE = """
-    ast bz2 codecs csv decimal descr email exceptions functools generators hashlib itertools long
-    lzma marshal memoryview ordered_dict pickle queue subprocess threading unicode wait4 weakref
-    xml_etree_c
+    ast buffer bz2 codecs compile csv datetime decimal descr email exceptions functools generators
+    hashlib io itertools long lzma marshal memoryview ordered_dict pickle queue random statistics
+    subprocess tarfile threading unicode wait4 weakref xml_etree_c zipfile
 """
 
 # Only s2alloc gives a block exactly the size that was asked for.

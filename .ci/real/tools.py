@@ -16,6 +16,12 @@ vacuum;
 select who, sum(n), hex(sha3(max(note))) from t group by who order by 2, 1 limit 1000;
 pragma integrity_check;
 """
+FROM_PYTHON = """
+import sqlite3
+database = sqlite3.connect("orders.db")
+database.create_function("backwards", 1, lambda text: text[::-1])
+print(*database.execute("select who, max(backwards(note)) from t where n < 100 group by who"))
+"""
 MAIN = 'int main() { return count("one two, two three") == 3 ? 0 : 1; }\n'
 
 
@@ -33,13 +39,15 @@ def sqlite3(trial: Trial) -> str:
     script = (WORKLOADS / "orders.sql").read_text() + QUERIES
 
     def work(folder: Path, env: dict[str, str]) -> str:
-        return trial.run(["sqlite3", "-bail", "orders.db"], env, cwd=folder, input=script)
+        shell = trial.run(["sqlite3", "-bail", "orders.db"], env, cwd=folder, input=script)
+        python = ["python3", "-c", FROM_PYTHON]
+        return trial.run(python, env | {"PYTHONMALLOC": "malloc"}, cwd=folder) + shell
 
     rows = as_on_glibc(trial, work).splitlines()
     if rows[-1] != "ok":
         trial.fail(f"the database is damaged: {rows[-1]}")
-    trial.expect_served("sqlite3")
-    return f"{len(rows) - 1} rows as on glibc, and a sound database"
+    trial.expect_served("sqlite3", "python3")
+    return "the same rows as on glibc, in the shell and in Python, and a sound database"
 
 
 def history(commits: int) -> str:
