@@ -93,21 +93,7 @@ impl<'a> Contents<'a> {
         let Some((at, value)) = self.mark else {
             return front.is_zero(isa);
         };
-        if self.span.word(at) != value {
-            return false;
-        }
-        if !self.wiped {
-            return true;
-        }
-        let pair = at & !15;
-        for part in [front.part(0..pair), front.part(pair + 16..front.len())] {
-            if let Some(part) = part
-                && !part.is_zero(isa)
-            {
-                return false;
-            }
-        }
-        self.span.word(at ^ 8) == 0
+        self.span.word(at) == value && (!self.wiped || front.is_zero_but_for(isa, at))
     }
 
     /// Takes the mark away, before the slot is handed out.

@@ -1,4 +1,5 @@
-//! Calls that need more than a window: those with a context, and those that are traced.
+//! Calls that no lane is compiled for: those with a context, those that are traced, and those under
+//! options that match no profile.
 //!
 //! A thread that makes them is set aside from the usual lanes, so other threads pay nothing for them.
 

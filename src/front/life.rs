@@ -30,7 +30,7 @@ pub extern "C" fn unload() {
         if faults != 0 && aborts(heap) {
             process::abort();
         }
-        if heap.options.is_on(Key::Sweep) {
+        if heap.has_sweep {
             sweep::stop();
         }
         if heap.options.is_on(Key::Trace) {

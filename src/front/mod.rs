@@ -39,7 +39,8 @@ fn checks_of(lane: Lane) -> Option<Checks> {
     match lane {
         Lane::First => Some(Checks::DEFAULT),
         Lane::Second => Some(Checks::FAST),
-        Lane::Third | Lane::Aside | Lane::None => None,
+        Lane::Third => Some(Checks::STRICT),
+        Lane::Aside | Lane::None => None,
     }
 }
 
@@ -49,12 +50,11 @@ fn lane_of(heap: &Heap, named: bool) -> Lane {
         Lane::None
     } else if named || heap.has_contexts || heap.options.is_on(Key::Trace) {
         Lane::Aside
-    } else if heap.has_default_checks {
-        Lane::First
-    } else if heap.has_fast_checks {
-        Lane::Second
     } else {
-        Lane::Third
+        [Lane::First, Lane::Second, Lane::Third]
+            .into_iter()
+            .find(|&lane| checks_of(lane) == heap.common_checks)
+            .unwrap_or(Lane::Aside)
     }
 }
 
@@ -102,7 +102,7 @@ fn serve<R>(heap: &'static Heap, work: impl FnOnce(Option<&mut Cache>) -> R) -> 
         adopt_cache(heap);
     }
     let result = LOCAL.with(work);
-    if heap.options.is_on(Key::Sweep) {
+    if heap.has_sweep {
         sweep::poll(heap);
     }
     abort_if_doomed();
@@ -137,7 +137,7 @@ pub fn stats() -> Stats {
 /// See [`crate::sweep()`].
 #[inline]
 pub fn sweep_now() -> bool {
-    let Some(heap) = heap().filter(|heap| heap.options.is_on(Key::Sweep)) else { return false };
+    let Some(heap) = heap().filter(|heap| heap.has_sweep) else { return false };
     serve(heap, |cache| cache.map(|cache| cache.empty_outbox(None, Entry::Sweep.into())));
     let complete = sweep::run(heap);
     abort_if_doomed();

@@ -182,7 +182,7 @@ impl Heap {
     pub(super) fn stock(&self, shelf: &'static Shelf) -> Option<&'static SubBag> {
         let mut pool = self.pool.lock();
         let sub_bag = pool.take(self, shelf.class, !shelf.is_open())?;
-        if !shelf.is_open() {
+        if !shelf.is_open() || self.has_sweep {
             sub_bag.window.store(Class::NONE.index() as u8, Relaxed);
         }
         sub_bag.new.set(0);

@@ -3,7 +3,7 @@
 use super::class::{BATCH, CLASSES, Checks, Class};
 use super::context::Pens;
 use super::hot;
-use super::sub_bag::{Plane, Slot};
+use super::sub_bag::{Plane, Shelf, Slot};
 use super::supply::{Open, Supply};
 use super::window::Window;
 use super::{Heap, Request};
@@ -28,7 +28,7 @@ pub struct Cache {
     pub(super) visits: [u8; CLASSES],
     /// Windows that have been flushed, kept for their memory.
     parked: Option<&'static mut [Option<Window>]>,
-    /// Freed slots that no window here may have: they wait for a sweep, or belong to another cache's context.
+    /// Freed slots that no window here may have: they wait for a sweep, or belong to a context.
     outbox: Option<Stack<Slot>>,
     pub(super) pens: Pens,
     /// The named context that the thread is in.
@@ -59,7 +59,7 @@ impl Cache {
         let heap = self.heap;
         let class = heap.classes.of(request.padded())?;
         let window = self.windows[class.index()].as_mut()?;
-        hot::allocate(isa, &heap.key, heap.checks(checks, class), window, &mut self.random, request).ok()
+        hot::allocate(isa, &heap.key, heap.checks(checks, class), false, window, &mut self.random, request).ok()
     }
 
     /// Frees a sound small block, if that takes nothing but a window; with `PENS`, a context's too.
@@ -75,14 +75,14 @@ impl Cache {
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(address);
         let found = heap.find(address)?;
-        let has_context = PENS && found.class == Class::NONE;
-        let checks = heap.checks(checks, if has_context { found.slot.grid().class() } else { found.class });
+        let checks = checks.unwrap_or_else(|| heap.checks(None, found.slot.grid().class()));
         let place = found.place(address, claimed)?;
         found.intact_canary(isa, &heap.key, place)?;
-        let window = match (checks.sweep, has_context) {
-            (true, _) => None,
-            (false, true) => self.window_for(found.slot),
-            (false, false) => Some(self.windows[found.class.index()].as_mut()?),
+        let window = match &mut self.windows[found.class.index()] {
+            Some(window) => Some(window),
+            None if found.class != Class::NONE => return None,
+            None if PENS => self.window_for(found.slot),
+            None => None,
         };
         if let Some(window) = window {
             let keep = window.vacancy(checks.quarantine, checks.neighbours != 0)?;
@@ -116,7 +116,10 @@ impl Cache {
     /// The size of a sound small block without a context that cannot become `size` bytes where it is.
     #[inline(always)]
     pub fn must_move(&self, isa: impl Isa, address: usize, claimed: Option<usize>, size: usize) -> Option<usize> {
-        let found = self.heap.find(address).filter(|found| found.class != Class::NONE)?;
+        let found = self
+            .heap
+            .find(address)
+            .filter(|found| found.class != Class::NONE || found.slot.grid().shelf.get().is_some_and(Shelf::is_open))?;
         let place = found.place(address, claimed).filter(|&place| !found.can_hold(place, size))?;
         found.intact_canary(isa, &self.heap.key, place).map(|_| place.size)
     }

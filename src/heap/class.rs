@@ -74,17 +74,23 @@ pub struct Checks {
     pub quarantine: bool,
     /// Whether records change by compare-and-swap.
     pub atomic: bool,
-    /// Whether freed slots wait for a sweep.
-    pub sweep: bool,
 }
 
 impl Checks {
     /// Those of the `default` profile.
-    pub const DEFAULT: Self =
-        Self { form: Form::ZERO, patrol: true, neighbours: 0, quarantine: false, atomic: false, sweep: false };
+    pub const DEFAULT: Self = Self { form: Form::ZERO, patrol: true, neighbours: 0, quarantine: false, atomic: false };
     /// Those of the `fast` profile.
     pub const FAST: Self =
         Self { form: Form { wiped: false, marking: Marking::First }, patrol: false, ..Self::DEFAULT };
+
+    /// Those of the `strict` profile.
+    pub const STRICT: Self = Self {
+        form: Form { wiped: true, marking: Marking::Random },
+        patrol: true,
+        neighbours: 2,
+        quarantine: true,
+        atomic: true,
+    };
 
     fn new(options: &Options, slot_size: usize) -> Self {
         let (strict, sweep) = (options.profile() == Profile::Strict, options.is_on(Key::Sweep));
@@ -100,7 +106,6 @@ impl Checks {
             neighbours: options.get(Key::Neighbours) as u8,
             quarantine: options.is_on(Key::Quarantine) && !sweep,
             atomic: strict,
-            sweep,
         }
     }
 }
@@ -170,8 +175,9 @@ impl Classes {
         &self.plans[class.index()]
     }
 
-    /// Whether every class that has slots gets these checks.
-    pub fn all_have(&self, checks: Checks) -> bool {
-        self.plans[..=usize::from(self.by_size[UNITS - 1])].iter().all(|plan| plan.checks == checks)
+    /// The checks that every class gets, if they are the same.
+    pub fn common_checks(&self) -> Option<Checks> {
+        let (first, last) = (self.plans[0].checks, self.plans[usize::from(self.by_size[UNITS - 1])].checks);
+        (first == last).then_some(first)
     }
 }

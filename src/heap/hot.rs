@@ -13,7 +13,7 @@ use crate::defence::free_check::{Contents, Form};
 use crate::defence::random::Random;
 use crate::defence::{Place, offset};
 use crate::sys::atomic::{AtomicU32, Relaxed};
-use crate::sys::{Isa, Key, Span};
+use crate::sys::{Isa, Key, Span, prefetch};
 
 /// Why an allocation could not go ahead.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub enum Stall {
 pub struct Found {
     /// The slot.
     pub slot: Slot,
-    /// The class whose window takes it when it is freed; none if it belongs to a context.
+    /// The class whose window takes it when it is freed; none if it belongs to a context or must wait for a sweep.
     pub class: Class,
     /// Its memory.
     pub span: Span<'static>,
@@ -51,28 +51,30 @@ pub fn contents(isa: impl Isa, key: &Key, form: Form, span: Span<'static>, recor
 }
 
 /// A slot that has never been used goes unread, since reading would fault its page in twice. But one
-/// of up to this many bytes shares its page, and costs less to read than to ask about.
+/// of up to this many bytes shares its page, and costs less to read than to ask about, unless
+/// the window is `quiet` and most of its pages will never be touched.
 const ALWAYS_READ: usize = 128;
 
 #[inline(always)]
-fn is_worth_reading(slot: Slot, span: Span) -> bool {
-    span.len() <= ALWAYS_READ || slot.record() != Record::UNUSED
+fn is_worth_reading(slot: Slot, span: Span, quiet: bool) -> bool {
+    span.len() <= ALWAYS_READ && !quiet || slot.record() != Record::UNUSED
 }
 
 #[inline(always)]
 fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), Stall> {
     let span = slot.span();
-    let sound = !is_worth_reading(slot, span) || contents(isa, key, form, span, slot.record()).is_intact(isa);
+    let record = slot.record();
+    let sound = record == Record::UNUSED || contents(isa, key, form, span, record).is_intact(isa);
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
 }
 
 /// Checks the head of a slot of `len` bytes. Saying so lets the compiler share work with the main check.
 #[inline(always)]
-fn patrol(isa: impl Isa, key: &Key, form: Form, slot: Slot, len: usize) -> Result<(), Stall> {
+fn patrol(isa: impl Isa, key: &Key, form: Form, quiet: bool, slot: Slot, len: usize) -> Result<(), Stall> {
     let span = slot.span();
     let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
     let sound = span.len() == len
-        && (!is_worth_reading(slot, span) || contents(isa, key, form, span, record).head_is_intact(isa));
+        && (!is_worth_reading(slot, span, quiet) || contents(isa, key, form, span, record).head_is_intact(isa));
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
 }
 
@@ -98,6 +100,7 @@ pub fn allocate(
     isa: impl Isa,
     key: &Key,
     checks: Checks,
+    quiet: bool,
     window: &mut Window,
     random: &mut Random,
     request: Request,
@@ -106,17 +109,17 @@ pub fn allocate(
     let slot = turn.slot();
     let (span, record) = (slot.span(), slot.record());
     let left = contents(isa, key, checks.form, span, record);
-    if record.is_live() || !(span.len() > ALWAYS_READ && record == Record::UNUSED || left.is_intact(isa)) {
+    if record.is_live() || !((span.len() > ALWAYS_READ || quiet) && record == Record::UNUSED || left.is_intact(isa)) {
         return Err(Stall::Suspect(slot));
     }
     if checks.patrol {
-        patrol(isa, key, checks.form, turn.patrolled(), span.len())?;
+        patrol(isa, key, checks.form, quiet, turn.patrolled(), span.len())?;
     }
     if checks.quarantine
         && let Some((quarantine, fraction)) = turn.quarantine()
         && let Some(held) = quarantine.patrolled(fraction)
     {
-        patrol(isa, key, checks.form, held, span.len())?;
+        patrol(isa, key, checks.form, quiet, held, span.len())?;
         quarantine.advance();
     }
     if checks.neighbours != 0 && *turn.holder != 0 {
@@ -125,7 +128,13 @@ pub fn allocate(
     }
 
     let (for_pick, for_offset) = random.pair();
-    turn.pick(for_pick);
+    let next = turn.pick(for_pick);
+    if checks.neighbours != 0 {
+        [1, 2]
+            .into_iter()
+            .flat_map(|step: isize| [step, -step])
+            .for_each(|step| prefetch(next.span().start().wrapping_add_signed(step * span.len() as isize)));
+    }
     left.erase_mark();
     // A slot that was wiped is zero already.
     Ok(hand_out(isa, key, slot, span, for_offset, request.zeroed(request.zeroed && !record.form(checks.form).wiped)))

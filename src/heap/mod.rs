@@ -133,10 +133,12 @@ pub struct Heap {
     sub_bags: AddressMap<SubBag, 12>,
     /// The options in force.
     pub options: Options,
-    /// Whether every class gets [`Checks::DEFAULT`].
+    /// The checks that every class gets, if they are the same.
+    pub common_checks: Option<Checks>,
+    /// Whether those are [`Checks::DEFAULT`].
     pub has_default_checks: bool,
-    /// Whether every class gets [`Checks::FAST`].
-    pub has_fast_checks: bool,
+    /// Whether `sweep` is on.
+    pub has_sweep: bool,
     /// Whether `contexts` is on.
     pub has_contexts: bool,
     arenas: &'static [Arena],
@@ -165,8 +167,9 @@ impl Heap {
         let (key, stream) = (Key::new(secret)?, Stream::default());
         let classes = Classes::new(options)?;
         let heap = meta::place(Self {
-            has_default_checks: classes.all_have(Checks::DEFAULT),
-            has_fast_checks: classes.all_have(Checks::FAST),
+            common_checks: classes.common_checks(),
+            has_default_checks: classes.common_checks() == Some(Checks::DEFAULT),
+            has_sweep: options.is_on(options::Key::Sweep),
             has_contexts: options.is_on(options::Key::Contexts),
             classes,
             options: *options,

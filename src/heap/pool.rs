@@ -19,6 +19,8 @@ use crate::sys::{Pages, meta, page_size};
 /// The slots in a sub-bag, unless they would take more than [`SUB_BAG_BYTES`] or less than a page.
 const SLOTS: usize = 256;
 const SUB_BAG_BYTES: usize = 248 << 10;
+/// A class that has asked for more than this many, which one window can take, is growing.
+const FIRST: u8 = 2;
 const RECENT: usize = 16;
 /// A class has at most this many sub-bags cut ahead of need.
 const AHEAD: u8 = 48;
@@ -31,7 +33,8 @@ struct Stock {
     spares: List,
     /// How many of them have never been used.
     ahead: u8,
-    growing: bool,
+    /// The sub-bags that it has asked for, up to [`FIRST`].
+    asked: u8,
 }
 
 /// See the module.
@@ -62,7 +65,10 @@ impl Pool {
 
     /// An empty sub-bag of `class`. It may have held blocks before, unless `unused` is asked for.
     pub fn take(&mut self, heap: &Heap, class: Class, unused: bool) -> Option<&'static SubBag> {
-        if core::mem::replace(&mut self.stocks[class.index()].growing, true) {
+        let asked = &mut self.stocks[class.index()].asked;
+        if *asked < FIRST {
+            *asked += 1;
+        } else {
             self.recent[self.requests % RECENT] = class;
             self.requests += 1;
         }
@@ -126,7 +132,7 @@ impl Pool {
     fn unseated(&mut self, heap: &Heap, capacity: usize) -> Option<&'static SubBag> {
         let list = self.unseated.get(capacity.ilog2() as usize)?;
         if list.first().is_none() {
-            let made = sub_bag::new(capacity, heap.options.is_on(Key::Sweep), heap.newest.get())?;
+            let made = sub_bag::new(capacity, heap.has_sweep, heap.newest.get())?;
             if heap.options.is_on(Key::Neighbours) {
                 made.holders.make(capacity)?;
             }

@@ -12,7 +12,6 @@ use super::list::List;
 use super::record::{Record, State};
 use super::sub_bag::{SubBag, assign, ones, runs};
 use crate::defence::free_check::Form;
-use crate::options::Key;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Baseline, Pages};
@@ -66,7 +65,7 @@ impl Heap {
     fn idle_caps(&self, arena: &Arena) -> (usize, usize) {
         let (out, sharers) = (arena.out.load(Relaxed), self.arenas_used.load(Relaxed).max(1));
         let allowance = arena.allowance.load(Relaxed).min(ALLOWANCE / sharers);
-        let for_sweep = if self.options.is_on(Key::Sweep) { SWEEP_ROOM / sharers + out / 3 } else { 0 };
+        let for_sweep = if self.has_sweep { SWEEP_ROOM / sharers + out / 3 } else { 0 };
         let base = (CAP / sharers).max(8 * STEP);
         (
             base + out / 8 + allowance.max((2 * out).min(ALLOWANCE / sharers)) + for_sweep,

@@ -93,12 +93,12 @@ impl Heap {
         }
         slot.trace(true, call.stack);
         self.limit.refund(found.span.len());
-        if found.class != Class::NONE && !checks.sweep {
+        if found.class != Class::NONE {
             if self.with_cache(own, found.class, |cache, _| cache.keep(slot, call)).is_none() {
                 self.send(&[slot], call);
             }
         } else if let Some(own) = own {
-            match own.window_for(slot).filter(|_| !checks.sweep) {
+            match own.window_for(slot) {
                 Some(window) => self.keep_in(window, slot, call),
                 None => own.empty_outbox(Some(slot), call),
             }

@@ -4,7 +4,6 @@ use core::fmt;
 
 use super::Heap;
 use super::class::Class;
-use crate::options::Key;
 use crate::report::Kind;
 use crate::sweep::{self, Quarry};
 use crate::sys::atomic::Relaxed;
@@ -147,7 +146,7 @@ impl Heap {
             "mapped bytes: {}; guards: {}; guards denied: {}; faults: {faults}",
             all.mapped_bytes, all.guards, all.guards_denied
         ));
-        if self.options.is_on(Key::Sweep) {
+        if self.has_sweep {
             let Stats { sweeps, quarantined_bytes: waiting, held_bytes: held, longest_pause_ns: pause, .. } = all;
             line(format_args!(
                 "sweeps: {sweeps}; bytes quarantined: {waiting}; held by stale pointers: {held}; longest pause: {} us",

@@ -102,7 +102,7 @@ pub enum Plane {
 #[derive(Default)]
 #[repr(C)]
 pub struct Header {
-    /// The class whose window takes its freed slots: its own, or none if they belong to contexts.
+    /// The class whose window takes its freed slots: its own, or none if they belong to contexts or must wait for a sweep.
     pub window: AtomicU8,
     /// Whether it is in its arena's idle list, and has had slots back since it was last looked at there.
     pub queue: AtomicU8,

@@ -14,6 +14,11 @@ pub trait Supply {
     /// Hands `take` `wanted` free slots; fewer only if memory has run out.
     fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Slot));
 
+    /// Whether few of the slots will ever be used, so that no page should be touched ahead of need.
+    fn is_quiet(&self) -> bool {
+        false
+    }
+
     /// Fills `batch` from its end downwards, and answers with the number of slots.
     fn fill(&mut self, heap: &Heap, batch: &mut [Slot], call: Call) -> usize {
         let mut places = batch.iter_mut().rev();
@@ -43,6 +48,10 @@ pub struct Open {
 }
 
 impl Supply for Open {
+    fn is_quiet(&self) -> bool {
+        !self.populate
+    }
+
     #[inline]
     fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Slot)) {
         heap.take_each(self.shelf, wanted, self.populate, call, take);
@@ -61,7 +70,15 @@ impl Heap {
         call: Call,
     ) -> Option<usize> {
         loop {
-            match hot::allocate(Baseline, &self.key, self.checks(None, class), window, random, request) {
+            match hot::allocate(
+                Baseline,
+                &self.key,
+                self.checks(None, class),
+                supply.is_quiet(),
+                window,
+                random,
+                request,
+            ) {
                 Ok(address) => return Some(address),
                 Err(Stall::Window) if window.wants_seed() => {
                     *random = self.generator();
@@ -89,7 +106,7 @@ impl Heap {
 
     /// Returns retired slots that have been in no window to their sub-bags.
     pub(super) fn send(&self, slots: &[Slot], call: Call) {
-        let swept = self.checks(None, Class::NONE).sweep;
+        let swept = self.has_sweep;
         if swept && !slots.is_empty() {
             self.waiting.enter(slots.iter().map(|slot| slot.grid().stride()).sum());
         }

@@ -61,10 +61,11 @@ impl Turn<'_> {
 
     /// Ends the turn by picking the next slot.
     #[inline(always)]
-    pub fn pick(self, random: u32) {
+    pub fn pick(self, random: u32) -> Slot {
         *self.patrol = self.advanced;
         *self.next = self.top.take(random);
         self.next.prefetch();
+        *self.next
     }
 }
 
@@ -140,7 +141,8 @@ impl Window {
     /// at the bottom. Answers whether the window is now wide enough.
     #[inline]
     pub fn refill(&mut self, supply: impl FnOnce(&mut [Slot]) -> usize) -> bool {
-        let full = self.stack.width() + usize::from(self.batch) - 1;
+        // A new window gets only what it needs, since it may never be used again.
+        let full = self.stack.width() + if self.stack.values().is_empty() { 0 } else { usize::from(self.batch) - 1 };
         self.stack.rearrange(|slots, len| {
             let wanted = full.saturating_sub(len);
             slots.copy_within(..len, wanted);

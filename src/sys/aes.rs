@@ -78,10 +78,13 @@ unsafe fn expand(secret: [u8; 16]) -> [u128; ROUNDS + 1] {
 
 /// Each function here needs a CPU with AES instructions.
 mod hardware {
-    #[cfg(target_arch = "aarch64")]
-    use core::arch::aarch64::{uint8x16_t as Block, vaeseq_u8, vaesmcq_u8, veorq_u8};
     #[cfg(target_arch = "x86_64")]
     use core::arch::x86_64::{__m128i as Block, _mm_aesenc_si128, _mm_aesenclast_si128, _mm_xor_si128};
+    #[cfg(target_arch = "aarch64")]
+    use core::arch::{
+        aarch64::{uint8x16_t as Block, vaeseq_u8, veorq_u8},
+        asm,
+    };
     use core::mem::transmute;
 
     use super::ROUNDS;
@@ -108,10 +111,12 @@ mod hardware {
             #[cfg(target_arch = "aarch64")]
             let result = {
                 let mut state = block(message);
+                // The intrinsics would not be inlined through callers that are compiled without them.
                 for &key in &keys[..ROUNDS - 1] {
-                    state = vaesmcq_u8(vaeseq_u8(state, key));
+                    asm!(".arch_extension aes", "aese {0:v}.16b, {1:v}.16b", "aesmc {0:v}.16b, {0:v}.16b", inout(vreg) state, in(vreg) key, options(pure, nomem, nostack));
                 }
-                veorq_u8(vaeseq_u8(state, keys[ROUNDS - 1]), keys[ROUNDS])
+                asm!(".arch_extension aes", "aese {0:v}.16b, {1:v}.16b", inout(vreg) state, in(vreg) keys[ROUNDS - 1], options(pure, nomem, nostack));
+                veorq_u8(state, keys[ROUNDS])
             };
             transmute::<Block, u128>(result)
         }

@@ -30,6 +30,7 @@ pub enum Hook {
     /// The kernel cannot track writes.
     NoWriteTracking,
     /// glibc has no `_dl_find_object`.
+    #[cfg_attr(not(target_env = "gnu"), allow(dead_code))]
     NoFindObject,
     /// The memory call with this ordinal fails.
     Fail,

@@ -18,6 +18,11 @@ pub trait Vector: Copy {
     /// # Safety
     /// The CPU has this type.
     unsafe fn is_zero(self) -> bool;
+    /// With zeros in the 32-bit lanes in which `places` equals `place`.
+    ///
+    /// # Safety
+    /// The CPU has this type.
+    unsafe fn blank(self, places: Self, place: u32) -> Self;
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -31,7 +36,7 @@ pub type Widest = Pair;
 pub type Pair = [Narrow; 2];
 
 macro_rules! vector {
-    ($type:ty, |$a:ident, $b:ident| $or:expr, $is_zero:expr) => {
+    ($type:ty, |$a:ident, $b:ident, $n:ident| $or:expr, $is_zero:expr, $blank:expr) => {
         impl Vector for $type {
             #[inline(always)]
             unsafe fn or(self, $b: Self) -> Self {
@@ -45,17 +50,38 @@ macro_rules! vector {
                 // SAFETY: the caller vouches for the CPU.
                 unsafe { $is_zero }
             }
+            #[inline(always)]
+            unsafe fn blank(self, $b: Self, $n: u32) -> Self {
+                let $a = self;
+                // SAFETY: the caller vouches for the CPU.
+                unsafe { $blank }
+            }
         }
     };
 }
 
 #[cfg(target_arch = "x86_64")]
-vector!(Narrow, |a, b| _mm_or_si128(a, b), _mm_movemask_epi8(_mm_cmpeq_epi8(a, _mm_setzero_si128())) == 0xffff);
+vector!(
+    Narrow,
+    |a, b, n| _mm_or_si128(a, b),
+    _mm_movemask_epi8(_mm_cmpeq_epi8(a, _mm_setzero_si128())) == 0xffff,
+    _mm_andnot_si128(_mm_cmpeq_epi32(b, _mm_set1_epi32(n as i32)), a)
+);
 #[cfg(target_arch = "x86_64")]
-vector!(Widest, |a, b| _mm256_or_si256(a, b), _mm256_testz_si256(a, a) != 0);
+vector!(
+    Widest,
+    |a, b, n| _mm256_or_si256(a, b),
+    _mm256_testz_si256(a, a) != 0,
+    _mm256_andnot_si256(_mm256_cmpeq_epi32(b, _mm256_set1_epi32(n as i32)), a)
+);
 #[cfg(target_arch = "aarch64")]
-vector!(Narrow, |a, b| vorrq_u32(a, b), vmaxvq_u32(a) == 0);
-vector!(Pair, |a, b| [a[0].or(b[0]), a[1].or(b[1])], a[0].or(a[1]).is_zero());
+vector!(Narrow, |a, b, n| vorrq_u32(a, b), vmaxvq_u32(a) == 0, vbicq_u32(a, vceqq_u32(b, vdupq_n_u32(n))));
+vector!(
+    Pair,
+    |a, b, n| [a[0].or(b[0]), a[1].or(b[1])],
+    a[0].or(a[1]).is_zero(),
+    [a[0].blank(b[0], n), a[1].blank(b[1], n)]
+);
 
 /// The OR of the vectors at four addresses.
 #[inline(always)]
@@ -128,6 +154,41 @@ pub unsafe fn is_zero<W: Vector>(start: usize, len: usize) -> bool {
                 return seen.is_zero();
             }
         }
+    }
+}
+
+/// Whether `len` bytes at `start` are zero, but for any among the eight at offset `hole`, a multiple of 8.
+///
+/// # Safety
+/// They are readable, and the CPU has `W`.
+#[inline(always)]
+pub unsafe fn is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) -> bool {
+    /// The offset of the word that each lane is half of.
+    static PLACES: [u32; 32] = {
+        let (mut places, mut lane) = ([0; 32], 0);
+        while lane < 32 {
+            places[lane] = lane as u32 / 2 * 8;
+            lane += 1;
+        }
+        places
+    };
+    // SAFETY: every access stays within the bytes, and within the 128 of `PLACES`.
+    unsafe {
+        if len.wrapping_sub(32) <= 96 {
+            let (mut seen, hole) = (core::mem::zeroed::<W>(), hole.min(len) as u32);
+            for at in cover(0, len) {
+                let places = PLACES.as_ptr().byte_add(at).cast::<W>().read_unaligned();
+                seen = seen.or(pointer::<W>(start + at).read_unaligned().blank(places, hole));
+            }
+            return seen.is_zero();
+        }
+        if hole >= len {
+            return is_zero::<W>(start, len);
+        }
+        let (before, after) = (hole & !15, (hole & !15) + 16);
+        pointer::<u64>(start + (hole ^ 8)).read() == 0
+            && (before == 0 || is_zero::<W>(start, before))
+            && (after == len || is_zero::<W>(start + after, len - after))
     }
 }
 

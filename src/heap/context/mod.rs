@@ -97,10 +97,10 @@ impl Slot {
 }
 
 impl Cache {
-    /// The window of the pen that `slot` belongs to, if this cache has that pen.
+    /// The window of the pen that `slot` belongs to, if this cache has that pen and no sweep must come first.
     #[inline(always)]
     pub(super) fn window_for(&mut self, slot: Slot) -> Option<&mut Window> {
-        let owner = slot.owner().filter(|owner| owner.cache == ptr::from_ref(self).addr())?;
+        let owner = slot.owner().filter(|owner| owner.cache == ptr::from_ref(self).addr() && !self.heap.has_sweep)?;
         self.pens.get(owner.index)?.window.as_mut()
     }
 
@@ -117,7 +117,7 @@ impl Cache {
         let class = heap.classes.of(request.padded())?;
         let index = self.pens.table.find(context, class)?.wrapping_sub(FIRST_PEN);
         let window = self.pens.get(index as usize)?.window.as_mut()?;
-        hot::allocate(isa, &heap.key, heap.checks(checks, class), window, &mut self.random, request).ok()
+        hot::allocate(isa, &heap.key, heap.checks(checks, class), false, window, &mut self.random, request).ok()
     }
 
     /// The index of the context's pen for `class`; or none inside, if this is a site's first small block.

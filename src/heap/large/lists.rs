@@ -9,7 +9,6 @@ use crate::defence::random::Random;
 use crate::heap::Heap;
 use crate::heap::guards::COST;
 use crate::heap::sub_bag::Shelf;
-use crate::options::Key;
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{AddressMap, Link, Lock, meta, page_size, process};
 
@@ -211,7 +210,7 @@ impl LargeBlocks {
 
     /// Keeps a freed block's addresses from reuse for a while. Its home is not locked.
     pub(super) fn quarantine(&self, heap: &Heap, large: &'static Large) {
-        if heap.options.is_on(Key::Sweep) {
+        if heap.has_sweep {
             heap.waiting.enter(large.range().len());
             return large.set_state(State::Waiting);
         }

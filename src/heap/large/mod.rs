@@ -14,7 +14,6 @@ use super::sub_bag::Shelf;
 use super::{Claim, Heap, Request, Resized};
 use crate::defence::canary::{self, Canary};
 use crate::defence::{self, Place};
-use crate::options::Key;
 use crate::report::{Block, Call, Detail, Fault, Kind, StackId};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Baseline, Guard, Mapping, Reservation, Span, page_size};
@@ -182,7 +181,7 @@ impl Heap {
         let Some(addresses) = wanted.then(|| body.recycle(&self.guards)).flatten() else {
             return body.into_mapping(&self.guards).seal();
         };
-        if self.options.is_on(Key::Sweep) {
+        if self.has_sweep {
             body.scrub(&self.guards);
         }
         self.large.with_stash(|stash| stash.put(body)).map(|oldest| oldest.into_mapping(&self.guards));
@@ -232,7 +231,7 @@ impl Heap {
         call: Call,
     ) -> Option<usize> {
         // Addresses that a sweep or a context guards must not slip out of our hands, even for a moment.
-        let is_free_to_unmap = matches!(*home, Home::Own(_)) && !self.options.is_on(Key::Sweep);
+        let is_free_to_unmap = matches!(*home, Home::Own(_)) && !self.has_sweep;
         let old = large.block();
         let (before, after) = (place_of(old), Place { size, ..place_of(old) });
         let (needed, len) = (after.end() + canary::LEN, len_for(after)?);
