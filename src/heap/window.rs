@@ -126,15 +126,18 @@ impl Window {
     pub fn vacancy(&mut self, held_back: bool, marked: bool) -> Option<impl FnOnce(Slot)> {
         let Self { stack, quarantine, holder, .. } = self;
         let push = stack.vacancy()?;
-        Some(move |slot: Slot| {
-            if marked {
-                slot.set_holder(*holder);
-            }
-            match quarantine {
-                Some(quarantine) if held_back => quarantine.admit(slot).map_or((), push),
-                _ => push(slot),
-            }
-        })
+        Some(
+            #[inline(always)]
+            move |slot: Slot| {
+                if marked {
+                    slot.set_holder(*holder);
+                }
+                match quarantine {
+                    Some(quarantine) if held_back => quarantine.admit(slot).map_or((), push),
+                    _ => push(slot),
+                }
+            },
+        )
     }
 
     /// Has `supply` fill a batch from its end downwards and say how many slots it gave, and puts those
