@@ -47,6 +47,8 @@ mod trace;
 #[allow(unsafe_code)]
 mod sys;
 
+#[cfg(all(test, model))]
+mod model;
 #[cfg(test)]
 mod testing;
 

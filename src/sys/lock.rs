@@ -13,9 +13,13 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const AWAITED: u32 = 2;
 /// Critical sections are short, so a waiter spins for about as long as one before it sleeps.
-const SPINS: u32 = 100;
+const SPINS: u32 = if cfg!(model) { 1 } else { 100 };
 
 fn futex(word: &AtomicU32, operation: i32, value: u32) {
+    #[cfg(all(test, model))]
+    if crate::model::is_racing() {
+        return crate::model::futex(word, operation, value);
+    }
     let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
     // SAFETY: waiting and waking only read the word.
     let _ = unsafe { syscall(libc::SYS_futex, [core::ptr::from_ref(word).addr(), operation, value as usize]) };

@@ -110,6 +110,10 @@ pub fn with_variable(name: &str, read: impl FnOnce(&[u8])) {
 /// A non-zero number that no other live thread has, and that survives `fork`.
 #[inline]
 pub fn thread_id() -> usize {
+    #[cfg(all(test, model))]
+    if crate::model::is_racing() {
+        return crate::model::thread_id();
+    }
     let pointer;
     // SAFETY: reads the thread pointer, which every thread has.
     unsafe {
