@@ -108,7 +108,7 @@ impl Thread {
 
     /// Frees a block that has been disowned, perhaps twice.
     pub fn free_unchecked(&mut self, address: usize) {
-        if self.cache.as_mut().and_then(|cache| cache.try_free(Baseline, None, address, None)).is_none() {
+        if self.cache.as_mut().and_then(|cache| cache.try_free::<true>(Baseline, None, address, None)).is_none() {
             self.heap.free(self.cache.as_deref_mut(), address, Claim::default(), Entry::Free.into());
         }
     }
