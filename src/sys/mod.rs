@@ -21,6 +21,7 @@ pub mod process;
 mod refs;
 pub mod segv;
 mod span;
+mod spare_stack;
 pub mod stack;
 mod syscall;
 mod vector;

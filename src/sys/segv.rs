@@ -11,6 +11,7 @@ use core::ptr::{null, null_mut, with_exposed_provenance};
 use libc::{SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV, sigaction, siginfo_t};
 
 use super::atomic::{AtomicUsize, Relaxed};
+use super::spare_stack::SpareStack;
 use super::stack::Memory;
 use super::{Lock, Once, process};
 
@@ -22,12 +23,14 @@ const ENTRIES: [Handler; 8] =
 /// The action that each entry point stands in front of.
 static DISPLACED: [Once<sigaction>; ENTRIES.len()] = [const { Once::new() }; ENTRIES.len()];
 static OBSERVER: Once<fn(usize) -> bool> = Once::new();
+static SPARE: Once<Option<SpareStack>> = Once::new();
 /// Whether to stay in front. Held while the action is changed.
 static WATCHING: Lock<bool> = Lock::new(false);
 
 /// Names the function that is shown each faulting address, and answers whether it has reported it.
 pub fn observe(observer: fn(usize) -> bool) {
     OBSERVER.get_or_init(|| observer);
+    SPARE.get_or_init(SpareStack::new);
     *WATCHING.lock() = true;
 }
 
@@ -124,7 +127,10 @@ unsafe extern "C" fn entry<const INDEX: usize>(number: c_int, info: *mut siginfo
     let address = faulting_address(info.addr());
     if let Some(address) = address {
         let saved = process::errno();
-        show(INDEX, address);
+        match SPARE.get() {
+            Some(Some(stack)) => stack.run(&mut || show(INDEX, address)),
+            _ => show(INDEX, address),
+        }
         process::set_errno(saved);
     }
     let Some(theirs) = DISPLACED[INDEX].get() else { return };

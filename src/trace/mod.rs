@@ -20,7 +20,7 @@ use crate::report::StackId;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Once, image, segv};
 
-/// Places in the depot: 8 MiB of table and, when it is full, 56 MiB of stacks.
+/// Places in the depot: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
 const PLACES: usize = 1 << 19;
 
 struct Tracer {

@@ -50,11 +50,14 @@ impl Modules {
         modules
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &'static Module> {
+        core::iter::successors(self.newest.get(), |module| module.older)
+    }
+
     /// The record of `image`, which is made if there is none. A race may make two, which is harmless.
     pub fn of(&self, image: &Image) -> Option<&'static Module> {
         let wanted = identity(image);
-        let mut known = core::iter::successors(self.newest.get(), |module| module.older);
-        known.find(|module| module.identity == wanted).or_else(|| self.add(image, false))
+        self.all().find(|module| module.identity == wanted).or_else(|| self.add(image, false))
     }
 
     #[inline(never)]

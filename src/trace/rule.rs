@@ -45,7 +45,8 @@ impl Rule {
         let next = if self.return_address == 0 { frame.link } else { memory.word(offset(sp, self.return_address))? };
         // One byte back is within the call, even where that is the last instruction of its function.
         let pc = (next & ADDRESS_MASK).checked_sub(1)?;
-        (sp >= frame.sp).then_some(Registers { pc, sp, fp, link: 0 })
+        // Only by a frame pointer can a caller lie on another stack.
+        (sp >= frame.sp || self.from_fp).then_some(Registers { pc, sp, fp, link: 0 })
     }
 }
 

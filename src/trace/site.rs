@@ -24,7 +24,8 @@ pub enum Role {
     SignalReturn,
 }
 
-/// One address in a module's code.
+/// One address in a module's code. It fills one cache line.
+#[repr(align(64))]
 pub struct Site {
     pub pc: usize,
     pub module: &'static Module,
@@ -34,6 +35,28 @@ pub struct Site {
     /// A copy of the module's own flag, which spares a load for each frame.
     is_permanent: bool,
     next: Option<&'static Site>,
+    /// The first two ordinary and permanent sites that were seen above it. Following these lets the CPU
+    /// run ahead of the stack's own words, which then only confirm the way.
+    callers: [Link<Site>; 2],
+}
+
+impl Site {
+    /// The site at `pc`, if it is one of this one's usual callers.
+    #[inline(always)]
+    pub fn usual_caller(&self, pc: usize) -> Option<&'static Site> {
+        self.callers.iter().find_map(|caller| caller.get().filter(|caller| caller.pc == pc))
+    }
+
+    /// Makes `caller` a usual one if there is room. Links never change, so threads share them cheaply.
+    #[inline(always)]
+    pub fn meet(&self, caller: &'static Site) {
+        if let Some(link) = self.callers.iter().find(|link| link.get().is_none())
+            && caller.is_permanent
+            && matches!(caller.role, Role::Plain | Role::Allocator)
+        {
+            link.set(Some(caller));
+        }
+    }
 }
 
 /// A hash table of sites, which only grows. Of two that are added to a bucket at once, one may be
@@ -42,11 +65,19 @@ pub struct Sites {
     buckets: &'static [Link<Site>; BUCKETS],
     modules: Modules,
     budget: Budget,
+    knows_allocator: bool,
 }
 
 impl Sites {
     pub fn new() -> Option<Self> {
-        Some(Self { buckets: meta::zeroed()?, modules: Modules::new(), budget: Budget::new(16 << 20) })
+        let modules = Modules::new();
+        let knows_allocator = modules.all().any(|module| module.is_allocator);
+        Some(Self { buckets: meta::zeroed()?, modules, budget: Budget::new(16 << 20), knows_allocator })
+    }
+
+    /// Whether the allocator's own frames can be told from the program's.
+    pub fn knows_allocator(&self) -> bool {
+        self.knows_allocator
     }
 
     #[inline(always)]
@@ -55,7 +86,7 @@ impl Sites {
     }
 
     /// The site at `pc`, if that is in a module. `callee` is the site before it in this walk.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, pc: usize, callee: Option<&Site>) -> Option<&'static Site> {
         let mut next = self.bucket(pc).get();
         while let Some(site) = next {
@@ -88,12 +119,27 @@ impl Sites {
             Role::Observer
         } else if module.is_allocator {
             Role::Allocator
-        } else if image.is_loader() || start == Some(libc::pthread_getattr_np as *const () as usize) {
+        } else if image.is_loader() || start.is_some_and(finds_stack_bounds) {
             Role::Starting
         } else {
             Role::Plain
         };
         let rule = function.and_then(|function| rule::at(&function, pc));
-        Some(Site { pc, module, rule, role, is_permanent: module.is_permanent, next: None })
+        Some(Site {
+            pc,
+            module,
+            rule,
+            role,
+            is_permanent: module.is_permanent,
+            next: None,
+            callers: Default::default(),
+        })
     }
+}
+
+/// Whether `function` is one that allocates or frees when Rust's runtime asks for the bounds of the stack.
+fn finds_stack_bounds(function: usize) -> bool {
+    [libc::pthread_getattr_np as *const (), libc::pthread_attr_destroy as *const ()]
+        .map(<*const ()>::addr)
+        .contains(&function)
 }

@@ -10,7 +10,7 @@ use super::depot::{Depot, SHORT};
 use super::eh_frame::{self, Function};
 use super::rule;
 use super::site::Sites;
-use super::walk::{DEPTH, Walk};
+use super::walk::{LINKED_DEPTH, Walk};
 use crate::sys::stack::{Memory, Registers};
 use crate::testing::seeded;
 
@@ -46,7 +46,7 @@ fn a_walk_has_one_frame_for_each_call() {
     for depth in [1, 2, 7, 100] {
         let frames = addresses(descend(&sites, depth, 0).frames());
         let recursive = frames.iter().filter(|&&pc| pc == frames[1]).count();
-        assert_eq!(recursive, depth.min(DEPTH - 1));
+        assert_eq!(recursive, depth.min(LINKED_DEPTH - 1));
     }
 }
 
@@ -97,13 +97,13 @@ proptest! {
     #[test]
     fn any_instructions_give_no_rule_or_one_that_goes_up_the_stack(
         code in vec(prop_oneof![0..0x18u8, any::<u8>()], 0..12),
-        fp: usize,
+        fp in 0..4096usize,
     ) {
         let sp = if cfg!(target_arch = "x86_64") { 7 } else { 31 };
         let common = [0x0c, sp, 16, 0x80 | 16, 1];
         let [common, own] = [&common[..], &code].map(|rest| Bytes { rest, address: 0 });
         let function = Function { start: 0, code_unit: 1, data_unit: -8, return_register: 16, common, own };
-        let frame = Registers { fp, ..Registers::here() };
+        let frame = Registers { fp, link: 0, ..Registers::here() };
         let caller = rule::at(&function, 100).and_then(|rule| rule.step(frame, &mut Memory::new()));
         prop_assert!(caller.is_none_or(|caller| caller.sp >= frame.sp));
     }

@@ -5,19 +5,21 @@ use super::site::{Role, Site, Sites};
 use crate::sys::stack::{Memory, Registers};
 
 /// The frames that are kept. An unoptimized Rust or C++ container takes a dozen to reach `malloc`.
-pub const DEPTH: usize = 20;
+const DEPTH: usize = 20;
+/// The same where the allocator is part of the program, so that its own frames cannot be left out.
+pub const LINKED_DEPTH: usize = DEPTH + 12;
 /// The frames that are walked, those that are left out included.
-const STEPS: usize = DEPTH + 48;
+const STEPS: usize = 64;
 
 /// The innermost frames of a stack.
 pub struct Walk {
-    frames: [Option<&'static Site>; DEPTH],
+    frames: [Option<&'static Site>; LINKED_DEPTH],
     len: usize,
     hash: u64,
 }
 
 impl Walk {
-    pub const EMPTY: Self = Self { frames: [None; DEPTH], len: 0, hash: 0 };
+    pub const EMPTY: Self = Self { frames: [None; LINKED_DEPTH], len: 0, hash: 0 };
 
     pub fn frames(&self) -> &[Option<&'static Site>] {
         &self.frames[..self.len]
@@ -45,35 +47,43 @@ impl Walk {
     pub fn take(&mut self, sites: &Sites) {
         let mut memory = Memory::new();
         let mut frame = Registers::here();
+        let depth = if sites.knows_allocator() { DEPTH } else { LINKED_DEPTH };
         let (mut len, mut hash) = (0, 0);
-        let mut callee = None;
         let mut in_observer = false;
+        let mut site = sites.get(frame.pc, None);
         for _ in 0..STEPS {
-            let site = sites.get(frame.pc, callee);
-            let caller = match site {
-                Some(site) if site.role != Role::SignalReturn => {
-                    if site.role == Role::Observer {
-                        (len, hash, in_observer) = (0, 0, true);
-                    } else if site.role != Role::Allocator && callee.is_some() && !in_observer {
-                        self.frames[len] = Some(site);
-                        (len, hash) = (len + 1, Self::extend(hash, site));
-                        if len == DEPTH {
-                            break;
-                        }
-                    }
-                    callee = Some(site);
-                    site.rule.as_ref().and_then(|rule| rule.step(frame, &mut memory))
-                }
-                // An emulator's signal return lies in no module.
-                _ if site.is_some() || Memory::new().is_signal_return(frame.pc.wrapping_add(1)) => {
-                    in_observer = false;
-                    Memory::new().interrupted(frame.sp)
-                }
-                _ => None,
-            };
-            let Some(caller) = caller else { break };
+            let Some(callee) = site else { break };
+            let Some(caller) = callee.rule.as_ref().and_then(|rule| rule.step(frame, &mut memory)) else { break };
             frame = caller;
+            site = callee.usual_caller(frame.pc);
+            if site.is_none() {
+                site = sites.get(frame.pc, Some(callee));
+                match site {
+                    Some(Site { role: Role::Observer, .. }) => (len, hash, in_observer) = (0, 0, true),
+                    Some(Site { role: Role::SignalReturn, .. }) | None => {
+                        let Some(interrupted) = beyond_signal(frame, site.is_some()) else { break };
+                        (frame, in_observer) = (interrupted, false);
+                        site = sites.get(frame.pc, None);
+                    }
+                    Some(caller) => callee.meet(caller),
+                }
+            }
+            if let Some(shown) = site.filter(|site| site.role != Role::Allocator && !in_observer) {
+                self.frames[len] = site;
+                (len, hash) = (len + 1, Self::extend(hash, shown));
+                if len == depth {
+                    break;
+                }
+            }
         }
         (self.len, self.hash) = (len, hash);
     }
+}
+
+/// The frame that a signal interrupted, if `frame` is where its handler returns. Under an emulator
+/// that lies in no module, and so is not known beforehand.
+#[cold]
+fn beyond_signal(frame: Registers, is_known: bool) -> Option<Registers> {
+    let mut memory = Memory::new();
+    (is_known || memory.is_signal_return(frame.pc.wrapping_add(1))).then(|| memory.interrupted(frame.sp))?
 }
