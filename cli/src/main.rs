@@ -1,6 +1,7 @@
 //! The `s2alloc` command: its command line, and how it ends.
 #![forbid(unsafe_code)]
 
+mod check;
 mod failure;
 mod inspect;
 mod launch;
@@ -35,6 +36,9 @@ enum Action {
         #[command(flatten)]
         program: Program,
     },
+    /// Run a program and its children under every check, and name the source lines of each fault
+    #[command(after_help = check::HELP)]
+    Check(check::Check),
     /// List each option with its meaning and the value in force
     Options {
         #[command(flatten)]
@@ -49,6 +53,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
             let error = program.command(&settings)?.exec();
             Err(program.did_not_start(&error))
         }
+        Action::Check(check) => check.perform(),
         Action::Options { choices } => {
             let settings = choices.settle("");
             listing::print(&settings.options)?;

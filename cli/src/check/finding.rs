@@ -1,0 +1,126 @@
+//! Merges the reports of all processes into distinct faults.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::Serialize;
+
+use super::logs::{Place, Report};
+use super::symbols::{Frame, Symbols};
+
+/// Two stacks are the same if this many of their innermost frames are, as for valgrind. Recursion
+/// would otherwise make one bug into many.
+const COMPARED: usize = 4;
+
+/// One distinct fault. Its message, address and stacks are those of its first report.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub kind: String,
+    pub count: u64,
+    pub message: String,
+    /// The block's address, or without a block, the pointer's.
+    pub address: Option<String>,
+    pub size: Option<u64>,
+    pub processes: BTreeSet<u32>,
+    pub allocated: Vec<Frame>,
+    pub freed: Vec<Frame>,
+    /// The call that noticed, or the access that faulted.
+    pub noticed: Vec<Frame>,
+}
+
+impl Frame {
+    fn is_in(&self, prefixes: &[&str]) -> bool {
+        let name = self.function.as_deref().unwrap_or("").trim_start_matches('<');
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// A Rust program's copy of the allocator is in its own module, so only names tell its frames.
+    fn is_allocator(&self) -> bool {
+        self.is_in(&["s2alloc::", "__rustc::", "__rust_alloc", "__rust_dealloc", "__rust_realloc", "__rdl_"])
+    }
+
+    /// Whether the frame is in Rust's or C++'s standard library.
+    fn is_standard(&self) -> bool {
+        let folders = ["/library/core/", "/library/alloc/", "/library/std/", "/rust/deps/", "/include/c++/"];
+        match &self.file {
+            Some(file) => folders.iter().any(|folder| file.contains(folder)),
+            None => self.is_in(&["core::", "alloc::", "std::", "operator new", "operator delete"]),
+        }
+    }
+
+    fn is_below_main(&self) -> bool {
+        let rust = |name: &str| name.contains("__rust_begin_short_backtrace");
+        self.is_in(&["__libc_start_", "start_thread"]) || self.function.as_deref().is_some_and(rust)
+    }
+
+    /// The same for the copies that a compiler makes of one line.
+    fn identity(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            _ => format!("{}+{}", self.module, self.offset),
+        }
+    }
+}
+
+/// The frames worth reading: from the function of the standard library that the program called, out to `main`.
+fn resolve(places: &[Place], symbols: &mut Symbols) -> Vec<Frame> {
+    let mut frames: Vec<_> = places.iter().flat_map(|place| symbols.frames(place)).collect();
+    let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
+    let below = frames.iter().position(Frame::is_below_main);
+    frames.truncate(main.into_iter().chain(below).min().unwrap_or(usize::MAX));
+
+    let inner = frames.iter().take_while(|frame| frame.is_allocator() || frame.is_standard()).count();
+    let allocator = frames[..inner].iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
+    frames.split_off(if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) })
+}
+
+impl Finding {
+    fn new(report: Report, symbols: &mut Symbols) -> Self {
+        let mut stack = |titles: &[&str]| {
+            let found = report.stacks.iter().find(|(title, _)| titles.contains(&title.as_str()));
+            found.map_or_else(Vec::new, |(_, places)| resolve(places, symbols))
+        };
+        let (kind, rest) = report.message.split_once(": ").unwrap_or_default();
+        let words: Vec<_> = rest.split(' ').collect();
+        let (address, size) = match words[..] {
+            ["block", address, "of", size, ..] => (Some(address.into()), size.parse().ok()),
+            _ => (words.first().map(|&address| address.into()), None),
+        };
+        Self {
+            kind: kind.into(),
+            count: report.count,
+            address,
+            size,
+            processes: [report.process].into(),
+            allocated: stack(&["allocated"]),
+            freed: stack(&["freed"]),
+            noticed: stack(&["noticed", "accessed"]),
+            message: report.message,
+        }
+    }
+
+    /// Damage is noticed by whichever call comes by, so there only the block's own stacks count.
+    fn identity(&self) -> (String, [Vec<String>; 3]) {
+        let is_damage = ["overflow", "write after free"].contains(&self.kind.as_str());
+        let stacks = [&self.allocated[..], &self.freed, if is_damage { &[] } else { &self.noticed }];
+        (self.kind.clone(), stacks.map(|stack| stack.iter().take(COMPARED).map(Frame::identity).collect()))
+    }
+}
+
+/// The distinct faults, in the order of their first reports.
+pub fn merge(reports: Vec<Report>) -> Vec<Finding> {
+    let mut symbols = Symbols::default();
+    let mut findings: Vec<Finding> = Vec::new();
+    let mut places = HashMap::new();
+    for report in reports {
+        let finding = Finding::new(report, &mut symbols);
+        let place = *places.entry(finding.identity()).or_insert(findings.len());
+        match findings.get_mut(place) {
+            Some(first) => {
+                first.count += finding.count;
+                first.processes.extend(finding.processes);
+            }
+            None => findings.push(finding),
+        }
+    }
+    findings
+}

@@ -1,0 +1,76 @@
+//! The faults as text for people, and as JSON for tools.
+
+use std::fmt::{self, Display};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use serde::Serialize;
+
+use super::finding::Finding;
+use super::symbols::Frame;
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+impl Display for Frame {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(function) = &self.function {
+            write!(out, "{function} at ")?;
+        }
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(out, "{file}:{line}"),
+            _ => write!(out, "{}+{:#x}", self.module, self.offset),
+        }
+    }
+}
+
+impl Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(out, "s2alloc: {}", self.message)?;
+        let processes = counted(self.processes.len() as u64, "process", "processes");
+        writeln!(out, "  seen {}, in {processes}", counted(self.count, "time", "times"))?;
+        let noticed = if self.kind == "bad access" { "accessed" } else { "noticed" };
+        for (title, stack) in [("allocated", &self.allocated), ("freed", &self.freed), (noticed, &self.noticed)] {
+            if !stack.is_empty() {
+                writeln!(out, "  {title} at:")?;
+            }
+            stack.iter().enumerate().try_for_each(|(depth, frame)| writeln!(out, "    #{depth} {frame}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// What is printed. Of a program that did nothing wrong, it is nothing.
+pub fn text(notes: &[String], findings: &[Finding], status: ExitStatus) -> String {
+    let mut text: String = notes.iter().map(|note| format!("{note}\n")).collect();
+    text.extend(findings.iter().map(|finding| format!("{finding}\n")));
+    if !findings.is_empty() {
+        let distinct = counted(findings.len() as u64, "distinct fault", "distinct faults");
+        let total: u64 = findings.iter().map(|finding| finding.count).sum();
+        text += &format!("s2alloc: {distinct}, {total} in all; the program ended with {status}\n");
+    } else if status.signal().is_some() {
+        text += &format!("s2alloc: no fault was found in the heap; the program ended with {status}\n");
+    }
+    text
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    /// Fields may be added without a change of version.
+    version: u32,
+    status: Option<i32>,
+    signal: Option<i32>,
+    faults: &'a [Finding],
+}
+
+/// Writes the document for tools.
+pub fn json(file: File, faults: &[Finding], status: ExitStatus) -> io::Result<()> {
+    let mut out = BufWriter::new(file);
+    let document = Document { version: 1, status: status.code(), signal: status.signal(), faults };
+    serde_json::to_writer_pretty(&mut out, &document)?;
+    writeln!(out)?;
+    out.flush()
+}

@@ -1,0 +1,204 @@
+//! `s2alloc check`: the source lines that it names, its counts, and how it ends.
+#![cfg(target_env = "gnu")]
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use common::{Outcome, Run, library};
+use serde_json::Value;
+
+const FAULTS_FOUND: i32 = 99;
+const PLANTED: [&str; 3] = ["overflow", "double free", "write after free"];
+
+fn check() -> Run {
+    Run::plain(env!("CARGO_BIN_EXE_s2alloc")).env("S2ALLOC_LIBRARY", library()).arg("check")
+}
+
+fn source(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/check").join(file)
+}
+
+fn compile(file: &str, flags: &[&str]) -> PathBuf {
+    common::compile_with(source(file).to_str().unwrap(), flags)
+}
+
+fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}\n{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// Builds `planted.rs` with Cargo, with S2Alloc as its global allocator or on the C library's `malloc`.
+fn build_rust(profile: &str, global: bool) -> PathBuf {
+    let name = if global { "planted-global" } else { "planted" };
+    let (folder, target) = (common::scratch(&format!("check/{name}-{profile}")), common::scratch("check/target"));
+    let manifest = format!(
+        "[workspace]\n\
+         [package]\nname = '{name}'\nedition = '2024'\n\
+         [[bin]]\nname = '{name}'\npath = {:?}\n\
+         [features]\nglobal = ['dep:s2alloc']\n\
+         [dependencies]\ns2alloc = {{ path = {:?}, optional = true }}\n\
+         [profile.release]\ndebug = true\n",
+        source("planted.rs"),
+        common::root(),
+    );
+    fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+    fs::copy(common::root().join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(folder).args(["build", "--offline", "--profile", profile, "--target-dir"]).arg(&target);
+    succeed(cargo.args(["--features", if global { "global" } else { "" }]));
+    target.join(profile.replace("dev", "debug")).join(name)
+}
+
+/// Runs the words under `check`, and reads the JSON.
+fn checked(program: &Path, arguments: &[&str]) -> (Outcome, Value) {
+    let json = tempfile::NamedTempFile::new().unwrap();
+    let outcome = check().arg("--json").args([json.path(), "--".as_ref(), program]).args(arguments).run();
+    let document = serde_json::from_slice(&fs::read(&json).unwrap()).unwrap_or_else(|_| panic!("no JSON\n{outcome}"));
+    (outcome, document)
+}
+
+/// Asserts that each fault of `kinds` is found once, and that its stacks enter `file` at the lines marked `KIND: STACK`.
+fn assert_lines(program: &Path, arguments: &[&str], file: &str, kinds: &[&str]) -> Outcome {
+    let (outcome, document) = checked(program, arguments);
+    assert_eq!(outcome.status.code(), Some(FAULTS_FOUND), "{outcome}");
+    let faults = document["faults"].as_array().unwrap();
+    let found: Vec<_> = faults.iter().map(|fault| (fault["kind"].as_str().unwrap(), fault["count"] == 1)).collect();
+    assert_eq!(found, kinds.iter().map(|&kind| (kind, true)).collect::<Vec<_>>(), "{outcome}");
+
+    let text = fs::read_to_string(source(file)).unwrap();
+    for (fault, kind) in faults.iter().zip(kinds) {
+        for stack in ["allocated", "freed", "noticed"] {
+            let Some(index) = text.lines().position(|line| line.contains(&format!("{kind}: {stack}"))) else {
+                assert_ne!(stack, "allocated", "{file} marks no line for {kind}");
+                continue;
+            };
+            // Only the function of the standard library that was called may come before.
+            let mut frames = fault[stack].as_array().unwrap().iter().take(2);
+            let frame = frames.find(|frame| frame["file"].as_str().is_some_and(|path| path.ends_with(file)));
+            assert!(frame.is_some_and(|frame| frame["line"] == index + 1), "{kind}: {stack}\n{outcome}");
+            assert!(outcome.stderr.contains(&format!("{file}:{}\n", index + 1)), "{outcome}");
+        }
+    }
+    outcome
+}
+
+#[test]
+fn the_lines_of_a_c_program_are_named() {
+    for flags in [&["-O0"][..], &["-O2", "-fomit-frame-pointer"], &["-O2", "-no-pie"]] {
+        let outcome = assert_lines(&compile("planted.c", flags), &[], "planted.c", &PLANTED);
+        assert!(outcome.stderr.contains("#0 double_free at "), "{outcome}");
+        assert_eq!(outcome.stdout, "done\n");
+    }
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn the_lines_of_a_cpp_program_are_named() {
+    for level in ["-O0", "-O2"] {
+        let outcome = assert_lines(&compile("planted.cc", &[level]), &[], "planted.cc", &PLANTED);
+        assert!(outcome.stderr.contains("planted::overflow(unsigned long) at "), "{outcome}");
+    }
+}
+
+#[test]
+fn the_lines_of_a_rust_program_are_named() {
+    for (profile, global) in [("dev", false), ("release", false), ("dev", true), ("release", true)] {
+        let program = build_rust(profile, global);
+        let outcome = assert_lines(&program, &[], "planted.rs", &PLANTED);
+        assert!(outcome.stderr.contains("::write_after_free at "), "{outcome}");
+        assert_lines(&program, &["large"], "planted.rs", &["bad access"]);
+
+        let (outcome, document) = checked(&program, &["stack"]);
+        assert!(outcome.stderr.contains("has overflowed its stack"), "Rust's own handler is kept\n{outcome}");
+        assert_eq!(document["signal"], libc::SIGABRT);
+    }
+}
+
+#[test]
+#[ignore = "needs objcopy"]
+fn debug_information_is_found_in_a_file_of_its_own() {
+    let folder = tempfile::tempdir_in(common::scratch("check")).unwrap();
+    let built = compile("planted.c", &["-O0"]);
+    let objcopy = |flags: &[&str], to: &str| {
+        succeed(Command::new("objcopy").current_dir(&folder).args(flags).arg(&built).arg(to));
+    };
+    objcopy(&["--only-keep-debug", "--compress-debug-sections"], "planted.debug");
+    objcopy(&["--strip-all", "--add-gnu-debuglink=planted.debug"], "planted");
+    assert_lines(&folder.path().join("planted"), &[], "planted.c", &PLANTED);
+}
+
+#[test]
+fn without_debug_information_a_frame_is_a_symbol_or_only_an_offset() {
+    for (flag, function) in [("-g0", Value::from("double_free")), ("-s", Value::Null)] {
+        let program = compile("planted.c", &["-O0", flag]);
+        let (outcome, document) = checked(&program, &[]);
+        let frame = &document["faults"][1]["noticed"][0];
+        assert_eq!((&frame["function"], &frame["line"]), (&function, &Value::Null), "{outcome}");
+        let place = format!("{}+{:#x}", program.canonicalize().unwrap().display(), frame["offset"].as_u64().unwrap());
+        assert!(outcome.stderr.contains(&place), "{outcome}");
+    }
+}
+
+#[test]
+fn a_fault_is_printed_once_with_its_count_over_all_children_however_they_end() {
+    let program = compile("repeats.c", &[]);
+    let script = r#"cd / && "$0" 1000; "$0" 234 kill; exit 3"#;
+    let (outcome, document) = checked("sh".as_ref(), &["-c", script, program.to_str().unwrap()]);
+    assert_eq!((outcome.status.code(), outcome.reports().len()), (Some(FAULTS_FOUND), 1), "{outcome}");
+    assert!(outcome.stderr.contains("seen 1234 times, in 2 processes"), "{outcome}");
+    let fault = &document["faults"][0];
+    assert!(document["status"] == 3 && fault["count"] == 1234 && fault["size"] == 10, "{document}");
+}
+
+#[test]
+fn a_program_without_faults_keeps_its_output_and_its_status() {
+    let (outcome, document) = checked("sh".as_ref(), &["-c", "echo out; echo 's2alloc: err' >&2; exit 7"]);
+    assert_eq!((outcome.status.code(), &*outcome.stdout, &*outcome.stderr), (Some(7), "out\n", "s2alloc: err\n"));
+    assert_eq!(document["faults"], Value::Array(Vec::new()));
+    let killed = check().args(["sh", "-c", "kill -SEGV $$"]).run();
+    assert_eq!(killed.status.code(), Some(128 + libc::SIGSEGV), "{killed}");
+}
+
+#[test]
+fn a_signal_stops_the_program_and_its_faults_are_still_printed() {
+    let mut command = check().args([compile("repeats.c", &[])]).args(["3", "wait"]).command();
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    // The command has its handlers once it has a second thread.
+    while fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().count() < 2 {
+        std::thread::yield_now();
+    }
+    // SAFETY: `kill` touches no memory, and the process is our own child.
+    unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
+    let output = child.wait_with_output().unwrap();
+    let text = String::from_utf8_lossy(&output.stderr);
+    assert!(text.contains("seen 3 times") && text.contains("SIGTERM"), "{text}");
+    assert_eq!(output.status.code(), Some(FAULTS_FOUND));
+}
+
+#[test]
+fn nothing_is_left_in_the_temporary_folder() {
+    let folder = tempfile::Builder::new().prefix("with space, ").tempdir().unwrap();
+    let outcome = check().env("TMPDIR", folder.path()).args([compile("repeats.c", &[])]).arg(1).run();
+    assert_eq!(outcome.status.code(), Some(FAULTS_FOUND), "{outcome}");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_the_program_runs() {
+    let cases: [(&[&str], i32, &str); 3] = [
+        (&["--json", "/dev/null/faults.json", "echo", "ran"], 125, "cannot write"),
+        (&["-o", "trase", "echo", "ran"], 2, "did you mean `trace`"),
+        (&["./no such program"], 127, "cannot run"),
+    ];
+    for (arguments, status, message) in cases {
+        let outcome = check().args(arguments).run();
+        assert!(outcome.status.code() == Some(status) && outcome.stderr.contains(message), "{outcome}");
+        assert_eq!(outcome.stdout, "");
+    }
+}
