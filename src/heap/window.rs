@@ -35,6 +35,7 @@ pub struct Turn<'a> {
     next: &'a mut Slot,
     patrol: &'a mut u64,
     advanced: u64,
+ step: u32,
     quarantine: &'a mut Option<&'static mut Quarantine>,
     /// See [`Window::holder`].
     pub holder: &'a u16,
@@ -51,6 +52,13 @@ impl Turn<'_> {
     #[inline(always)]
     pub fn patrolled(&self) -> Slot {
         self.top.get(self.advanced as u32)
+    }
+
+    /// The candidate that a run of allocations will patrol a few turns from now.
+    #[inline(always)]
+    pub fn patrolled_soon(&self) -> Slot {
+        // The top sinks by one at each turn, just as the patrol does below it.
+        self.top.get((self.advanced as u32).wrapping_add(self.step.wrapping_mul(4)))
     }
 
     /// The quarantine, and a fraction by which to patrol it.
@@ -84,8 +92,8 @@ impl Window {
     #[inline(always)]
     pub fn turn(&mut self) -> Option<Turn<'_>> {
         let advanced = self.patrol.checked_add(self.step.into())?;
-        let Self { stack, next, patrol, quarantine, holder, .. } = self;
-        Some(Turn { top: stack.top()?, next, patrol, advanced, quarantine, holder })
+        let Self { stack, next, patrol, step, quarantine, holder, .. } = self;
+        Some(Turn { top: stack.top()?, next, patrol, advanced, step: *step, quarantine, holder })
     }
 
     /// Whether the generator should get a new seed before the next pick.

@@ -212,10 +212,12 @@ impl<H: Sync> Cell<H> {
         unsafe { self.grid().word(self.index()) }
     }
 
-    /// Asks the CPU for the word and for the start of the memory.
+    /// Asks the CPU for the word and for both ends of the memory.
     #[inline(always)]
     pub fn prefetch(self) {
         cpu::prefetch(ptr::from_ref(self.word()).addr());
-        cpu::prefetch(self.span().start());
+        let span = self.span();
+ cpu::prefetch(span.start());
+ cpu::prefetch(span.start() + span.len() - 1);
     }
 }
