@@ -7,12 +7,12 @@ mod aside;
 mod calls;
 mod life;
 pub mod mallinfo;
+mod realloc;
 
 pub use aside::Naming;
-pub use calls::{
-    Aligned, Caller, Mover, Plain, Reallocate, Zeroed, allocate, allocate_named, check, free, free_sized, tag,
-};
+pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, allocate_named, check, free, free_sized, tag};
 pub use life::{load, start, unload};
+pub use realloc::{Mover, Reallocate};
 
 use crate::global::LOCAL;
 use crate::heap::{Cache, Checks, Heap, QUIET_CALLS, Stats};

@@ -74,7 +74,7 @@ impl Cache {
         let heap = self.heap;
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(address);
-prefetch(address.wrapping_add(64));
+        prefetch(address.wrapping_add(64));
         let found = heap.find(address)?;
         let checks = checks.unwrap_or_else(|| heap.checks(None, found.slot.grid().class()));
         let place = found.place(address, claimed)?;

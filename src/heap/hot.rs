@@ -114,7 +114,7 @@ pub fn allocate(
     }
     if checks.patrol {
         patrol(isa, key, checks.form, quiet, turn.patrolled(), span.len())?;
-prefetch(turn.patrolled_soon().span().start());
+        prefetch(turn.patrolled_soon().span().start());
     }
     if checks.quarantine
         && let Some((quarantine, fraction)) = turn.quarantine()

@@ -22,6 +22,7 @@ mod reclaim;
 mod record;
 mod region;
 mod release;
+mod request;
 mod small;
 mod stats;
 mod sub_bag;
@@ -35,96 +36,21 @@ pub use cache::Cache;
 pub use class::Checks;
 pub use context::Context;
 pub use ids::untag;
+pub use request::{Claim, Request, Resized};
 pub use stats::Stats;
 pub use threads::QUIET_CALLS;
 
-use crate::defence::offset::ALIGNMENT;
 use crate::defence::random::{Random, Stream};
 use crate::options::{self, Options};
-use crate::report::{Block, Call, Detail, Fault, Kind};
+use crate::report::{Block, Call, Fault, Kind};
 use crate::sys::atomic::{AtomicU16, AtomicUsize, Relaxed};
 use crate::sys::{AddressMap, Key, Link, Lock, Reclaim, meta};
 use arena::{ARENAS, Arena};
-use class::{CLASSES, Classes, LARGEST_SMALL};
+use class::{CLASSES, Classes};
 use sub_bag::SubBag;
 
 /// Where a heap sends its faults. It may be called with the heap's locks held.
 pub type Reporter = fn(&Heap, &Fault, Call);
-
-/// What an allocation asks for.
-#[derive(Clone, Copy, Debug)]
-pub struct Request {
-    size: usize,
-    /// The size that the block can grow to where it is; `size` at least.
-    room: usize,
-    align: usize,
-    zeroed: bool,
-}
-
-impl Request {
-    /// `size` bytes at 16-byte alignment.
-    #[inline(always)]
-    pub fn new(size: usize) -> Self {
-        Self { size, room: size, align: ALIGNMENT, zeroed: false }
-    }
-
-    /// At a multiple of `align`, which is rounded up to a power of two.
-    #[inline(always)]
-    #[must_use]
-    pub fn aligned(self, align: usize) -> Self {
-        Self { align: align.clamp(ALIGNMENT, 1 << 63).next_power_of_two(), ..self }
-    }
-
-    /// Filled with zeros.
-    #[inline(always)]
-    #[must_use]
-    pub fn zeroed(self, zeroed: bool) -> Self {
-        Self { zeroed, ..self }
-    }
-
-    /// To take the place of a block of `old_size` bytes. One that grows by a small step is likely to
-    /// grow again, so it gets room for that, which makes such growth take amortized linear time.
-    #[inline(always)]
-    #[must_use]
-    pub fn replacing(self, old_size: usize) -> Self {
-        let creeps = old_size < self.size && self.size - old_size <= (old_size / 16).max(64) && old_size >= 128;
-        let most = if self.size <= LARGEST_SMALL { LARGEST_SMALL } else { usize::MAX };
-        Self { room: if creeps { self.size.saturating_mul(2).min(most) } else { self.size }, ..self }
-    }
-
-    /// The size of a block whose slot is sure to have a position for this one.
-    #[inline(always)]
-    fn padded(self) -> usize {
-        self.room.saturating_add(self.align - ALIGNMENT)
-    }
-}
-
-/// What the caller says of a block that it frees or resizes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Claim {
-    /// Its size.
-    pub size: Option<usize>,
-    /// Its alignment.
-    pub align: Option<usize>,
-}
-
-impl Claim {
-    fn mismatch(self, address: usize, size: usize) -> Option<Detail> {
-        let wrong_size = self.size.filter(|&claimed| claimed != size).map(Detail::ClaimedSize);
-        wrong_size.or(self.align.filter(|&align| !address.is_multiple_of(align.max(1))).map(Detail::ClaimedAlignment))
-    }
-}
-
-/// What came of resizing a block without copying it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resized {
-    /// It has the new size, at this address.
-    To(usize),
-    /// It is sound and has this size, and must be copied.
-    MustMove(usize),
-    /// There is no such block, or no memory for it.
-    Refused,
-}
 
 /// See the module.
 pub struct Heap {

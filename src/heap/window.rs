@@ -35,7 +35,7 @@ pub struct Turn<'a> {
     next: &'a mut Slot,
     patrol: &'a mut u64,
     advanced: u64,
- step: u32,
+    step: u32,
     quarantine: &'a mut Option<&'static mut Quarantine>,
     /// See [`Window::holder`].
     pub holder: &'a u16,

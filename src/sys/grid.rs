@@ -217,7 +217,7 @@ impl<H: Sync> Cell<H> {
     pub fn prefetch(self) {
         cpu::prefetch(ptr::from_ref(self.word()).addr());
         let span = self.span();
- cpu::prefetch(span.start());
- cpu::prefetch(span.start() + span.len() - 1);
+        cpu::prefetch(span.start());
+        cpu::prefetch(span.start() + span.len() - 1);
     }
 }
