@@ -74,7 +74,7 @@ pub fn allocate(shape: impl Shape, caller: &Caller) -> Option<usize> {
 
 #[inline(never)]
 fn allocate_slowly(heap: &'static Heap, request: &Request, caller: &Caller, call: Call) -> Option<usize> {
-    serve_allocation(heap, |cache| {
+    serve_allocation(heap, request, |cache| {
         let context = context_of(heap, cache.as_deref(), caller);
         heap.allocate_in(cache, context, *request, call)
     })
@@ -109,7 +109,8 @@ pub fn free(heap: &'static Heap, pointer: usize, claim: Claim, call: Call) {
 /// While this lives, the thread's allocations belong to a named context.
 pub struct Naming(Option<u64>, PhantomData<*const ()>);
 
-/// The name of a context that was entered before there was a heap, with its thread. Starting a thread allocates, so there is only one.
+/// The name of a context that was entered before there was a heap, with its thread. Under the global allocator
+/// there is only one so early, since starting a thread allocates.
 static EARLY: Lock<Option<(usize, u64)>> = Lock::new(None);
 
 impl Naming {
@@ -128,8 +129,9 @@ impl Drop for Naming {
 /// Changes the thread's named context, and answers with the one before.
 fn set_name(name: Option<u64>) -> Option<u64> {
     let Some(heap) = heap() else {
-        return core::mem::replace(&mut *EARLY.lock(), name.map(|name| (process::thread_id(), name)))
-            .map(|early| early.1);
+        let me = process::thread_id();
+        let before = core::mem::replace(&mut *EARLY.lock(), name.map(|name| (me, name)));
+        return before.filter(|early| early.0 == me).map(|early| early.1);
     };
     if LOCAL.count_call().is_some() {
         adopt_cache(heap);

@@ -102,7 +102,7 @@ pub fn allocate_named<S: Shape>(shape: S, name: u64, options: &Options) -> usize
 #[inline(never)]
 fn allocate_slowly(request: Request) -> usize {
     heap()
-        .and_then(|heap| serve_allocation(heap, |cache| heap.allocate(cache, request, Entry::Malloc.into())))
+        .and_then(|heap| serve_allocation(heap, &request, |cache| heap.allocate(cache, request, Entry::Malloc.into())))
         .unwrap_or_else(out_of_memory)
 }
 

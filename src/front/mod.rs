@@ -15,7 +15,7 @@ pub use life::{load, start, unload};
 pub use realloc::{Mover, Reallocate};
 
 use crate::global::LOCAL;
-use crate::heap::{Cache, Checks, Heap, QUIET_CALLS, Stats};
+use crate::heap::{Cache, Checks, Heap, QUIET_CALLS, Request, Stats};
 use crate::options::{Key, OnError};
 use crate::report::{self, Call, Entry, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
@@ -118,8 +118,12 @@ impl Tenant for Cache {
 
 /// [`serve`] for an allocation. If that fails, a sweep may free what it needs.
 #[inline]
-fn serve_allocation(heap: &'static Heap, work: impl Fn(Option<&mut Cache>) -> Option<usize>) -> Option<usize> {
-    serve(heap, &work).or_else(|| sweep_now().then(|| serve(heap, &work))?)
+fn serve_allocation(
+    heap: &'static Heap,
+    request: &Request,
+    work: impl Fn(Option<&mut Cache>) -> Option<usize>,
+) -> Option<usize> {
+    serve(heap, &work).or_else(|| (heap.sweep_may_help(request) && sweep_now()).then(|| serve(heap, &work))?)
 }
 
 /// See [`crate::verify`].
@@ -138,7 +142,7 @@ pub fn stats() -> Stats {
 #[inline]
 pub fn sweep_now() -> bool {
     let Some(heap) = heap().filter(|heap| heap.has_sweep) else { return false };
-    serve(heap, |cache| cache.map(|cache| cache.empty_outbox(None, Entry::Sweep.into())));
+    serve(heap, |cache| heap.expect_sweep(cache, Entry::Sweep.into()));
     let complete = sweep::run(heap);
     abort_if_doomed();
     complete

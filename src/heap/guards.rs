@@ -60,6 +60,8 @@ impl Guards {
         let guard = match pages {
             Some(pages) if pages.mark_guard() => Guard::Marker,
             Some(pages) if self.spend(need) => {
+                // As a marker does: a sweep could not read what stayed there.
+                let _ = pages.discard();
                 if pages.forbid() {
                     Guard::Protection
                 } else {
@@ -71,6 +73,18 @@ impl Guards {
         };
         if guard == Guard::None { &self.denied } else { &self.standing }.fetch_add(1, Relaxed);
         guard
+    }
+
+    /// [`Self::install`] for so many pages that markers would cost more in page tables than mappings do.
+    pub fn install_wide(&self, pages: Option<Pages>, need: Need) -> Guard {
+        if let Some(pages) = pages.filter(|_| self.spend(need)) {
+            if pages.forbid() {
+                self.standing.fetch_add(1, Relaxed);
+                return Guard::Protection;
+            }
+            self.refund(COST);
+        }
+        self.install(pages, need)
     }
 
     /// Makes guarded `pages` accessible again.

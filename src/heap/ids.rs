@@ -5,7 +5,6 @@
 //! way; blocks that are never tagged pay nothing.
 
 use super::Heap;
-use super::record::State;
 use super::sub_bag::Slot;
 use crate::report::{Call, Fault, Kind};
 use crate::sys::atomic::{AtomicU16, Relaxed};
@@ -44,10 +43,7 @@ impl Heap {
         };
         let sub_bag = found.slot.grid();
         let id = sub_bag.ids.make(sub_bag.capacity())?.get(found.slot.index())?;
-        found.record.is_live().then(|| {
-            found.record.with(State::Tagged).store(found.word);
-            id
-        })
+        found.record.tag(found.word).then_some(id)
     }
 
     /// Whether `pointer` is the tagged pointer of a live small block. It takes no lock.

@@ -19,13 +19,18 @@ impl Heap {
         self.release_all(call) + self.large.empty_stash(self) != 0
     }
 
+    /// Whether the system would refuse `wanted` bytes even if the heap gave up all that it has.
+    pub(super) fn is_hopeless(&self, wanted: usize) -> bool {
+        let held = self.pool.lock().frontier.mapped + self.large.mapped();
+        wanted > held && Mapping::new(wanted - held).is_none()
+    }
+
     /// Unmaps what is free, so that its addresses can serve another size. Answers whether a request
     /// for `wanted` bytes is worth making again.
     #[cold]
     pub(super) fn reclaim(&self, cache: Option<&mut Cache>, wanted: usize, call: Call) -> bool {
         // A hopeless request must not cost the quarantine, or let addresses change their class.
-        let held = self.pool.lock().frontier.mapped + self.large.mapped();
-        if wanted > held && Mapping::new(wanted - held).is_none() {
+        if self.is_hopeless(wanted) {
             return false;
         }
         self.trim(cache, call);

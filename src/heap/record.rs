@@ -67,6 +67,12 @@ impl Record {
         true
     }
 
+    /// Marks a live block as having an ID. Fails if its record has meanwhile changed in any other way.
+    pub fn tag(self, word: &AtomicU32) -> bool {
+        let tagged = self.with(State::Tagged).0;
+        self.is_live() && word.compare_exchange(self.0, tagged, Relaxed, Relaxed).err().is_none_or(|now| now == tagged)
+    }
+
     /// The same place in another state.
     #[inline(always)]
     pub fn with(self, state: State) -> Self {

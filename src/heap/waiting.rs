@@ -5,11 +5,11 @@
 
 use core::fmt;
 
-use super::sub_bag::{Plane, SubBag, assign};
-use super::{Heap, untag};
+use super::sub_bag::{Plane, SubBag, assign, ones};
+use super::{Cache, Heap, Request, untag};
 use crate::report::{self, Call};
 use crate::sweep::Quarry;
-use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 
 /// Counts of what waits.
 #[derive(Default)]
@@ -21,6 +21,8 @@ pub struct Waiting {
     /// The lowest address that is condemned, and the distance to the highest: most words fail this test.
     lowest: AtomicUsize,
     extent: AtomicUsize,
+    /// Whether the next sweep checks the slots that it frees too, which otherwise waits until their reuse.
+    thorough: AtomicBool,
 }
 
 impl Waiting {
@@ -37,16 +39,29 @@ impl Waiting {
 }
 
 impl Heap {
-    /// Checks a sub-bag's waiting slots, and frees those that are still condemned.
-    fn settle(&self, sub_bag: &'static SubBag, call: Call) {
+    /// Readies the heap for a sweep that the program has asked for.
+    pub fn expect_sweep(&self, own: Option<&mut Cache>, call: Call) {
+        own.into_iter().for_each(|own| own.empty_outbox(None, call));
+        self.waiting.thorough.store(true, Relaxed);
+    }
+
+    /// Whether a sweep may free what a failed request needs.
+    pub fn sweep_may_help(&self, request: &Request) -> bool {
+        self.waiting() != 0 && !self.is_hopeless(request.size)
+    }
+
+    /// Frees a sub-bag's slots that are still condemned, and checks those that go on waiting, or if
+    /// `thorough`, all.
+    fn settle(&self, sub_bag: &'static SubBag, thorough: bool, call: Call) {
         let is_waiting = sub_bag.plane(Plane::Waiting).iter().any(|bits| bits.load(Relaxed) != 0);
         let Some((shelf, holdings)) = is_waiting.then(|| self.lock_home(sub_bag)).flatten() else { return };
-        let resident = sub_bag.resident.load(Relaxed);
-        for slot in sub_bag.slots_in(Plane::Waiting) {
-            // A released slot that is still pointed to is the one place where a write could hide for good.
-            let condemned =
-                sub_bag.plane(Plane::Condemned)[slot.index() / 64].load(Relaxed) >> (slot.index() % 64) & 1 != 0;
-            if !condemned || resident != 0 {
+        // The others are checked before they are reused or released, but these may stay for good.
+        for (word, (waiting, condemned)) in
+            sub_bag.plane(Plane::Waiting).iter().zip(sub_bag.plane(Plane::Condemned)).enumerate()
+        {
+            for slot in ones(waiting.load(Relaxed) & if thorough { u64::MAX } else { !condemned.load(Relaxed) })
+                .filter_map(|bit| sub_bag.cell(word * 64 + bit))
+            {
                 self.check_free_slot(slot, call);
             }
         }
@@ -119,7 +134,8 @@ impl Quarry for Heap {
 
     fn end(&self, complete: bool, call: Call) {
         if complete {
-            self.every_sub_bag().for_each(|sub_bag| self.settle(sub_bag, call));
+            let thorough = self.waiting.thorough.swap(false, Relaxed);
+            self.every_sub_bag().for_each(|sub_bag| self.settle(sub_bag, thorough, call));
             self.large.settle(self);
         }
     }

@@ -3,6 +3,9 @@
 use crate::heap::guards::{Guard, Guards, Need};
 use crate::sys::{Baseline, Mapping, Pages, Reservation, Span, page_size};
 
+/// A free block longer than this is covered by protection rather than by markers.
+const WIDE: usize = 4 << 20;
+
 /// See the module.
 pub struct Body {
     mapping: Mapping,
@@ -133,7 +136,8 @@ impl Body {
             self.stale = self.stale.max(self.fence);
             self.usable().into_iter().for_each(|usable| usable.clear(0..usable.len()));
         }
-        self.cover = guards.install(self.usable_pages(), Need::LargeGuard);
+        let install = if self.fence > WIDE { Guards::install_wide } else { Guards::install };
+        self.cover = install(guards, self.usable_pages(), Need::LargeGuard);
     }
 
     /// Undoes [`Self::cover`], leaving no usable pages.
