@@ -73,14 +73,17 @@ impl Marker {
 
     /// Marks, and closes the round.
     pub fn work(&mut self) {
-        // Ending the tracking takes a walk of the page tables, which nobody need wait for.
-        let mut tracker = None;
-        let scanned = self.mark(&mut tracker);
+        let (proc, mut tracker) = (Proc::open(), None);
+        let scanned = proc.as_ref().map_err(|&doubt| doubt).and_then(|proc| self.mark(proc, &mut tracker));
         ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok());
+        // This takes a walk of the page tables, which nobody need wait for.
+        if let (Ok(proc), Some(tracker)) = (&proc, tracker) {
+            tracker.finish(proc);
+        }
     }
 
-    fn mark(&mut self, tracker: &mut Option<Tracker>) -> Result<usize, Doubt> {
-        let (quarry, proc) = (self.quarry, &Proc::open()?);
+    fn mark(&mut self, proc: &Proc, tracker: &mut Option<Tracker>) -> Result<usize, Doubt> {
+        let quarry = self.quarry;
         let (memory, pagemap, first_stack) = (&Memory::open(proc)?, &Pagemap::open(proc), first_stack(proc)?);
         let mut scanner = Scanner { quarry, proc, memory, pagemap, buffer: self.buffer };
         let mut stop = |gaps: &mut Gaps, registers: &dyn Fn(&[usize]), work: &mut dyn FnMut(&Gaps) -> _| {

@@ -87,6 +87,24 @@ impl Tracker {
         })
     }
 
+    /// Ends the tracking gently. Closing the descriptor lifts all protection under a lock that stalls
+    /// every page fault, for tens of milliseconds a gigabyte; this leaves it little to do.
+    pub fn finish(self, proc: &Proc) {
+        const STEP: usize = 16 << 20;
+        // Protection is lifted whoever set it, so the program must not have begun to track a mapping.
+        let _ = self.cover(proc).and_then(|()| {
+            proc.areas(false, |area| {
+                let Range { start, end } = area.range;
+                if !matches!(area.backing, Backing::Shared | Backing::Foreign) {
+                    // A huge mapping is mostly holes.
+                    let step = ((end - start) / 256).max(1).next_multiple_of(STEP);
+                    (start..end).step_by(step).for_each(|from| self.unprotect(from..end.min(from + step)));
+                }
+                Ok(())
+            })
+        });
+    }
+
     /// Makes pages count as written. This fails only for those that are untracked, and so do already.
     pub fn unprotect(&self, pages: Range<usize>) {
         // SAFETY: this is a `uffdio_writeprotect`, and lifting protection changes no contents.
