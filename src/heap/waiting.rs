@@ -5,11 +5,11 @@
 
 use core::fmt;
 
-use super::sub_bag::{Plane, SubBag, assign, ones};
-use super::{Cache, Heap, Request, untag};
+use super::sub_bag::{Plane, SubBag, assign, ones, runs};
+use super::{Cache, Heap, Request};
 use crate::report::{self, Call};
-use crate::sweep::Quarry;
-use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
+use crate::sweep::{Quarry, Sieve};
+use crate::sys::atomic::{Acquire, AtomicBool, AtomicUsize, Relaxed};
 
 /// Counts of what waits.
 #[derive(Default)]
@@ -18,9 +18,8 @@ pub struct Waiting {
     entered: AtomicUsize,
     /// The bytes that wait now.
     bytes: AtomicUsize,
-    /// The lowest address that is condemned, and the distance to the highest: most words fail this test.
-    lowest: AtomicUsize,
-    extent: AtomicUsize,
+    /// The addresses that were condemned when the sweep began.
+    condemned: Sieve,
     /// Whether the next sweep checks the slots that it frees too, which otherwise waits until their reuse.
     thorough: AtomicBool,
 }
@@ -91,45 +90,34 @@ impl Heap {
 
 impl Quarry for Heap {
     fn begin(&self) {
-        let (mut lowest, mut highest) = (usize::MAX, 0);
-        let mut include =
-            |range: core::ops::Range<usize>| (lowest, highest) = (lowest.min(range.start), highest.max(range.end));
+        let sieve = &self.waiting.condemned;
+        sieve.reset(self.live() + self.waiting());
         for sub_bag in self.every_sub_bag() {
-            let planes = || sub_bag.plane(Plane::Waiting).iter().zip(sub_bag.plane(Plane::Condemned));
             // Only a sweep clears a waiting bit, so no lock is needed to copy them.
-            if planes()
-                .filter(|(waiting, condemned)| {
-                    let bits = waiting.load(Relaxed);
-                    condemned.store(bits, Relaxed);
-                    bits != 0
-                })
-                .count()
-                != 0
-                && let Some(pages) = sub_bag.pages()
-            {
-                include(pages.start()..pages.start() + pages.len());
+            let planes = sub_bag.plane(Plane::Waiting).iter().zip(sub_bag.plane(Plane::Condemned));
+            for (word, (waiting, condemned)) in planes.enumerate() {
+                let bits = waiting.load(Acquire);
+                condemned.store(bits, Relaxed);
+                if let Some(pages) = sub_bag.pages() {
+                    let address = |bit| pages.start() + (word * 64 + bit) * sub_bag.stride();
+                    runs(bits).for_each(|run| sieve.add(address(run.start)..address(run.end)));
+                }
             }
         }
-        self.large.condemn().for_each(include);
-        self.waiting.lowest.store(lowest, Relaxed);
-        self.waiting.extent.store(highest.saturating_sub(lowest), Relaxed);
+        self.large.condemn().for_each(|range| sieve.add(range));
     }
 
     fn mark(&self, words: &[usize]) {
-        let (lowest, extent) = (self.waiting.lowest.load(Relaxed), self.waiting.extent.load(Relaxed));
-        for address in words.iter().map(|&word| untag(word)).filter(|address| address.wrapping_sub(lowest) < extent) {
-            // A block ends before its slot or mapping does, so a pointer just past it is found too.
-            let Some(sub_bag) = self.sub_bags.get(address) else {
-                self.large.pardon(address);
-                continue;
-            };
+        // A block ends before its slot or mapping does, so a pointer just past it is found too.
+        self.waiting.condemned.sift(words, |address| {
+            let Some(sub_bag) = self.sub_bags.get(address) else { return self.large.pardon(address) };
             let index = sub_bag.index_at(address);
             if let Some(bits) = sub_bag.plane(Plane::Condemned).get(index / 64)
                 && bits.load(Relaxed) >> (index % 64) & 1 != 0
             {
                 bits.fetch_and(!(1 << (index % 64)), Relaxed);
             }
-        }
+        });
     }
 
     fn end(&self, complete: bool, call: Call) {

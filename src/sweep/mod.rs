@@ -11,14 +11,12 @@ mod marker;
 mod pace;
 mod round;
 mod scan;
-#[allow(dead_code)]
 mod sieve;
 
 use core::fmt;
 
 use control::{CONTROL, HELD, NEXT_LOOK, SWEEPS};
 use round::ROUND;
-#[allow(unused_imports)]
 pub use sieve::Sieve;
 
 use crate::report::Call;
