@@ -2,7 +2,7 @@
 
 use super::{abort_if_doomed, aside, call, checks_of, heap, serve_allocation, start};
 use crate::global::LOCAL;
-use crate::heap::{Cache, Claim, Request, untag};
+use crate::heap::{Cache, Claim, Heap, Request, untag};
 use crate::options::{Options, Profile};
 use crate::report::{Entry, Kind};
 use crate::sys::{Job, Lane, Tuned, process};
@@ -173,9 +173,5 @@ pub fn check(pointer: usize) -> usize {
         address.unwrap_or(0)
     }
     let address = untag(pointer);
-    if address == pointer || heap().is_some_and(|heap| heap.is_current_in_slot(pointer)) {
-        address
-    } else {
-        slowly(pointer)
-    }
+    if address == pointer || Heap::is_hinted_current(pointer) { address } else { slowly(pointer) }
 }

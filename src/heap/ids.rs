@@ -5,11 +5,28 @@
 //! way; blocks that are never tagged pay nothing.
 
 use super::Heap;
-use super::sub_bag::Slot;
+use super::sub_bag::{Slot, SubBag};
 use crate::report::{Call, Fault, Kind};
+use crate::sys::Link;
 use crate::sys::atomic::{AtomicU16, Relaxed};
 
 const SHIFT: u32 = 48;
+
+/// For each page, modulo 128 MiB, the sub-bag in which a check last passed. It saves the walk down
+/// the address map, and is only a candidate, so all heaps can share it.
+static HINTS: [Link<SubBag>; 1 << 15] = [const { Link::new() }; 1 << 15];
+
+#[inline(always)]
+fn hint(pointer: usize) -> &'static Link<SubBag> {
+    &HINTS[(pointer >> 12) % HINTS.len()]
+}
+
+/// Whether `pointer` lies in a slot of `sub_bag`, and carries that slot's ID.
+#[inline(always)]
+fn has_id(sub_bag: &SubBag, pointer: usize) -> bool {
+    let id = sub_bag.index_within(untag(pointer)).and_then(|index| sub_bag.ids.get().get(index));
+    id.is_some_and(|id| id.load(Relaxed) == (pointer >> SHIFT) as u16)
+}
 
 /// The address in a pointer that may be tagged.
 #[inline(always)]
@@ -46,11 +63,20 @@ impl Heap {
         found.record.tag(found.word).then_some(id)
     }
 
-    /// Whether `pointer` is the tagged pointer of a live small block. It takes no lock.
+    /// Whether a hint shows `pointer` to be the tagged pointer of a live small block. It takes no lock.
     #[inline(always)]
-    pub fn is_current_in_slot(&self, pointer: usize) -> bool {
-        let id = self.sub_bags.get(pointer).and_then(|sub_bag| sub_bag.ids.get().get(sub_bag.index_at(untag(pointer))));
-        id.is_some_and(|id| usize::from(id.load(Relaxed)) == pointer >> SHIFT)
+    pub fn is_hinted_current(pointer: usize) -> bool {
+        hint(pointer).get().is_some_and(|sub_bag| has_id(sub_bag, pointer))
+    }
+
+    /// Whether `pointer` is the tagged pointer of a live small block. If so, it leaves a hint.
+    #[inline]
+    fn is_current_in_slot(&self, pointer: usize) -> bool {
+        let Some(sub_bag) = self.sub_bags.get(pointer).filter(|sub_bag| has_id(sub_bag, pointer)) else { return false };
+        if hint(pointer).get().is_none_or(|hinted| !core::ptr::eq(hinted, sub_bag)) {
+            hint(pointer).set(Some(sub_bag));
+        }
+        true
     }
 
     /// The address in `pointer`, unless that has a tag which is not its block's. That is reported as

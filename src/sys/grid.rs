@@ -115,6 +115,14 @@ impl<H: Sync> Grid<H> {
         self.index_of(address.wrapping_sub(self.start.load(Relaxed)))
     }
 
+    /// The index of the cell that holds `address`, if one does.
+    #[inline(always)]
+    pub fn index_within(&self, address: usize) -> Option<usize> {
+        let covered = self.covered.load(Acquire) as usize;
+        let offset = address.wrapping_sub(self.start.load(Relaxed));
+        (offset < covered).then(|| self.index_of(offset))
+    }
+
     /// The cell with this index.
     #[inline(always)]
     pub fn cell(&'static self, index: usize) -> Option<Cell<H>> {
