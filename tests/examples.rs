@@ -47,3 +47,19 @@ fn routing_puts_blocks_that_libc_allocates_on_s2alloc() {
     assert_eq!(program.run().assert_clean().stdout, "C holds \"hello\" in a block of 6 bytes\n");
     assert_eq!(program.arg("overflow").run().assert_report("overflow").size, Some(6));
 }
+
+#[test]
+fn a_stale_pointer_reads_a_secret_only_outside_a_named_context() {
+    let program = Run::plain(example("contexts"));
+    assert_eq!(program.run().assert_clean().stdout, "the stale pointer read a secret\n");
+    assert_eq!(program.arg("named").run().assert_clean().stdout, "the stale pointer met none of 100000 secrets\n");
+}
+
+#[test]
+fn a_stale_pointer_reads_a_secret_only_if_it_is_not_checked() {
+    let program = Run::plain(example("object_ids"));
+    assert_eq!(program.run().assert_clean().stdout, "the stale pointer read \"hunter2\"\n");
+    let checked = program.arg("checked").run();
+    checked.assert_report("stale pointer");
+    assert_eq!(checked.stdout, "");
+}
