@@ -25,7 +25,7 @@
 )))]
 compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian AArch64");
 
-#[cfg(test)]
+#[cfg(any(test, feature = "shadow"))]
 extern crate std;
 
 // Imports point down this list.
@@ -101,4 +101,6 @@ pub mod internal {
     pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name};
     pub use crate::report::CHECK_SUFFIX;
     pub use crate::sys::process::write_error;
+    #[cfg(feature = "shadow")]
+    pub use crate::{heap::shadow::Trial, sys::meta::unmap_metadata};
 }

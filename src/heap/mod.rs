@@ -23,6 +23,8 @@ mod record;
 mod region;
 mod release;
 mod request;
+#[cfg(feature = "shadow")]
+pub mod shadow;
 mod small;
 mod stats;
 mod sub_bag;

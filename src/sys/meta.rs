@@ -123,6 +123,21 @@ pub fn chunks() -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// Unmaps all metadata, so that a fuzzer can make a heap for each input.
+///
+/// # Safety
+/// Nothing that was placed in metadata is ever used again.
+#[cfg(feature = "shadow")]
+pub unsafe fn unmap_metadata() {
+    let mut unused = UNUSED.lock();
+    while let Some(chunk) = NEWEST.get() {
+        NEWEST.set(chunk.older);
+        drop(Extent { start: core::ptr::from_ref(chunk).addr() - page_size(), len: chunk.len + 2 * page_size() });
+    }
+    MAPPED.store(0, Relaxed);
+    *unused = 0..0;
+}
+
 /// See [`Lock::freeze`].
 pub fn freeze() {
     UNUSED.freeze();

@@ -1,0 +1,190 @@
+//! The steps of a correct program.
+
+use std::vec::Vec;
+
+use super::calls::Wish;
+use super::script::Script;
+use super::{CALL, Live, Model, NO_FAILURES, THREADS};
+use crate::heap::{Claim, untag};
+use crate::options::Key;
+use crate::report::Kind;
+use crate::sweep::Quarry;
+use crate::sys::hooks;
+
+/// A burst allocates no more than this many bytes: enough to pass the cap on idle memory in a few.
+const BURST_BYTES: usize = 2 << 20;
+const MOST_LIVE: usize = 2048;
+
+impl Live {
+    /// What C's `realloc` and `free` say of the block, or else what Rust's do.
+    pub(super) fn claim(self, sized: bool) -> Claim {
+        if sized || self.align > 16 {
+            Claim { size: Some(self.size), align: Some(self.align) }
+        } else {
+            Claim::default()
+        }
+    }
+}
+
+impl Model {
+    pub(super) fn step(&mut self, script: &mut Script) {
+        let (heap, step) = (self.heap, script.below(36));
+        if step >= 8 {
+            self.just_freed = None;
+        }
+        match step {
+            0..8 => {
+                let (size, align, zeroed) = (script.size(), script.alignment(), script.flag());
+                self.allocate(Wish { align, zeroed, ..Wish::new(size) });
+            }
+            8..13 => self.free_some(1, script),
+            13..17 => self.reallocate(script),
+            17..19 => self.burst(script),
+            19 => self.free_some(script.below(256), script),
+            20 => self.churn(script),
+            21..23 => self.thread = script.below(THREADS),
+            23 => self.start_or_end_thread(),
+            24..26 => self.tag(script),
+            26..28 => self.advance_sweep(script.below(8) != 7),
+            28 => self.verify(),
+            29 if script.flag() => {
+                heap.reclaim(self.cache(), 0, CALL);
+                self.forget_plain_slots();
+            }
+            29 => _ = heap.trim(self.cache(), CALL),
+            30 => self.fork(),
+            31 => self.set_failures(script),
+            _ => self.context = script.context(heap.has_contexts),
+        }
+        self.review_reports();
+    }
+
+    /// The index of a live block, counted from the newest.
+    fn choose(&self, script: &mut Script) -> Option<usize> {
+        let newest = self.live.len().checked_sub(1)?;
+        Some(newest - script.below(self.live.len().min(256)))
+    }
+
+    fn burst(&mut self, script: &mut Script) {
+        let (size, count) = (script.size(), script.below(256));
+        for _ in 0..count.min(BURST_BYTES / size.max(1)).min(MOST_LIVE.saturating_sub(self.live.len())) {
+            self.allocate(Wish::new(size));
+        }
+    }
+
+    /// Allocates and frees in turn, which takes slots through the window and any quarantine.
+    fn churn(&mut self, script: &mut Script) {
+        let (size, count) = (script.size(), script.below(256));
+        for _ in 0..count.min(BURST_BYTES / size.max(1)) {
+            if self.allocate(Wish::new(size)).is_some() {
+                let block = self.withdraw(self.live.len() - 1);
+                self.free(block, Claim::default(), None);
+            }
+        }
+    }
+
+    fn free_some(&mut self, count: usize, script: &mut Script) {
+        let Some(first) = self.choose(script) else { return };
+        let (stride, sized, kept) = (1 + script.below(3), script.flag(), script.below(6));
+        for index in (0..=first).rev().step_by(stride).take(count) {
+            let block = self.withdraw(index);
+            self.free(block, block.claim(sized), [0, block.size / 2, block.size].get(kept).copied());
+        }
+    }
+
+    fn reallocate(&mut self, script: &mut Script) {
+        let Some(index) = self.choose(script) else { return };
+        let block = self.withdraw(index);
+        let size = script.new_size(block.size);
+        let resized = self.call_resize(block.address | block.tag, block.claim(script.flag()), size);
+        self.finish_resize(block, size, resized);
+    }
+
+    fn start_or_end_thread(&mut self) {
+        match self.caches[self.thread].take() {
+            Some(cache) => self.heap.return_cache(cache, CALL),
+            None => self.caches[self.thread] = self.heap.lend_cache(),
+        }
+    }
+
+    fn tag(&mut self, script: &mut Script) {
+        let Some(index) = self.choose(script) else { return };
+        let block = &mut self.live[index];
+        let inside = block.address + script.below(block.size + 1);
+        let tagged = self.heap.tag(inside);
+        assert_eq!(untag(tagged), inside);
+        assert!(tagged != inside || self.failing, "{block:x?} got no ID");
+        assert!(block.tag == 0 || block.tag == tagged - inside, "{block:x?} got another ID: {tagged:x}");
+        block.tag = tagged - inside;
+        assert_eq!(self.heap.admit(tagged, Kind::StalePointer, || CALL), Some(inside));
+    }
+
+    /// Begins a sweep, or marks the pointers that the program has kept and ends it.
+    fn advance_sweep(&mut self, complete: bool) {
+        if !self.heap.options.is_on(Key::Sweep) {
+            return;
+        }
+        self.sweeping = !self.sweeping;
+        if self.sweeping {
+            self.cache().into_iter().for_each(|cache| cache.empty_outbox(None, CALL));
+            self.heap.begin();
+            return self.waiting.0.values_mut().for_each(|(_, block)| block.condemned = true);
+        }
+        if complete {
+            self.heap.mark(&self.waiting.0.values().filter_map(|(_, block)| block.pointer).collect::<Vec<_>>());
+            self.waiting.0.retain(|_, (_, block)| !block.condemned || block.pointer.is_some());
+        }
+        self.heap.end(complete, CALL);
+    }
+
+    fn verify(&mut self) {
+        let faults = self.heap.verify(self.cache(), CALL);
+        assert_eq!(faults, self.review_reports());
+        let stats = self.heap.stats();
+        let bytes = self.live.iter().map(|block| block.size).sum();
+        assert_eq!((stats.live_blocks, stats.live_bytes), (self.live.len(), bytes));
+    }
+
+    /// Goes through a fork, as the child if no other thread has a cache that a child would abandon.
+    fn fork(&mut self) {
+        let in_child = (0..THREADS).all(|thread| thread == self.thread || self.caches[thread].is_none());
+        self.heap.freeze();
+        self.heap.thaw(self.cache(), in_child);
+    }
+
+    /// Lets the addresses of slots that had no context be cut anew.
+    fn forget_plain_slots(&mut self) {
+        self.owners.0.retain(|_, (_, owner)| owner.is_some());
+    }
+
+    fn set_failures(&mut self, script: &mut Script) {
+        let failures = script.failures();
+        if self.may_inject {
+            self.failing = failures.is_some();
+            self.forget_plain_slots();
+            hooks::configure(failures.as_deref().unwrap_or(NO_FAILURES));
+        }
+    }
+
+    /// Frees everything, and checks that the heap is then empty and sound.
+    pub(super) fn finish(mut self) {
+        self.set_failures(&mut Script::new(&[]));
+        while let Some(newest) = self.live.len().checked_sub(1) {
+            let block = self.withdraw(newest);
+            self.free(block, block.claim(true), None);
+        }
+        self.caches.iter_mut().filter_map(Option::take).for_each(|cache| self.heap.return_cache(cache, CALL));
+        self.review_reports();
+        self.verify();
+        assert_eq!(self.damaged, None, "a write after free was never reported");
+
+        self.waiting.0.clear();
+        for _ in 0..2 + usize::from(self.sweeping) {
+            self.advance_sweep(true);
+        }
+        assert_eq!(self.heap.waiting(), 0, "bytes wait for a sweep though nothing points to them");
+        assert!(self.heap.limit.charge(self.heap.options.get(Key::Limit)), "freed bytes count against the limit");
+        self.review_reports();
+        self.dismantle();
+    }
+}
