@@ -75,6 +75,9 @@ fn calls_that_fail_for_good_give_null_or_weaker_guards() {
 
 #[test]
 fn frequent_failures_leak_nothing() {
+    if common::qemu_lacks("threads that give back all of its own memory") {
+        return;
+    }
     for (kernel, profile) in KERNELS.iter().zip(FULL_PROFILES.iter().cycle()) {
         survive("repeatedly", profile, &format!("{kernel},fail_rate=5"));
     }

@@ -40,7 +40,9 @@ fn guards_thin_out_when_the_budget_of_mappings_is_spent() {
         for line in ["limits.c hold_blocks 8 1000000", "limits.c hold_blocks 70000 4000"] {
             mappings_stay_under(700, hooks, line, &["live", "holed"]);
         }
-        mappings_stay_under(700, hooks, "limits.c churn_large_blocks 2000", &["most"]);
+        if !qemu_lacks("the kernel's way of placing mappings side by side") {
+            mappings_stay_under(700, hooks, "limits.c churn_large_blocks 2000", &["most"]);
+        }
     }
 }
 
@@ -87,6 +89,9 @@ fn what_was_done_to_a_freed_large_block_does_not_reach_the_next() {
         "after_wipe_in_children",
         "realloc_of_a_split_mapping",
     ] {
+        if case == "after_lock" && qemu_lacks("an mremap that refuses a partly locked range") {
+            continue;
+        }
         for hooks in ["", "no_guard_markers,no_dontunmap"] {
             passes_with(hooks, &format!("page_state.c {case} 200000 0"));
             passes_with(hooks, &format!("page_state.c {case} 200000 1"));
@@ -168,12 +173,13 @@ fn parent_and_children_get_different_random_streams() {
 
 #[test]
 fn threads_that_end_leak_nothing_even_if_their_destructors_allocate() {
-    // qemu-user keeps memory of its own for each thread that has ended.
-    let (many, some) = if emulated() { (0, 0) } else { (10_000, 2000) };
-    passes(&format!("threads.c short_threads {many}"));
+    if qemu_lacks("threads that give back all of its own memory") {
+        return;
+    }
+    passes("threads.c short_threads 10000");
     for hooks in ["", "key_tls"] {
-        passes_with(hooks, &format!("threads.c destructors_allocate {some}"));
-        passes_with(hooks, &format!("threads.c first_call_in_the_last_destructor {some}"));
+        passes_with(hooks, "threads.c destructors_allocate 2000");
+        passes_with(hooks, "threads.c first_call_in_the_last_destructor 2000");
     }
 }
 
