@@ -23,7 +23,7 @@ mod record;
 mod region;
 mod release;
 mod request;
-#[cfg(feature = "shadow")]
+#[cfg(any(test, feature = "shadow"))]
 pub mod shadow;
 mod small;
 mod stats;
