@@ -157,7 +157,7 @@ fn free_slowly(pointer: usize, size: Option<usize>, align: Option<usize>) {
     }
 }
 
-/// `pointer` with its block's ID, as [`Heap::tag`] gives it.
+/// `pointer` with the ID of the live block that it points into, or else as it is.
 pub fn tag(pointer: usize) -> usize {
     heap().map_or(pointer, |heap| heap.tag(pointer))
 }
