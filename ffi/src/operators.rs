@@ -43,6 +43,7 @@ macro_rules! operators {
         $(
             #[unsafe(no_mangle)]
             #[unsafe(naked)]
+            #[allow(named_asm_labels, reason = "a naked function is never duplicated, as newer compilers know")]
             unsafe extern "C" fn $name() {
                 #[cfg(target_arch = "x86_64")]
                 naked_asm!(operators!(@head $name), $($x86,)* ".cfi_endproc", $($operand = sym $target),*);
