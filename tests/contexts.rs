@@ -39,8 +39,10 @@ fn assert_reused_apart(outcome: &Outcome) {
 /// The case keeps its contexts apart with the option, and does not without it.
 fn option_keeps_apart(file: &str, case: &str, sizes: &[usize]) {
     for &size in sizes {
-        let control = run(file, case, &[size], "default");
-        assert!(control.assert_clean().value("crossed") > 0, "{control}");
+        if size < LARGE || !qemu_lacks("an mmap that reuses addresses") {
+            let control = run(file, case, &[size], "default");
+            assert!(control.assert_clean().value("crossed") > 0, "{control}");
+        }
         for setting in settings() {
             assert_reused_apart(&run(file, case, &[size], &format!("{setting},contexts=on")));
         }
