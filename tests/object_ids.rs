@@ -15,6 +15,11 @@ static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
 const SMALL: usize = 100;
 const LARGE: usize = 200_000;
 
+/// The sizes at which an address comes round again.
+fn reused_sizes() -> &'static [usize] {
+    if common::qemu_lacks("an mmap that reuses addresses") { &[SMALL] } else { &[SMALL, LARGE] }
+}
+
 /// Every profile, and the options that send calls another way.
 fn settings() -> impl Iterator<Item = &'static str> {
     let sweeping = ["sweep=on", "sweep=on,contexts=on"].into_iter().filter(|_| !emulated());
@@ -69,7 +74,7 @@ fn each_mistake_with_a_tagged_pointer_is_reported() {
     ];
     for setting in settings() {
         for (case, kind) in mistakes {
-            for size in [SMALL, LARGE] {
+            for &size in if case.ends_with("reuse") { reused_sizes() } else { &[SMALL, LARGE] } {
                 let outcome = program(case, size, setting).run();
                 let report = outcome.assert_report(kind);
                 assert_eq!((report.address, report.size), (outcome.value("block"), Some(size)), "{outcome}");
@@ -80,7 +85,7 @@ fn each_mistake_with_a_tagged_pointer_is_reported() {
 
 #[test]
 fn with_on_error_log_a_stale_pointer_gives_null_and_harms_no_block() {
-    for size in [SMALL, LARGE] {
+    for &size in reused_sizes() {
         let outcome = program("going_on", size, "on_error=log").run();
         assert!(outcome.status.success(), "{outcome}");
         assert_eq!(kinds(&outcome), ["stale pointer", "double free", "double free"]);
