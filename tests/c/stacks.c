@@ -8,6 +8,9 @@
 
 #include "testing.h"
 
+/* A local label cannot be reached through the GOT on AArch64. */
+#define IN_ASSEMBLY __attribute__((visibility("hidden")))
+
 #define SEPARATE __attribute__((noinline)) static
 
 #ifdef PLUGIN
@@ -121,8 +124,8 @@ static void in_coroutine(void) {
 #endif
 
 /* Calls its argument. Its unwind table is wrong: it puts the caller's frame a gigabyte away. */
-void lying_call(void (*function)(void));
-extern const char lying_call_end[];
+IN_ASSEMBLY void lying_call(void (*function)(void));
+IN_ASSEMBLY extern const char lying_call_end[];
 __asm__(".pushsection .text\n.p2align 4\nlying_call:\n.cfi_startproc\n"
 #ifdef __x86_64__
         "push %rax\n.cfi_def_cfa_offset 0x40000000\ncall *%rdi\npop %rax\nret\n"
@@ -220,7 +223,7 @@ static void install_own_handler(void) {
 }
 
 /* Its first instruction is the access. */
-void touch(void *address);
+IN_ASSEMBLY void touch(void *address);
 __asm__(".pushsection .text\n.p2align 4\ntouch:\n.cfi_startproc\n"
 #ifdef __x86_64__
         "movb (%rdi), %al\n"
