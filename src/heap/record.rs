@@ -10,6 +10,8 @@ use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
 const SIZE_BITS: u32 = 17;
 const STATE_SHIFT: u32 = 30;
 const PLACE: u32 = (1 << STATE_SHIFT) - 1;
+/// A size that no small block has. It stands for an empty block at offset 0, whose own bits are all zero.
+const EMPTY_AT_START: u32 = (1 << SIZE_BITS) - 1;
 /// The bits that an offset can have.
 const OFFSETS: usize = (PLACE >> SIZE_BITS) as usize * ALIGNMENT;
 
@@ -81,7 +83,12 @@ impl Record {
 
     /// The record of a used slot that has been zeroed. It is never [`Self::UNUSED`], which goes unchecked.
     pub fn zeroed(self) -> Self {
-        Self((self.0 & PLACE).max(1))
+        Self(if self.0 & PLACE == 0 { EMPTY_AT_START } else { self.0 & PLACE })
+    }
+
+    /// [`Self::place`], for a slot that may have been zeroed since.
+    pub fn last_place(self) -> Place {
+        if self.0 == EMPTY_AT_START { Self::UNUSED } else { self }.place()
     }
 
     /// The state.
@@ -122,5 +129,21 @@ impl Record {
     #[inline(always)]
     pub fn form(self, freed: Form) -> Form {
         if self.state() == State::Freed { freed } else { Form::ZERO }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zeroed_slot_remembers_its_last_block_and_that_it_was_used() {
+        for (offset, size) in [(0, 0), (0, 1), (16, 0), (OFFSETS, 1 << 16)] {
+            let zeroed = Record::new(State::Freed, Place { offset, size }).zeroed();
+            for record in [zeroed, zeroed.zeroed()] {
+                assert_eq!((record.state(), record.last_place()), (State::Zero, Place { offset, size }));
+                assert_ne!(record, Record::UNUSED);
+            }
+        }
     }
 }

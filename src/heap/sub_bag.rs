@@ -309,7 +309,7 @@ impl Slot {
         let stack = |which: usize| {
             StackId(self.grid().traces.get().get(self.index()).map_or(0, |ids| ids[which].load(Relaxed)))
         };
-        let (place, freed) = (record.place(), if record.is_live() { StackId::default() } else { stack(1) });
+        let (place, freed) = (record.last_place(), if record.is_live() { StackId::default() } else { stack(1) });
         (record != Record::UNUSED).then(|| Block {
             address: self.span().start() + place.offset,
             size: place.size,
