@@ -4,6 +4,7 @@
 //! whatever is still condemned at the end becomes free.
 
 use core::fmt;
+use core::ops::Range;
 
 use super::sub_bag::{Plane, SubBag, assign, ones, runs};
 use super::{Cache, Heap, Request};
@@ -111,13 +112,20 @@ impl Quarry for Heap {
         // A block ends before its slot or mapping does, so a pointer just past it is found too.
         self.waiting.condemned.sift(words, |address| {
             let Some(sub_bag) = self.sub_bags.get(address) else { return self.large.pardon(address) };
-            let index = sub_bag.index_at(address);
-            if let Some(bits) = sub_bag.plane(Plane::Condemned).get(index / 64)
+            if let Some(index) = sub_bag.index_within(address)
+                && let Some(bits) = sub_bag.plane(Plane::Condemned).get(index / 64)
                 && bits.load(Relaxed) >> (index % 64) & 1 != 0
             {
                 bits.fetch_and(!(1 << (index % 64)), Relaxed);
             }
         });
+    }
+
+    fn is_vacant(&self, bytes: Range<usize>) -> bool {
+        self.sub_bags.get(bytes.start).is_some_and(|sub_bag| {
+            let last = sub_bag.index_within(bytes.end - 1).map_or(sub_bag.count(), |last| last + 1);
+            sub_bag.index_within(bytes.start).is_some_and(|first| sub_bag.is_vacant(first..last))
+        })
     }
 
     fn end(&self, complete: bool, call: Call) {

@@ -17,6 +17,8 @@ use crate::sys::world::{Backing, Doubt, Memory, Pagemap, Proc, Threads, Tracker,
 
 /// Words are copied this many at a time: few system calls, and still within the CPU's cache.
 const BUFFER_WORDS: usize = 8192;
+/// The kernel copies with a string move, which on some CPUs is several times slower unless both sides are aligned alike.
+const BUFFER_ALIGN: usize = 4096;
 /// So few written bytes can be left for the stop.
 const FEW: usize = 1 << 20;
 /// How long to wait for a thread to come by and stop of its own accord.
@@ -67,7 +69,10 @@ fn catch_up(scanner: &mut Scanner, gaps: &Gaps, tracker: &Tracker) -> Result<usi
 impl Marker {
     /// Sets memory aside.
     pub fn new(quarry: &'static dyn Quarry) -> Option<Self> {
-        let (threads, gaps, buffer) = (Threads::new()?, Gaps::new()?, meta::zeroed_slice(BUFFER_WORDS)?);
+        let (threads, gaps) = (Threads::new()?, Gaps::new()?);
+        let room = meta::zeroed_slice::<usize>(BUFFER_WORDS + BUFFER_ALIGN / size_of::<usize>())?;
+        let skip = room.as_ptr().addr().wrapping_neg() % BUFFER_ALIGN / size_of::<usize>();
+        let buffer = &mut room[skip..][..BUFFER_WORDS];
         Some(Self { quarry, exact: false, doubt: Doubt::NoMarker, threads, gaps, buffer })
     }
 

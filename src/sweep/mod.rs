@@ -14,6 +14,7 @@ mod scan;
 mod sieve;
 
 use core::fmt;
+use core::ops::Range;
 
 use control::{CONTROL, HELD, NEXT_LOOK, SWEEPS};
 use round::ROUND;
@@ -30,6 +31,9 @@ pub trait Quarry: Sync {
     /// Marks what these words point into or just past. It takes no lock, allocates nothing and
     /// uses no TLS, since it runs while threads are stopped, on a task that libc does not know.
     fn mark(&self, words: &[usize]);
+    /// Whether these bytes of one page are known to be free memory, which holds no pointer. It is
+    /// called as [`Self::mark`] is.
+    fn is_vacant(&self, bytes: Range<usize>) -> bool;
     /// Frees the unmarked blocks if the marking was `complete`. Takes the heap's locks.
     fn end(&self, complete: bool, call: Call);
     /// The bytes in quarantine, those held by stale pointers included.

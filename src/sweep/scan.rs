@@ -5,6 +5,7 @@ use core::ops::Range;
 use super::Quarry;
 use super::gaps::Gaps;
 use super::round::ROUND;
+use crate::sys::prefetch;
 use crate::sys::world::{Area, Backing, Doubt, Memory, Pagemap, Proc, Tracker, Wanted, kernel_page};
 
 /// Words are shown to the heap this many at a time, unless they are all zero, as freed memory is.
@@ -12,6 +13,7 @@ const PIECE: usize = 512;
 /// Zeros count for this part of their size in the work of a pass. They are cheap; and counted in
 /// full, a large quarantine would make for a larger one.
 const ZERO_DISCOUNT: usize = 8;
+const LINE: usize = 64;
 
 /// How much a pass has read.
 #[derive(Clone, Copy, Default)]
@@ -28,6 +30,27 @@ pub struct Scanner<'a> {
     pub memory: &'a Memory,
     pub pagemap: &'a Pagemap,
     pub buffer: &'a mut [usize],
+}
+
+/// The parts of `run` that are left without the pages that the heap knows to be free.
+///
+/// A page is asked about after it has been protected, so whatever is put there later counts as written.
+fn occupied(quarry: &dyn Quarry, run: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let page_end = move |at: usize| ((at / kernel_page() + 1) * kernel_page()).min(run.end);
+    let pass_over = move |mut at: usize, vacant: bool| {
+        while at < run.end && quarry.is_vacant(at..page_end(at)) == vacant {
+            at = page_end(at);
+        }
+        at
+    };
+    let mut end = run.start;
+    core::iter::from_fn(move || {
+        let start = pass_over(end, true);
+        (start < run.end).then(|| {
+            end = pass_over(page_end(start), false);
+            start..end
+        })
+    })
 }
 
 impl Scanner<'_> {
@@ -56,7 +79,8 @@ impl Scanner<'_> {
                     part.start = part.start.next_multiple_of(page);
                 }
                 pagemap.list(area, part.start / page * page..part.end, wanted, &mut |run| {
-                    self.mark(area, run.start.max(part.start)..run.end, beside, &mut tally)
+                    let mut occupied = occupied(self.quarry, run.start.max(part.start)..run.end);
+                    occupied.try_for_each(|run| self.mark(area, run, beside, &mut tally))
                 })?;
             }
             Ok(())
@@ -77,7 +101,11 @@ impl Scanner<'_> {
             }
             let count = self.buffer.len().min(run.len() / size_of::<usize>());
             let words = self.memory.read(run.start, &mut self.buffer[..count]);
+            let mut ahead = run.start + size_of_val(words)..run.end;
             for piece in words.chunks(PIECE) {
+                // The next copy then finds its source in the CPU's cache.
+                ahead.clone().step_by(LINE).take(size_of_val(piece) / LINE).for_each(prefetch);
+                ahead.start += size_of_val(piece);
                 if piece.chunks(32).all(|line| line.iter().fold(0, |all, word| all | word) == 0) {
                     tally.work += size_of_val(piece) / ZERO_DISCOUNT;
                 } else {

@@ -109,12 +109,6 @@ impl<H: Sync> Grid<H> {
         offset.wrapping_mul(self.reciprocal.load(Relaxed)) >> SCALE
     }
 
-    /// The index of the cell that holds `address`, if the grid's pages do; any number otherwise.
-    #[inline(always)]
-    pub fn index_at(&self, address: usize) -> usize {
-        self.index_of(address.wrapping_sub(self.start.load(Relaxed)))
-    }
-
     /// The index of the cell that holds `address`, if one does.
     #[inline(always)]
     pub fn index_within(&self, address: usize) -> Option<usize> {
