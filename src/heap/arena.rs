@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::Heap;
 use super::class::{CLASSES, Class};
 use super::list::List;
-use super::sub_bag::{Access, Plane, Shelf, Slot, SubBag, assign, runs};
+use super::sub_bag::{Access, Candidate, Plane, Shelf, Slot, SubBag, assign, mask, runs};
 use crate::report::{Call, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Array, Guard, Link, Lock, meta, page_size};
@@ -14,6 +14,10 @@ use crate::sys::{Array, Guard, Link, Lock, meta, page_size};
 pub const ARENAS: usize = 16;
 /// Up to this size every page of a run of slots is soon written, so it pays to fault them in at once.
 const POPULATED_SLOT: usize = 4096;
+/// A system call costs as much as a page, so a shelf that has grown by [`GROWING`] bytes has up to this many
+/// faulted in ahead of need, for slots of up to twice that size.
+const AHEAD: usize = 32 << 10;
+const GROWING: usize = 16 * AHEAD;
 
 /// What an arena's lock guards, besides the sub-bags on its shelves.
 #[derive(Default)]
@@ -50,6 +54,34 @@ const QUEUED: u8 = 1;
 const STIRRED: u8 = 2;
 
 impl Holdings {
+    /// Puts an idle slot in `plane` of its sub-bag, which is on `shelf`. Fails if it is there already.
+    #[inline(always)]
+    fn take_back(&self, shelf: &Shelf, slot: Slot, plane: Plane) -> bool {
+        let (sub_bag, bit) = (slot.grid(), 1 << (slot.index() % 64));
+        let Some(word) = sub_bag.word_of(plane, slot).filter(|word| word.load(Relaxed) & bit == 0) else {
+            return false;
+        };
+        assign(word, bit, true);
+        if matches!(plane, Plane::Free) {
+            if sub_bag.free.get() == 0 {
+                shelf.sub_bags.push_back(sub_bag);
+            }
+            sub_bag.free.set(sub_bag.free.get() + 1);
+        }
+        sub_bag.idle.set(sub_bag.idle.get() + 1);
+        self.stir(sub_bag);
+        true
+    }
+
+    /// Notes that `sub_bag` has more idle slots. Moving it to the back each time would touch its
+    /// neighbours' lines, so it is only marked.
+    #[inline(always)]
+    fn stir(&self, sub_bag: &'static SubBag) {
+        if sub_bag.queue.load(Relaxed) == UNQUEUED {
+            self.idle.push_back(sub_bag);
+        }
+        sub_bag.queue.store(STIRRED, Relaxed);
+    }
     /// Takes out the sub-bag that has gone longest without getting a slot back, or near enough.
     pub fn pop_idle(&mut self) -> Option<&'static SubBag> {
         loop {
@@ -83,7 +115,7 @@ impl Arena {
         }
         self.set_idle(holdings, sub_bag, sub_bag.idle.get().saturating_sub(count));
         add(&self.out, (count * sub_bag.stride()) as isize);
-        wake(self, sub_bag, pages, populate)
+        wake(self, shelf, sub_bag, pages, populate)
     }
 
     /// Makes `count` the number of idle slots in `sub_bag`.
@@ -91,12 +123,8 @@ impl Arena {
         let before = sub_bag.idle.get();
         add(&self.idle, (count as isize - before as isize) * sub_bag.stride() as isize);
         sub_bag.idle.set(count);
-        // Moving it to the back each time would touch its neighbours' lines, so it is only marked.
         if count > before {
-            if sub_bag.queue.load(Relaxed) == UNQUEUED {
-                holdings.idle.push_back(sub_bag);
-            }
-            sub_bag.queue.store(STIRRED, Relaxed);
+            holdings.stir(sub_bag);
         }
     }
 }
@@ -145,7 +173,7 @@ impl Heap {
         mut wanted: usize,
         populate: bool,
         call: Call,
-        mut take: impl FnMut(Slot),
+        mut take: impl FnMut(Candidate),
     ) {
         let arena = &self.arenas[shelf.arena];
         let holdings = arena.holdings.lock();
@@ -167,7 +195,7 @@ impl Heap {
         slots: Range<usize>,
         wanted: usize,
         call: Call,
-        take: impl FnMut(Slot),
+        take: impl FnMut(Candidate),
     ) -> usize {
         let Some((shelf, holdings)) = (wanted != 0).then(|| self.lock_home(sub_bag)).flatten() else { return 0 };
         let (count, pages) = sub_bag.take_free(slots, wanted, take);
@@ -191,42 +219,37 @@ impl Heap {
         Some(sub_bag)
     }
 
+    /// Returns freed slots to their sub-bags, for anyone to take.
+    #[inline(never)]
+    pub(super) fn return_slots(&self, slots: &[Candidate], call: Call) {
+        self.put_in(Plane::Free, slots, call);
+    }
+
     /// Returns freed slots to their sub-bags, into `plane`: free, or waiting for a sweep.
-    pub(super) fn return_slots(&self, mut slots: &[Slot], plane: Plane, call: Call) {
+    #[inline(always)]
+    pub(super) fn put_in(&self, plane: Plane, mut slots: &[Candidate], call: Call) {
         while let [first, rest @ ..] = slots {
             // A sub-bag stays on its shelf while any of its slots is out.
-            let Some((home, mut holdings)) = self.lock_home(first.grid()) else {
-                self.freed_twice(*first, call);
+            let Some((home, mut holdings)) = self.lock_home(first.cell().grid()) else {
+                self.freed_twice(first.cell(), call);
                 slots = rest;
                 continue;
             };
-            let arena = &self.arenas[home.arena];
-            while let Some(sub_bag) = slots.first().map(|slot| slot.grid())
-                && let Some(shelf) = sub_bag.shelf.get().filter(|shelf| shelf.arena == home.arena)
+            let (arena, mut bytes) = (&self.arenas[home.arena], 0);
+            // Slots of several sub-bags come mixed, so to take them in runs would mispredict at every other one.
+            while let [slot, rest @ ..] = slots
+                && let slot = slot.cell()
+                && let Some(shelf) = slot.grid().shelf.get().filter(|shelf| shelf.arena == home.arena)
             {
-                let (words, mut count) = (sub_bag.plane(plane), 0);
-                while let [slot, rest @ ..] = slots
-                    && core::ptr::eq(slot.grid(), sub_bag)
-                {
-                    let bit = 1 << (slot.index() % 64);
-                    match words.get(slot.index() / 64).map(|word| (word, word.load(Relaxed))) {
-                        Some((word, bits)) if bits & bit == 0 => {
-                            word.store(bits | bit, Relaxed);
-                            count += 1;
-                        }
-                        _ => self.freed_twice(*slot, call),
-                    }
-                    slots = rest;
+                if holdings.take_back(shelf, slot, plane) {
+                    bytes += slot.grid().stride() as isize;
+                } else {
+                    self.freed_twice(slot, call);
                 }
-                if matches!(plane, Plane::Free) && count != 0 {
-                    if sub_bag.free.get() == 0 {
-                        shelf.sub_bags.push_back(sub_bag);
-                    }
-                    sub_bag.free.set(sub_bag.free.get() + count);
-                }
-                arena.set_idle(&holdings, sub_bag, sub_bag.idle.get() + count);
-                add(&arena.out, -((count * sub_bag.stride()) as isize));
+                slots = rest;
             }
+            add(&arena.idle, bytes);
+            add(&arena.out, -bytes);
             self.keep_to_cap(arena, &mut holdings, call);
         }
     }
@@ -240,19 +263,27 @@ impl Heap {
 }
 
 /// Notes that `pages` are about to be used, and answers with the bytes that were not resident.
-fn wake(arena: &Arena, sub_bag: &'static SubBag, pages: u64, populate: bool) -> usize {
-    let fresh = pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
-    if fresh == 0 {
+fn wake(arena: &Arena, shelf: &Shelf, sub_bag: &'static SubBag, mut pages: u64, populate: bool) -> usize {
+    let absent = !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
+    if pages & absent == 0 {
         return 0;
     }
+    let is_growing = populate && shelf.grown.load(Relaxed) >= GROWING;
+    let is_dense = sub_bag.stride() <= POPULATED_SLOT << usize::from(is_growing);
+    if is_growing && is_dense {
+        let next = pages.ilog2() as usize + 1;
+        pages |= mask(next..next + AHEAD / page_size()) & sub_bag.pages_of(0..sub_bag.count());
+    }
+    let fresh = pages & absent;
     let again = fresh & sub_bag.released.load(Relaxed);
     let bytes = |pages: u64| pages.count_ones() as usize * page_size();
     arena.adapt(bytes(again), bytes(fresh & !again));
+    add(&shelf.grown, bytes(fresh) as isize);
     assign(&sub_bag.resident, fresh, true);
     assign(&sub_bag.released, fresh, false);
-    // A released slot is read before it is written, which would fault each page in twice.
-    let wanted = if sub_bag.stride() <= POPULATED_SLOT { fresh } else { again };
     if populate {
+        // A released slot is read before it is written, which would fault each page in twice.
+        let wanted = if is_dense { fresh } else { again };
         runs(wanted).filter_map(|run| sub_bag.run(run)).for_each(|pages| pages.populate());
     }
     bytes(fresh)

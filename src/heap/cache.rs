@@ -3,9 +3,9 @@
 use super::class::{BATCH, CLASSES, Checks, Class};
 use super::context::Pens;
 use super::hot;
-use super::sub_bag::{Plane, Shelf, Slot};
+use super::sub_bag::{Candidate, Shelf, Slot};
 use super::supply::{Open, Supply};
-use super::window::Window;
+use super::window::{Vacancy, Window};
 use super::{Heap, Request};
 use crate::defence::random::Random;
 use crate::report::Call;
@@ -29,7 +29,7 @@ pub struct Cache {
     /// Windows that have been flushed, kept for their memory.
     parked: Option<&'static mut [Option<Window>]>,
     /// Freed slots that no window here may have: they wait for a sweep, or belong to a context.
-    outbox: Option<Stack<Slot>>,
+    outbox: Option<Stack<Candidate>>,
     pub(super) pens: Pens,
     /// The named context that the thread is in.
     pub name: Option<u64>,
@@ -77,24 +77,22 @@ impl Cache {
         prefetch(address.wrapping_add(64));
         let found = heap.find(address)?;
         let checks = checks.unwrap_or_else(|| heap.checks(None, found.slot.grid().class()));
-        let place = found.place(address, claimed)?;
-        found.intact_canary(isa, &heap.key, place)?;
         let window = match &mut self.windows[found.class.index()] {
             Some(window) => Some(window),
-            None if found.class != Class::NONE => return None,
+            None if found.class.index() != Class::NONE.index() => return None,
             None if PENS => self.window_for(found.slot),
             None => None,
         };
-        if let Some(window) = window {
-            let keep = window.vacancy(checks.quarantine, checks.neighbours != 0)?;
-            found.retire(isa, &heap.key, checks, place).then_some(())?;
-            keep(found.slot);
-        } else {
-            let send = self.outbox.as_mut().filter(|_| found.span.len() <= OUTBOX_SLOT)?.vacancy()?;
-            found.retire(isa, &heap.key, checks, place).then_some(())?;
-            send(found.slot);
-        }
-        Some(())
+        let vacancy = match window {
+            Some(window) => window.vacancy(found.candidate),
+            None => Vacancy::on(self.outbox.as_mut().filter(|_| found.span.len() <= OUTBOX_SLOT)?, found.candidate),
+        }?;
+        let place = found.place(address, claimed)?;
+        found.intact_canary(isa, &heap.key, place)?;
+        found.retire(isa, &heap.key, checks, place).then(
+            #[inline(always)]
+            || vacancy.fill(checks),
+        )
     }
 
     /// Grows a sound small block where it is, if its slot has room.
@@ -143,7 +141,7 @@ impl Cache {
         let parked = self.parked.as_mut().and_then(|parked| parked[class.index()].take());
         let Some(mut window) = parked.or_else(|| Window::new(heap.classes.plan(class), heap.new_holder(class), first))
         else {
-            heap.return_slots(&[first], Plane::Free, call);
+            heap.return_slots(&[first.locate()], call);
             return None;
         };
         window.restart(first);
@@ -161,27 +159,27 @@ impl Cache {
         }
         match &mut self.windows[class.index()] {
             Some(window) => self.heap.keep_in(window, slot, call),
-            None => self.heap.return_slots(&[slot], Plane::Free, call),
+            None => self.heap.return_slots(&[slot.locate()], call),
         }
     }
 
     /// Sends on the slots in the outbox, and `another`.
     pub fn empty_outbox(&mut self, another: Option<Slot>, call: Call) {
-        let heap = self.heap;
+        let (heap, another) = (self.heap, another.map(Slot::locate));
         heap.send(another.as_slice(), call);
         match &mut self.outbox {
             Some(outbox) => outbox.rearrange(|slots, len| {
                 heap.send(&slots[..len], call);
                 0
             }),
-            None => self.outbox = another.and_then(|filler| Stack::new(BATCH as u32, 0, filler)),
+            None => self.outbox = another.and_then(|filler| Stack::new(BATCH as u16, 0, filler)),
         }
     }
 
     /// Returns its slots to the arenas: all but one for each context.
     pub(super) fn flush(&mut self, call: Call) {
         let heap = self.heap;
-        let give_back = |slots: &[Slot]| heap.return_slots(slots, Plane::Free, call);
+        let give_back = |slots: &[Candidate]| heap.return_slots(slots, call);
         self.pens.windows().for_each(|window| window.drain(give_back));
         self.parking();
         for (index, place) in self.windows.iter_mut().enumerate() {
@@ -189,7 +187,7 @@ impl Cache {
             if let Some(mut window) = place.take() {
                 window.drain(give_back);
                 window.next().set_holder(0);
-                give_back(&[window.next()]);
+                give_back(&[window.next().locate()]);
                 if let Some(parked) = &mut self.parked {
                     parked[index] = Some(window);
                 }
@@ -201,7 +199,9 @@ impl Cache {
     /// Every free slot that is held here.
     pub(super) fn slots(&mut self) -> impl Iterator<Item = Slot> {
         let windows = self.windows.iter_mut().flatten().chain(self.pens.windows());
-        windows.flat_map(|window| window.slots()).chain(self.outbox.iter().flat_map(Stack::values).copied())
+        windows
+            .flat_map(|window| window.slots())
+            .chain(self.outbox.iter().flat_map(Stack::values).map(|slot| slot.cell()))
     }
 
     /// Takes a new seed, and draws again every pick that was made early.

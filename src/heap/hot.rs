@@ -5,8 +5,8 @@
 
 use super::class::{Checks, Class, LARGEST_SMALL};
 use super::record::{Record, State};
-use super::sub_bag::Slot;
-use super::window::Window;
+use super::sub_bag::{Candidate, Slot, ones};
+use super::window::{Turn, Window};
 use super::{Heap, Request};
 use crate::defence::canary::Canary;
 use crate::defence::free_check::{Contents, Form};
@@ -29,6 +29,8 @@ pub enum Stall {
 pub struct Found {
     /// The slot.
     pub slot: Slot,
+    /// The same, for a window.
+    pub candidate: Candidate,
     /// The class whose window takes it when it is freed; none if it belongs to a context or must wait for a sweep.
     pub class: Class,
     /// Its memory.
@@ -61,34 +63,66 @@ fn is_worth_reading(slot: Slot, span: Span, quiet: bool) -> bool {
 }
 
 #[inline(always)]
-fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot) -> Result<(), Stall> {
-    let span = slot.span();
+fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot, span: Span<'static>) -> Result<(), Stall> {
     let record = slot.record();
     let sound = record == Record::UNUSED || contents(isa, key, form, span, record).is_intact(isa);
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
 }
 
-/// Checks the head of a slot of `len` bytes. Saying so lets the compiler share work with the main check.
+/// Checks the head of a slot that is as long as `like`.
 #[inline(always)]
-fn patrol(isa: impl Isa, key: &Key, form: Form, quiet: bool, slot: Slot, len: usize) -> Result<(), Stall> {
-    let span = slot.span();
+fn patrol(isa: impl Isa, key: &Key, form: Form, quiet: bool, other: Candidate, like: Candidate) -> Result<(), Stall> {
+    let slot = other.cell();
     let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
-    let sound = span.len() == len
-        && (!is_worth_reading(slot, span, quiet) || contents(isa, key, form, span, record).head_is_intact(isa));
+    let sound = other.span_like(like).is_some_and(
+        #[inline(always)]
+        |span| !is_worth_reading(slot, span, quiet) || contents(isa, key, form, span, record).head_is_intact(isa),
+    );
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
+}
+
+/// Asks the CPU for what [`patrol`] reads.
+#[inline(always)]
+fn prefetch_head(form: Form, slot: Candidate) {
+    if form == Form::ZERO { prefetch(slot.span().start()) } else { slot.prefetch(slot.span().len().min(128)) }
+}
+
+/// Checks the slot that is to be handed out, and patrols another. Answers with what the first holds.
+#[inline(always)]
+fn check_turn(
+    isa: impl Isa,
+    key: &Key,
+    checks: Checks,
+    quiet: bool,
+    turn: &Turn,
+    candidate: Candidate,
+    record: Record,
+) -> Result<Contents<'static>, Stall> {
+    let (slot, span) = (candidate.cell(), candidate.span());
+    let left = contents(isa, key, checks.form, span, record);
+    if record.is_live() || !((span.len() > ALWAYS_READ || quiet) && record == Record::UNUSED || left.is_intact(isa)) {
+        return Err(Stall::Suspect(slot));
+    }
+    if checks.patrol {
+        patrol(isa, key, checks.form, quiet, turn.patrolled(), candidate)?;
+    }
+    Ok(left)
 }
 
 /// Checks the slots beside `slot` that this window holds. Any other may be changing hands.
 #[inline(always)]
 fn check_neighbours(isa: impl Isa, key: &Key, checks: Checks, holder: u16, slot: Slot) -> Result<(), Stall> {
     let (sub_bag, reach) = (slot.grid(), usize::from(checks.neighbours));
-    let holders = sub_bag.holders.get();
-    for index in slot.index().saturating_sub(reach)..slot.index() + reach + 1 {
-        if holders.get(index).is_some_and(|held_by| held_by.load(Relaxed) == holder)
-            && index != slot.index()
-            && let Some(neighbour) = sub_bag.cell(index)
-        {
-            check_whole(isa, key, checks.form, neighbour)?;
+    let (holders, first) = (sub_bag.holders.get(), slot.index().wrapping_sub(reach));
+    // Whether a neighbour is held is a coin toss, so that is gathered without a branch.
+    let mut held = 0;
+    for step in 0..2 * reach + 1 {
+        held |= u64::from(holders.get(first.wrapping_add(step)).is_some_and(|by| by.load(Relaxed) == holder)) << step;
+    }
+    let find = sub_bag.cell_finder();
+    for step in ones(held & !(1 << reach)) {
+        if let Some(neighbour) = find(first.wrapping_add(step)) {
+            check_whole(isa, key, checks.form, neighbour.cell(), neighbour.span())?;
         }
     }
     Ok(())
@@ -105,22 +139,29 @@ pub fn allocate(
     random: &mut Random,
     request: Request,
 ) -> Result<usize, Stall> {
+    // Drawn first, while registers are plentiful. To waste a draw changes nothing that matters.
+    let (for_pick, for_offset) = random.pair();
     let mut turn = window.turn().ok_or(Stall::Window)?;
-    let slot = turn.slot();
-    let (span, record) = (slot.span(), slot.record());
-    let left = contents(isa, key, checks.form, span, record);
-    if record.is_live() || !((span.len() > ALWAYS_READ || quiet) && record == Record::UNUSED || left.is_intact(isa)) {
-        return Err(Stall::Suspect(slot));
-    }
     if checks.patrol {
-        patrol(isa, key, checks.form, quiet, turn.patrolled(), span.len())?;
-        prefetch(turn.patrolled_soon().span().start());
+        prefetch_head(checks.form, turn.patrolled_soon());
     }
+    let candidate = turn.slot();
+    let (slot, span, record) = (candidate.cell(), candidate.span(), candidate.cell().record());
+    #[allow(clippy::if_same_then_else, reason = "compiled apart, the commonest lengths take no further branch")]
+    let left = if checks.form == Form::ZERO && (32..=ALWAYS_READ).contains(&span.len()) {
+        check_turn(isa, key, checks, quiet, &turn, candidate, record)?
+    } else {
+        check_turn(isa, key, checks, quiet, &turn, candidate, record)?
+    };
+
     if checks.quarantine
-        && let Some((quarantine, fraction)) = turn.quarantine()
-        && let Some(held) = quarantine.patrolled(fraction)
+        && let Some(quarantine) = turn.quarantine()
+        && let Some(held) = quarantine.patrolled()
     {
-        patrol(isa, key, checks.form, quiet, held, span.len())?;
+        if let Some(soon) = quarantine.patrolled_soon() {
+            prefetch_head(checks.form, soon.locate());
+        }
+        patrol(isa, key, checks.form, quiet, held.locate(), candidate)?;
         quarantine.advance();
     }
     if checks.neighbours != 0 && *turn.holder != 0 {
@@ -128,13 +169,13 @@ pub fn allocate(
         slot.set_holder(0);
     }
 
-    let (for_pick, for_offset) = random.pair();
     let next = turn.pick(for_pick);
+    next.prefetch(span.len());
     if checks.neighbours != 0 {
-        [1, 2]
-            .into_iter()
-            .flat_map(|step: isize| [step, -step])
-            .for_each(|step| prefetch(next.span().start().wrapping_add_signed(step * span.len() as isize)));
+        // The starts and the middles of two slots on each side.
+        for halves in [-4, -3, -2, -1, 1, 3, 4, 5, 6] {
+            prefetch(next.span().start().wrapping_add_signed(halves * (span.len() / 2) as isize));
+        }
     }
     left.erase_mark();
     // A slot that was wiped is zero already.
@@ -160,9 +201,10 @@ impl Heap {
     #[inline(always)]
     pub(super) fn find(&self, address: usize) -> Option<Found> {
         let sub_bag = self.sub_bags.get(address)?;
-        let (slot, span, word) = sub_bag.cell_at(address)?;
+        let (candidate, span, word) = sub_bag.cell_at(address)?;
         Some(Found {
-            slot,
+            slot: candidate.cell(),
+            candidate,
             class: Class::new(sub_bag.window.load(Relaxed).into()),
             span,
             word,
@@ -190,9 +232,11 @@ impl Found {
     /// Turns the live block at `place` into a free slot. Fails if another thread is seen to be first.
     #[inline(always)]
     pub fn retire(self, isa: impl Isa, key: &Key, checks: Checks, place: Place) -> bool {
+        // Made before the record's fence, the mark shares one MAC with the canary.
+        let left = Contents::of(isa, key, checks.form, self.span, place);
         let first = self.record.withdraw(self.word, checks.atomic);
         if first {
-            Contents::of(isa, key, checks.form, self.span, place).write(isa, place);
+            left.write(isa, place);
         }
         first
     }

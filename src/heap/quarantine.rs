@@ -1,7 +1,6 @@
 //! The freed slots that one window holds back, oldest out first.
 
 use super::sub_bag::Slot;
-use crate::defence::random::below;
 use crate::sys::meta;
 
 /// A slot is patrolled once when this many have been freed after it: by then most stale writes have
@@ -16,12 +15,14 @@ pub struct Quarantine {
     head: usize,
     /// The newest slots, which have not been patrolled.
     unpatrolled: usize,
+    /// Where the patrol is in its walk, which goes on while none of those is due.
+    cursor: usize,
 }
 
 impl Quarantine {
     /// An empty quarantine for `most` slots.
     pub fn new(most: usize) -> Option<&'static mut Self> {
-        meta::place(Self { slots: meta::zeroed_slice(most)?, len: 0, head: 0, unpatrolled: 0 })
+        meta::place(Self { slots: meta::zeroed_slice(most)?, len: 0, head: 0, unpatrolled: 0, cursor: 0 })
     }
 
     /// Takes in a slot, and answers with any that this forces out.
@@ -34,17 +35,26 @@ impl Quarantine {
         oldest
     }
 
-    /// The slot to patrol: the oldest that is due, or else the one that `fraction` picks.
+    /// The slot to patrol: the oldest that is due, or else the next in a walk of all.
     #[inline(always)]
-    pub fn patrolled(&self, fraction: u32) -> Option<Slot> {
+    pub fn patrolled(&self) -> Option<Slot> {
         let due = self.head + if self.unpatrolled > self.head { self.slots.len() } else { 0 } - self.unpatrolled;
-        *self.slots.get(if self.unpatrolled > PATROL_AGE { due } else { below(fraction, self.len) })?
+        *self.slots.get(if self.unpatrolled > PATROL_AGE { due } else { self.cursor })?
     }
 
-    /// Notes that it was sound.
+    /// The slot that the walk reaches a few steps from now.
+    #[inline(always)]
+    pub fn patrolled_soon(&self) -> Option<Slot> {
+        *self.slots.get(self.cursor + 3)?
+    }
+
+    /// Notes that the patrolled slot was sound.
     #[inline(always)]
     pub fn advance(&mut self) {
-        self.unpatrolled -= usize::from(self.unpatrolled > PATROL_AGE);
+        let was_due = self.unpatrolled > PATROL_AGE;
+        let cursor = self.cursor + usize::from(!was_due);
+        self.unpatrolled -= usize::from(was_due);
+        self.cursor = if cursor < self.len { cursor } else { 0 };
     }
 
     /// The slots held.
@@ -60,6 +70,6 @@ impl Quarantine {
     /// Forgets every slot.
     pub fn clear(&mut self) {
         self.slots[..self.len].fill(None);
-        (self.len, self.head, self.unpatrolled) = (0, 0, 0);
+        (self.len, self.head, self.unpatrolled, self.cursor) = (0, 0, 0, 0);
     }
 }

@@ -12,8 +12,6 @@ const STATE_SHIFT: u32 = 30;
 const PLACE: u32 = (1 << STATE_SHIFT) - 1;
 /// A size that no small block has. It stands for an empty block at offset 0, whose own bits are all zero.
 const EMPTY_AT_START: u32 = (1 << SIZE_BITS) - 1;
-/// The bits that an offset can have.
-const OFFSETS: usize = (PLACE >> SIZE_BITS) as usize * ALIGNMENT;
 
 /// What a slot holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,12 +106,12 @@ impl Record {
         self.0 >> STATE_SHIFT >= State::Live as u32
     }
 
-    /// The block's size, if it is live, untagged and at `offset`: one subtraction tests all three.
+    /// The block's size, if it is live, untagged and at `offset`, which lies within a slot. One comparison
+    /// tests all three, since the rotation makes a misaligned offset huge.
     #[inline(always)]
     pub fn size_if_live_at(self, offset: usize) -> Option<usize> {
-        let size = (self.0 as usize)
-            .wrapping_sub((offset << (SIZE_BITS - ALIGNMENT.ilog2())) + ((State::Live as usize) << STATE_SHIFT));
-        (size < 1 << SIZE_BITS && offset & !OFFSETS == 0).then_some(size)
+        let expected = offset.rotate_right(ALIGNMENT.ilog2()) ^ (State::Live as usize) << (STATE_SHIFT - SIZE_BITS);
+        ((self.0 >> SIZE_BITS) as usize == expected).then(|| self.place().size)
     }
 
     /// Where the block lies or lay.
@@ -138,7 +136,7 @@ mod tests {
 
     #[test]
     fn a_zeroed_slot_remembers_its_last_block_and_that_it_was_used() {
-        for (offset, size) in [(0, 0), (0, 1), (16, 0), (OFFSETS, 1 << 16)] {
+        for (offset, size) in [(0, 0), (0, 1), (16, 0), ((1 << 17) - ALIGNMENT, 1 << 16)] {
             let zeroed = Record::new(State::Freed, Place { offset, size }).zeroed();
             for record in [zeroed, zeroed.zeroed()] {
                 assert_eq!((record.state(), record.last_place()), (State::Zero, Place { offset, size }));

@@ -95,7 +95,7 @@ impl Heap {
         self.limit.refund(found.span.len());
         if found.class != Class::NONE {
             if self.with_cache(own, found.class, |cache, _| cache.keep(slot, call)).is_none() {
-                self.send(&[slot], call);
+                self.send(&[found.candidate], call);
             }
         } else if let Some(own) = own {
             match own.window_for(slot) {
@@ -103,7 +103,7 @@ impl Heap {
                 None => own.empty_outbox(Some(slot), call),
             }
         } else {
-            self.send(&[slot], call);
+            self.send(&[found.candidate], call);
         }
     }
 

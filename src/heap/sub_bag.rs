@@ -10,13 +10,15 @@ use super::context::Owner;
 use super::list::{Links, List};
 use super::record::Record;
 use crate::report::{Block, StackId};
-use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Relaxed};
-use crate::sys::{Array, Cell, Grid, Link, Pages, meta, page_size};
+use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use crate::sys::{Array, Cell, Grid, Link, Located, Pages, meta, page_size};
 
 /// See the module.
 pub type SubBag = Grid<Header>;
 /// One slot of a sub-bag.
 pub type Slot = Cell<Header>;
+/// A slot as a window holds it: twice as large, but quicker to reach.
+pub type Candidate = Located<Header>;
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
@@ -33,6 +35,8 @@ pub struct Shelf {
     pub access: Access,
     /// In a nursery, the sub-bag that runs are being cut from.
     pub newest: Link<SubBag>,
+    /// The bytes of pages that have been made resident for it.
+    pub grown: AtomicUsize,
 }
 
 /// Who may take a shelf's slots. Only an open shelf's sub-bags ever leave it.
@@ -49,7 +53,7 @@ pub enum Access {
 impl Shelf {
     /// An empty shelf.
     pub fn new(arena: usize, class: Class, access: Access) -> Self {
-        Self { sub_bags: List::default(), arena, class, access, newest: Link::new() }
+        Self { sub_bags: List::default(), arena, class, access, newest: Link::new(), grown: AtomicUsize::new(0) }
     }
 
     /// Whether it is [`Access::Open`].
@@ -163,7 +167,7 @@ pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
 
 /// The bits in `range`, of those in a word.
 #[inline]
-fn mask(range: Range<usize>) -> u64 {
+pub fn mask(range: Range<usize>) -> u64 {
     let below = |end: usize| if end >= 64 { u64::MAX } else { (1 << end) - 1 };
     below(range.end) & !below(range.start)
 }
@@ -203,6 +207,12 @@ impl SubBag {
     pub fn plane(&self, plane: Plane) -> &'static [AtomicU64] {
         let words = self.capacity().div_ceil(64);
         self.bits.get(plane as usize * words..(plane as usize + 1) * words).unwrap_or(&[])
+    }
+
+    /// The word of a bitmap that has `slot`'s bit.
+    #[inline(always)]
+    pub fn word_of(&self, plane: Plane, slot: Slot) -> Option<&'static AtomicU64> {
+        self.bits.get(plane as usize * self.capacity().div_ceil(64) + slot.index() / 64)
     }
 
     /// The slots in a bitmap.
@@ -246,7 +256,12 @@ impl SubBag {
     /// Hands `take` the first `wanted` free ones among `slots`, clearing their bits. Answers with their
     /// number and the pages that they lie on.
     #[inline(always)]
-    pub fn take_free(&'static self, slots: Range<usize>, wanted: usize, mut take: impl FnMut(Slot)) -> (usize, u64) {
+    pub fn take_free(
+        &'static self,
+        slots: Range<usize>,
+        wanted: usize,
+        mut take: impl FnMut(Candidate),
+    ) -> (usize, u64) {
         let (mut left, mut pages, cell) = (wanted, 0, self.cell_finder());
         for (word, bits) in self.plane(Plane::Free).iter().enumerate() {
             let all = bits.load(Relaxed);

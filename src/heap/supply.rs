@@ -2,17 +2,17 @@
 
 use super::class::Class;
 use super::hot::{self, Stall};
-use super::sub_bag::{Plane, Shelf, Slot};
+use super::sub_bag::{Candidate, Plane, Shelf, Slot};
 use super::window::Window;
 use super::{Heap, Request};
 use crate::defence::random::Random;
 use crate::report::Call;
-use crate::sys::Baseline;
+use crate::sys::{Baseline, prefetch};
 
 /// Where a window's slots come from.
 pub trait Supply {
     /// Hands `take` `wanted` free slots; fewer only if memory has run out.
-    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Slot));
+    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Candidate));
 
     /// Whether few of the slots will ever be used, so that no page should be touched ahead of need.
     fn is_quiet(&self) -> bool {
@@ -20,21 +20,20 @@ pub trait Supply {
     }
 
     /// Fills `batch` from its end downwards, and answers with the number of slots.
-    fn fill(&mut self, heap: &Heap, batch: &mut [Slot], call: Call) -> usize {
+    fn fill(&mut self, heap: &Heap, batch: &mut [Candidate], call: Call) -> usize {
         let mut places = batch.iter_mut().rev();
         let wanted = places.len();
-        self.take(heap, wanted, call, |slot| {
-            // A batch is fetched quicker together than one by one.
-            slot.prefetch();
-            places.next().into_iter().for_each(|place| *place = slot);
-        });
-        wanted - places.len()
+        self.take(heap, wanted, call, |slot| places.next().into_iter().for_each(|place| *place = slot));
+        let unfilled = places.len();
+        // A batch is fetched quicker together than one by one, now that its pages are in memory.
+        batch[unfilled..].iter().for_each(|slot| prefetch(slot.span().start()));
+        wanted - unfilled
     }
 
     /// One slot.
     fn one(&mut self, heap: &Heap, call: Call) -> Option<Slot> {
         let mut taken = None;
-        self.take(heap, 1, call, |slot| taken = Some(slot));
+        self.take(heap, 1, call, |slot| taken = Some(slot.cell()));
         taken
     }
 }
@@ -53,7 +52,7 @@ impl Supply for Open {
     }
 
     #[inline]
-    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Slot)) {
+    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Candidate)) {
         heap.take_each(self.shelf, wanted, self.populate, call, take);
     }
 }
@@ -100,16 +99,17 @@ impl Heap {
     /// Takes a retired slot into `window`, making room for it first.
     pub(super) fn keep_in(&self, window: &mut Window, slot: Slot, call: Call) {
         let checks = self.checks(None, slot.grid().class());
-        window.spill(|batch| self.return_slots(batch, Plane::Free, call));
-        window.vacancy(checks.quarantine, checks.neighbours != 0).into_iter().for_each(|keep| keep(slot));
+        window.spill(|batch| self.return_slots(batch, call));
+        window.vacancy(slot.locate()).into_iter().for_each(|vacancy| vacancy.fill(checks));
     }
 
     /// Returns retired slots that have been in no window to their sub-bags.
-    pub(super) fn send(&self, slots: &[Slot], call: Call) {
-        let swept = self.has_sweep;
-        if swept && !slots.is_empty() {
-            self.waiting.enter(slots.iter().map(|slot| slot.grid().stride()).sum());
+    pub(super) fn send(&self, slots: &[Candidate], call: Call) {
+        if !self.has_sweep {
+            self.return_slots(slots, call);
+        } else if !slots.is_empty() {
+            self.waiting.enter(slots.iter().map(|slot| slot.span().len()).sum());
+            self.put_in(Plane::Waiting, slots, call);
         }
-        self.return_slots(slots, if swept { Plane::Waiting } else { Plane::Free }, call);
     }
 }

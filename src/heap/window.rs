@@ -4,35 +4,34 @@
 //! freed is never the next one, and the pick has had time to reach the CPU's cache. Refills enter
 //! at the bottom and spills leave from there, so the slots freed last stay on top.
 
-use super::class::Plan;
+use super::class::{Checks, Plan};
 use super::quarantine::Quarantine;
-use super::sub_bag::Slot;
+use super::sub_bag::{Candidate, Slot};
 use crate::defence::random::Random;
-use crate::sys::{Stack, Top};
+use crate::sys::{Stack, Staged, Top};
 
 /// Allocations between new seeds for the cache's generator, at most.
 const RESEED: u64 = 1 << 14;
-/// Spreads the patrol's even steps over a quarantine of any length.
-const SCATTER: u32 = 0x9e37_79b9;
 
 /// See the module. It fills one cache line.
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Window {
-    stack: Stack<Slot>,
-    next: Slot,
-    /// The patrol's place in the window, as a fraction in the low half. It overflows when a new seed is due.
-    patrol: u64,
-    step: u32,
+    stack: Stack<Candidate>,
     /// Tells this window from the class's others. Zero if neighbours are not checked.
     pub holder: u16,
-    batch: u16,
+    step: u32,
+    next: Candidate,
+    /// The patrol's place in the window, as a fraction in the low half. It overflows when a new seed is due.
+    patrol: u64,
     quarantine: Option<&'static mut Quarantine>,
 }
 
+const _: () = assert!(size_of::<Option<Window>>() == 64);
+
 /// A window that is ready for one allocation.
 pub struct Turn<'a> {
-    top: Top<'a, Slot>,
-    next: &'a mut Slot,
+    top: Top<'a, Candidate>,
+    next: &'a mut Candidate,
     patrol: &'a mut u64,
     advanced: u64,
     step: u32,
@@ -44,36 +43,67 @@ pub struct Turn<'a> {
 impl Turn<'_> {
     /// The slot to hand out.
     #[inline(always)]
-    pub fn slot(&self) -> Slot {
+    pub fn slot(&self) -> Candidate {
         *self.next
     }
 
     /// The candidate to patrol. The patrol walks the whole window, one step for each turn.
     #[inline(always)]
-    pub fn patrolled(&self) -> Slot {
+    pub fn patrolled(&self) -> Candidate {
         self.top.get(self.advanced as u32)
     }
 
     /// The candidate that a run of allocations will patrol a few turns from now.
     #[inline(always)]
-    pub fn patrolled_soon(&self) -> Slot {
+    pub fn patrolled_soon(&self) -> Candidate {
         // The top sinks by one at each turn, just as the patrol does below it.
         self.top.get((self.advanced as u32).wrapping_add(self.step.wrapping_mul(4)))
     }
 
-    /// The quarantine, and a fraction by which to patrol it.
+    /// The quarantine.
     #[inline(always)]
-    pub fn quarantine(&mut self) -> Option<(&mut Quarantine, u32)> {
-        Some((self.quarantine.as_deref_mut()?, (self.advanced as u32).wrapping_mul(SCATTER)))
+    pub fn quarantine(&mut self) -> Option<&mut Quarantine> {
+        self.quarantine.as_deref_mut()
     }
 
     /// Ends the turn by picking the next slot.
     #[inline(always)]
-    pub fn pick(self, random: u32) -> Slot {
+    pub fn pick(self, random: u32) -> Candidate {
         *self.patrol = self.advanced;
         *self.next = self.top.take(random);
-        self.next.prefetch();
+
         *self.next
+    }
+}
+
+/// A place that is held for a slot while it is being freed.
+pub struct Vacancy<'a> {
+    staged: Staged<'a, Candidate>,
+    /// The holder and the quarantine, if the place is in a window.
+    window: Option<(&'a u16, &'a mut Option<&'static mut Quarantine>)>,
+}
+
+impl<'a> Vacancy<'a> {
+    /// A place for `slot` on a plain stack, unless that is full.
+    #[inline(always)]
+    pub fn on(stack: &'a mut Stack<Candidate>, slot: Candidate) -> Option<Self> {
+        Some(Self { staged: stack.stage(slot)?, window: None })
+    }
+
+    /// Takes the slot in, marking it and holding it back as `checks` ask.
+    #[inline(always)]
+    pub fn fill(mut self, checks: Checks) {
+        if let Some((holder, quarantine)) = self.window {
+            let slot = self.staged.value().cell();
+            if checks.neighbours != 0 {
+                slot.set_holder(*holder);
+            }
+            if let Some(quarantine) = quarantine.as_deref_mut().filter(|_| checks.quarantine) {
+                let Some(oldest) = quarantine.admit(slot) else { return };
+                *self.staged.value() = oldest.locate();
+            }
+        }
+        self.staged.push();
     }
 }
 
@@ -81,9 +111,9 @@ impl Window {
     /// An empty window whose first pick is `next`, until [`Self::redraw`].
     pub fn new(plan: &Plan, holder: u16, next: Slot) -> Option<Self> {
         let quarantine = if plan.quarantine == 0 { None } else { Some(Quarantine::new(plan.quarantine as usize)?) };
-        let stack = Stack::new(plan.window.into(), 2 * u32::from(plan.batch), next)?;
+        let stack = Stack::new(plan.window, 2 * u32::from(plan.batch), next.locate())?;
         let step = u32::MAX / stack.width() as u32;
-        let mut window = Self { stack, next, patrol: 0, step, holder, batch: plan.batch, quarantine };
+        let mut window = Self { stack, next: next.locate(), patrol: 0, step, holder, quarantine };
         window.reseeded();
         Some(window)
     }
@@ -113,7 +143,12 @@ impl Window {
 
     /// The slot that will be handed out next.
     pub fn next(&self) -> Slot {
-        self.next
+        self.next.cell()
+    }
+
+    /// The slots in a refill or a spill.
+    fn batch(&self) -> usize {
+        self.stack.more() / 2
     }
 
     /// Puts the next slot back and picks again, passing over the top, which may just have been freed.
@@ -128,32 +163,18 @@ impl Window {
         });
     }
 
-    /// A way to take in one retired slot, unless a spill must come first. With `held_back` it goes
-    /// through any quarantine, and with `marked` it is marked as held here.
+    /// A place for `slot` once it has been retired, unless a spill must come first.
     #[inline(always)]
-    pub fn vacancy(&mut self, held_back: bool, marked: bool) -> Option<impl FnOnce(Slot)> {
-        let Self { stack, quarantine, holder, .. } = self;
-        let push = stack.vacancy()?;
-        Some(
-            #[inline(always)]
-            move |slot: Slot| {
-                if marked {
-                    slot.set_holder(*holder);
-                }
-                match quarantine {
-                    Some(quarantine) if held_back => quarantine.admit(slot).map_or((), push),
-                    _ => push(slot),
-                }
-            },
-        )
+    pub fn vacancy(&mut self, slot: Candidate) -> Option<Vacancy<'_>> {
+        Some(Vacancy { staged: self.stack.stage(slot)?, window: Some((&self.holder, &mut self.quarantine)) })
     }
 
     /// Has `supply` fill a batch from its end downwards and say how many slots it gave, and puts those
     /// at the bottom. Answers whether the window is now wide enough.
     #[inline]
-    pub fn refill(&mut self, supply: impl FnOnce(&mut [Slot]) -> usize) -> bool {
+    pub fn refill(&mut self, supply: impl FnOnce(&mut [Candidate]) -> usize) -> bool {
         // A new window gets only what it needs, since it may never be used again.
-        let full = self.stack.width() + if self.stack.values().is_empty() { 0 } else { usize::from(self.batch) - 1 };
+        let full = self.stack.width() + if self.stack.values().is_empty() { 0 } else { self.batch() - 1 };
         self.stack.rearrange(|slots, len| {
             let wanted = full.saturating_sub(len);
             slots.copy_within(..len, wanted);
@@ -162,7 +183,7 @@ impl Window {
                 slots.copy_within(wanted - given..wanted + len, 0);
             }
             if self.holder != 0 {
-                slots[..given].iter().for_each(|slot| slot.set_holder(self.holder));
+                slots[..given].iter().for_each(|slot| slot.cell().set_holder(self.holder));
             }
             len + given
         });
@@ -171,16 +192,16 @@ impl Window {
 
     /// If the stack is full, hands `take` a batch from the bottom.
     #[inline]
-    pub fn spill(&mut self, take: impl FnOnce(&[Slot])) {
+    pub fn spill(&mut self, take: impl FnOnce(&[Candidate])) {
         if self.stack.is_full() {
-            self.give_up(self.batch.into(), take);
+            self.give_up(self.batch(), take);
         }
     }
 
-    fn give_up(&mut self, count: usize, take: impl FnOnce(&[Slot])) {
+    fn give_up(&mut self, count: usize, take: impl FnOnce(&[Candidate])) {
         self.stack.rearrange(|slots, len| {
             if self.holder != 0 {
-                slots[..count].iter().for_each(|slot| slot.set_holder(0));
+                slots[..count].iter().for_each(|slot| slot.cell().set_holder(0));
             }
             take(&slots[..count]);
             slots.copy_within(count..len, 0);
@@ -189,12 +210,12 @@ impl Window {
     }
 
     /// Hands `take` every slot but the next one.
-    pub fn drain(&mut self, mut take: impl FnMut(&[Slot])) {
+    pub fn drain(&mut self, mut take: impl FnMut(&[Candidate])) {
         self.give_up(self.stack.values().len(), &mut take);
         if let Some(quarantine) = &mut self.quarantine {
             for slot in quarantine.slots() {
                 slot.set_holder(0);
-                take(&[slot]);
+                take(&[slot.locate()]);
             }
             quarantine.clear();
         }
@@ -203,13 +224,13 @@ impl Window {
     /// Makes `next` the first pick of a drained window, whose own has been disposed of.
     pub fn restart(&mut self, next: Slot) {
         next.set_holder(self.holder);
-        self.next = next;
+        self.next = next.locate();
     }
 
     /// Every slot that is held here.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         let held_back = self.quarantine.iter().flat_map(|quarantine| quarantine.slots());
-        self.stack.values().iter().copied().chain([self.next]).chain(held_back)
+        self.stack.values().iter().chain([&self.next]).map(|slot| slot.cell()).chain(held_back)
     }
 
     /// Puts `substitute` in one place where `lost` is, which a racing double free has made live elsewhere.
@@ -217,11 +238,11 @@ impl Window {
     pub fn replace(&mut self, lost: Slot, substitute: Slot) {
         lost.set_holder(0);
         substitute.set_holder(self.holder);
-        if self.next == lost {
-            self.next = substitute;
-        } else if let Some(index) = self.stack.values().iter().position(|&slot| slot == lost) {
+        if self.next.cell() == lost {
+            self.next = substitute.locate();
+        } else if let Some(index) = self.stack.values().iter().position(|slot| slot.cell() == lost) {
             self.stack.rearrange(|slots, len| {
-                slots[index] = substitute;
+                slots[index] = substitute.locate();
                 len
             });
         } else if let Some(quarantine) = &mut self.quarantine {

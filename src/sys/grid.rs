@@ -16,6 +16,8 @@ const INDEX_BITS: u32 = 16;
 /// Division by a multiply is exact while offset times stride stays below `1 << SCALE`.
 const SCALE: u32 = 42;
 const MAX_LEN: usize = 1 << 21;
+/// A stride's 16-byte units fit where a cell's index does.
+const MAX_STRIDE: usize = 16 << (INDEX_BITS - 1);
 
 /// The geometry, then a header of the owner's choosing, then the words. It exists only in metadata.
 #[repr(C, align(64))]
@@ -58,11 +60,14 @@ impl<H: Sync> Grid<H> {
     }
 
     /// Cuts `pages` into as many cells of `stride` bytes as fit both them and the grid. `stride` is
-    /// rounded up to a multiple of 16. Does nothing to a grid that has memory.
+    /// rounded up to a multiple of 16. Does nothing to a grid that has memory, or with
+    /// pages whose address takes over 48 bits, which the kernel gives only when asked.
     pub fn seat(&self, pages: Pages<'static>, stride: usize) {
         let len = pages.len().min(MAX_LEN);
-        let stride = stride.clamp(1, MAX_LEN).next_multiple_of(16);
-        if self.start.compare_exchange(0, pages.start(), Relaxed, Relaxed).is_ok() {
+        let stride = stride.clamp(1, MAX_STRIDE).next_multiple_of(16);
+        if (pages.start() + len - 1).leading_zeros() >= INDEX_BITS
+            && self.start.compare_exchange(0, pages.start(), Relaxed, Relaxed).is_ok()
+        {
             self.stride.store(stride as u32, Relaxed);
             self.reciprocal.store((1usize << SCALE).div_ceil(stride), Relaxed);
             self.len.store(len as u32, Release);
@@ -120,14 +125,16 @@ impl<H: Sync> Grid<H> {
     /// The cell with this index.
     #[inline(always)]
     pub fn cell(&'static self, index: usize) -> Option<Cell<H>> {
-        self.cell_finder()(index)
+        (index < self.count()).then(|| Cell::new(self, index))
     }
 
-    /// [`Self::cell`], for use in a loop.
+    /// [`Self::cell`] and [`Cell::locate`], for use in a loop.
     #[inline(always)]
-    pub fn cell_finder(&'static self) -> impl Fn(usize) -> Option<Cell<H>> {
+    pub fn cell_finder(&'static self) -> impl Fn(usize) -> Option<Located<H>> {
         let count = self.count();
-        move |index| (index < count).then(|| Cell::new(self, index))
+        let first = pack(self.start.load(Relaxed), self.stride());
+        let step = self.stride() << INDEX_BITS;
+        move |index| (index < count).then(|| Located { cell: Cell::new(self, index), span: first + index * step })
     }
 
     /// Every cell, in order.
@@ -137,7 +144,7 @@ impl<H: Sync> Grid<H> {
 
     /// The cell that holds `address`, with its memory and its word.
     #[inline(always)]
-    pub fn cell_at(&'static self, address: usize) -> Option<(Cell<H>, Span<'static>, &'static AtomicU32)> {
+    pub fn cell_at(&'static self, address: usize) -> Option<(Located<H>, Span<'static>, &'static AtomicU32)> {
         let covered = self.covered.load(Acquire) as usize;
         let start = self.start.load(Relaxed);
         let offset = address.wrapping_sub(start);
@@ -145,8 +152,10 @@ impl<H: Sync> Grid<H> {
             return None;
         }
         let (index, stride) = (self.index_of(offset), self.stride());
+        let start = start + index * stride;
+        let located = Located { cell: Cell::new(self, index), span: pack(start, stride) };
         // SAFETY: the offset is covered, so the grid has this cell.
-        unsafe { Some((Cell::new(self, index), Span::new(start + index * stride, stride), self.word(index))) }
+        unsafe { Some((located, Span::new(start, stride), self.word(index))) }
     }
 
     /// # Safety
@@ -214,12 +223,62 @@ impl<H: Sync> Cell<H> {
         unsafe { self.grid().word(self.index()) }
     }
 
-    /// Asks the CPU for the word and for both ends of the memory.
+    /// The cell together with its memory.
     #[inline(always)]
-    pub fn prefetch(self) {
-        cpu::prefetch(ptr::from_ref(self.word()).addr());
+    pub fn locate(self) -> Located<H> {
         let span = self.span();
-        cpu::prefetch(span.start());
-        cpu::prefetch(span.start() + span.len() - 1);
+        Located { cell: self, span: pack(span.start(), span.len()) }
+    }
+}
+
+/// A cell that carries its memory's place, and so reaches it without reading its grid.
+#[repr(C)]
+pub struct Located<H: 'static> {
+    cell: Cell<H>,
+    /// The start, and below it the length in units of 16 bytes.
+    span: usize,
+}
+
+/// `Grid::seat` has seen that both fit.
+#[inline(always)]
+fn pack(start: usize, len: usize) -> usize {
+    start << INDEX_BITS | len >> 4
+}
+
+impl<H> Clone for Located<H> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<H> Copy for Located<H> {}
+
+impl<H: Sync> Located<H> {
+    /// The cell.
+    #[inline(always)]
+    pub fn cell(self) -> Cell<H> {
+        self.cell
+    }
+
+    /// The cell's memory.
+    #[inline(always)]
+    pub fn span(self) -> Span<'static> {
+        // SAFETY: this is what `Cell::span` gave.
+        unsafe { Span::new(self.span >> INDEX_BITS, usize::from(self.span as u16) << 4) }
+    }
+
+    /// The cell's memory, if it is as long as `other`'s. Work that depends on the length is then done once for both.
+    #[inline(always)]
+    pub fn span_like(self, other: Self) -> Option<Span<'static>> {
+        // SAFETY: the lengths are equal.
+        (self.span as u16 == other.span as u16).then(|| unsafe { Span::new(self.span().start(), other.span().len()) })
+    }
+
+    /// Asks the CPU for the word and for both ends of the memory, which is taken to be `len` bytes long.
+    #[inline(always)]
+    pub fn prefetch(self, len: usize) {
+        cpu::prefetch(ptr::from_ref(self.cell.word()).addr());
+        cpu::prefetch(self.span().start());
+        cpu::prefetch(self.span().start().wrapping_add(len).wrapping_sub(1));
     }
 }

@@ -76,26 +76,8 @@ mod native {
         name = sym NAME,
     );
 
-    /// The word's distance from the thread pointer.
-    #[inline(always)]
-    fn offset() -> usize {
-        let offset;
-        // SAFETY: reads a GOT entry, which the loader has filled in.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!(
-                "mov {}, qword ptr [rip + {name}_word@GOTTPOFF]",
-                out(reg) offset, name = sym NAME, options(pure, nomem, nostack, preserves_flags),
-            );
-            #[cfg(target_arch = "aarch64")]
-            asm!(
-                "adrp {0}, :gottprel:{name}_word",
-                "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
-                out(reg) offset, name = sym NAME, options(pure, nomem, nostack, preserves_flags),
-            );
-        }
-        offset
-    }
+    // Each access reads the word's distance from the thread pointer anew, from a GOT entry that the loader has
+    // filled in. To keep it through an attempt would cost a register, and saving one costs more.
 
     #[inline(always)]
     pub fn load() -> usize {
@@ -103,9 +85,18 @@ mod native {
         // SAFETY: reads this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!("mov {}, qword ptr fs:[{}]", lateout(reg) word, in(reg) offset(), options(readonly, nostack, preserves_flags));
+            asm!(
+                "mov {0}, qword ptr [rip + {name}_word@GOTTPOFF]",
+                "mov {0}, qword ptr fs:[{0}]",
+                out(reg) word, name = sym NAME, options(readonly, nostack, preserves_flags),
+            );
             #[cfg(target_arch = "aarch64")]
-            asm!("ldr {}, [{}, {}]", lateout(reg) word, in(reg) super::process::thread_id(), in(reg) offset(), options(readonly, nostack, preserves_flags));
+            asm!(
+                "adrp {0}, :gottprel:{name}_word",
+                "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
+                "ldr {0}, [{1}, {0}]",
+                out(reg) word, in(reg) super::process::thread_id(), name = sym NAME, options(readonly, nostack, preserves_flags),
+            );
         }
         word
     }
@@ -115,9 +106,18 @@ mod native {
         // SAFETY: writes this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!("mov qword ptr fs:[{}], {}", in(reg) offset(), in(reg) word, options(nostack, preserves_flags));
+            asm!(
+                "mov {0}, qword ptr [rip + {name}_word@GOTTPOFF]",
+                "mov qword ptr fs:[{0}], {1}",
+                out(reg) _, in(reg) word, name = sym NAME, options(nostack, preserves_flags),
+            );
             #[cfg(target_arch = "aarch64")]
-            asm!("str {}, [{}, {}]", in(reg) word, in(reg) super::process::thread_id(), in(reg) offset(), options(nostack, preserves_flags));
+            asm!(
+                "adrp {0}, :gottprel:{name}_word",
+                "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
+                "str {1}, [{2}, {0}]",
+                out(reg) _, in(reg) word, in(reg) super::process::thread_id(), name = sym NAME, options(nostack, preserves_flags),
+            );
         }
     }
 }

@@ -29,8 +29,8 @@ pub mod world;
 
 pub use aes::Key;
 pub use cpu::{Baseline, Isa, Tuned, prefetch};
-pub use grid::{Cell, Grid};
-pub use lifo::{Stack, Top};
+pub use grid::{Cell, Grid, Located};
+pub use lifo::{Stack, Staged, Top};
 pub use local::{Job, Lane, Local, Tenant};
 pub use lock::{Guard, Lock, Once};
 pub use map::AddressMap;

@@ -158,7 +158,7 @@ impl Cache {
         let (heap, mut taken) = (self.heap, None);
         while taken.is_none() {
             let (sub_bag, slots) = heap.cut_run(heap.nursery(self.arena, class)?, 1)?;
-            heap.take_among(sub_bag, slots, 1, call, |slot| taken = Some(slot));
+            heap.take_among(sub_bag, slots, 1, call, |slot| taken = Some(slot.cell()));
         }
         Some(hot::hand_out(Baseline, &heap.key, taken?, taken?.span(), self.random.pair().0, request))
     }

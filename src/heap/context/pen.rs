@@ -9,7 +9,7 @@ use core::ops::Range;
 use crate::defence::random::Random;
 use crate::heap::Heap;
 use crate::heap::class::Plan;
-use crate::heap::sub_bag::{Plane, Shelf, Slot, SubBag};
+use crate::heap::sub_bag::{Candidate, Shelf, SubBag};
 use crate::heap::supply::Supply;
 use crate::heap::window::Window;
 use crate::report::Call;
@@ -70,7 +70,7 @@ impl Pen {
                 wider.want_seed_after(allocations);
             }
             if let Some(narrower) = window {
-                narrower.drain(|slots| heap.return_slots(slots, Plane::Free, call));
+                narrower.drain(|slots| heap.return_slots(slots, call));
             } else {
                 wider.refill(|batch| ground.fill(heap, batch, call));
                 wider.redraw(random);
@@ -83,7 +83,7 @@ impl Pen {
 }
 
 impl Supply for Ground {
-    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, mut take: impl FnMut(Slot)) {
+    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, mut take: impl FnMut(Candidate)) {
         let runs = core::iter::successors(self.runs, |run| run.older);
         let mut count = runs.clone().count();
         let mut left = runs
