@@ -57,6 +57,30 @@ impl Supply for Open {
     }
 }
 
+/// A sub-bag is being emptied if it has had [`CROWD`] of the latest so many frees.
+const LATEST: usize = 16;
+const CROWD: usize = 4;
+/// Larger slots are few to a page, and the CPU fetches the lines of each by itself.
+const FETCHED_SLOT: usize = 256;
+
+/// Prefetches the sub-bags that are being emptied.
+///
+/// Blocks that were allocated together are mostly freed together, by a collector or a destructor that reads each first.
+/// Their order within a sub-bag is random, so the CPU cannot see that all of it is about to be read.
+fn fetch_ahead_of_frees(latest: &[Candidate]) {
+    let is_from = |sub_bag, slot: &&Candidate| core::ptr::eq(slot.cell().grid(), sub_bag);
+    for (index, slot) in latest.iter().enumerate().take(CROWD) {
+        let sub_bag = slot.cell().grid();
+        if slot.span().len() <= FETCHED_SLOT
+            && !latest[..index].iter().any(|slot| is_from(sub_bag, &slot))
+            && latest.iter().filter(|slot| is_from(sub_bag, slot)).count() >= CROWD
+            && sub_bag.free.get() == 0
+        {
+            sub_bag.prefetch();
+        }
+    }
+}
+
 impl Heap {
     /// Allocates from `window`, doing whatever it needs first.
     pub(super) fn allocate_from(
@@ -99,7 +123,10 @@ impl Heap {
     /// Takes a retired slot into `window`, making room for it first.
     pub(super) fn keep_in(&self, window: &mut Window, slot: Slot, call: Call) {
         let checks = self.checks(None, slot.grid().class());
-        window.spill(|batch| self.return_slots(batch, call));
+        if window.is_full() {
+            fetch_ahead_of_frees(window.latest(LATEST));
+            window.spill(|batch| self.return_slots(batch, call));
+        }
         window.vacancy(slot.locate()).into_iter().for_each(|vacancy| vacancy.fill(checks));
     }
 

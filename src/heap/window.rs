@@ -190,12 +190,21 @@ impl Window {
         self.stack.top().is_some()
     }
 
-    /// If the stack is full, hands `take` a batch from the bottom.
+    /// Whether a spill must come before the next slot is taken in.
+    pub fn is_full(&self) -> bool {
+        self.stack.is_full()
+    }
+
+    /// Up to `count` of the slots that came in last.
+    pub fn latest(&self, count: usize) -> &[Candidate] {
+        let slots = self.stack.values();
+        &slots[slots.len().saturating_sub(count)..]
+    }
+
+    /// Hands `take` a batch from the bottom.
     #[inline]
     pub fn spill(&mut self, take: impl FnOnce(&[Candidate])) {
-        if self.stack.is_full() {
-            self.give_up(self.batch(), take);
-        }
+        self.give_up(self.batch().min(self.stack.values().len()), take);
     }
 
     fn give_up(&mut self, count: usize, take: impl FnOnce(&[Candidate])) {

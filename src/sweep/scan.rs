@@ -5,15 +5,14 @@ use core::ops::Range;
 use super::Quarry;
 use super::gaps::Gaps;
 use super::round::ROUND;
-use crate::sys::prefetch;
 use crate::sys::world::{Area, Backing, Doubt, Memory, Pagemap, Proc, Tracker, Wanted, kernel_page};
+use crate::sys::{LINE, prefetch};
 
 /// Words are shown to the heap this many at a time, unless they are all zero, as freed memory is.
 const PIECE: usize = 512;
 /// Zeros count for this part of their size in the work of a pass. They are cheap; and counted in
 /// full, a large quarantine would make for a larger one.
 const ZERO_DISCOUNT: usize = 8;
-const LINE: usize = 64;
 
 /// How much a pass has read.
 #[derive(Clone, Copy, Default)]

@@ -83,6 +83,9 @@ fn ask() -> (bool, bool) {
     (super::process::auxiliary(libc::AT_HWCAP) & AES_PMULL == AES_PMULL, true)
 }
 
+/// The bytes in a cache line, or fewer.
+pub const LINE: usize = 64;
+
 /// Asks for the cache line at `address`. Any address will do: a prefetch never faults.
 #[inline(always)]
 pub fn prefetch(address: usize) {

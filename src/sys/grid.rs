@@ -137,6 +137,13 @@ impl<H: Sync> Grid<H> {
         move |index| (index < count).then(|| Located { cell: Cell::new(self, index), span: first + index * step })
     }
 
+    /// Asks the CPU for every cell's word and memory.
+    pub fn prefetch(&self) {
+        let (words, start) = (ptr::from_ref(self).addr() + size_of::<Self>(), self.start.load(Relaxed));
+        (words..words + self.count() * size_of::<AtomicU32>()).step_by(cpu::LINE).for_each(cpu::prefetch);
+        (start..start + self.covered.load(Relaxed) as usize).step_by(cpu::LINE).for_each(cpu::prefetch);
+    }
+
     /// Every cell, in order.
     pub fn cells(&'static self) -> impl Iterator<Item = Cell<H>> {
         (0..self.count()).map(|index| Cell::new(self, index))

@@ -28,7 +28,7 @@ mod vector;
 pub mod world;
 
 pub use aes::Key;
-pub use cpu::{Baseline, Isa, Tuned, prefetch};
+pub use cpu::{Baseline, Isa, LINE, Tuned, prefetch};
 pub use grid::{Cell, Grid, Located};
 pub use lifo::{Stack, Staged, Top};
 pub use local::{Job, Lane, Local, Tenant};
