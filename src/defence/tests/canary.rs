@@ -66,6 +66,15 @@ fn it_depends_on_the_key_the_address_and_the_size() {
 }
 
 #[test]
+fn it_follows_the_address_of_the_block_and_not_that_of_the_slot() {
+    let (key, whole) = (key(1), slot(64));
+    Canary::of(Baseline, &key, whole, Place { offset: 32, size: 5 }).write();
+    for (start, offset) in [(16, 16), (32, 0)] {
+        assert!(Canary::of(Baseline, &key, whole.part(start..64).unwrap(), Place { offset, size: 5 }).is_intact());
+    }
+}
+
+#[test]
 fn damage_is_described_from_its_first_byte_and_repaired() {
     let (key, span, place) = (key(1), slot(64), Place { offset: 16, size: 5 });
     let canary = Canary::of(Baseline, &key, span, place);

@@ -5,7 +5,7 @@
 //! when the heap disagrees. The same script and options always make the same calls.
 
 mod calls;
-mod memory;
+pub(super) mod memory;
 mod mistakes;
 mod script;
 mod steps;

@@ -1,20 +1,26 @@
 //! The checks in `free`, one by one.
 
+mod attempts;
+mod large;
+
 use std::vec::Vec;
 
 use crate::defence::Place;
 use crate::heap::record::{Record, State};
+use crate::heap::shadow::memory::{around, flip};
 use crate::heap::shadow::{CALL, private_heap, take_reports};
-use crate::heap::{Claim, Heap, Request};
+use crate::heap::{Claim, Heap, Request, Resized};
 use crate::options::{Options, Profile};
-use crate::report::Kind;
+use crate::report::{Detail, Kind};
 use crate::sys::Baseline;
 
 const SIZE: usize = 100;
 
+/// The block does not start where its slot does, so that its offset counts.
 fn heap_with_block(profile: Profile) -> (&'static Heap, usize) {
     let heap = private_heap(&Options::new(profile), 1);
-    (heap, heap.allocate(None, Request::new(SIZE), CALL).unwrap())
+    let addresses = core::iter::repeat_with(|| heap.allocate(None, Request::new(SIZE), CALL).unwrap());
+    (heap, addresses.take(40).find(|&address| heap.find(address).unwrap().span.start() != address).unwrap())
 }
 
 fn kinds_reported() -> Vec<Kind> {
@@ -92,4 +98,55 @@ fn an_overflow_and_a_wrong_size_are_both_reported_and_the_block_is_still_freed()
     heap.free(None, address, Claim { size: Some(SIZE - 1), align: None }, CALL);
     assert_eq!(kinds_reported(), [Kind::Overflow, Kind::WrongSize]);
     assert_eq!((heap.size_of(address), heap.verify(None, CALL)), (None, 0));
+}
+
+#[test]
+fn a_claim_is_wrong_if_the_size_differs_or_else_if_the_address_lacks_the_alignment() {
+    for (size, align, detail) in [
+        (None, None, None),
+        (Some(SIZE), Some(64), None),
+        (None, Some(0), None),
+        (Some(SIZE + 1), None, Some(Detail::ClaimedSize(SIZE + 1))),
+        (Some(SIZE), Some(128), Some(Detail::ClaimedAlignment(128))),
+        (Some(0), Some(128), Some(Detail::ClaimedSize(0))),
+    ] {
+        assert_eq!(Claim { size, align }.mismatch(3 * 64, SIZE), detail, "{size:?}, {align:?}");
+    }
+}
+
+#[test]
+fn a_block_resized_in_place_is_freed_with_its_new_size() {
+    let (heap, address) = heap_with_block(Profile::Default);
+    assert_eq!(heap.resize(None, address, Claim::default(), SIZE - 1, CALL), Resized::To(address));
+    heap.free(None, address, Claim { size: Some(SIZE - 1), align: None }, CALL);
+    assert_eq!((kinds_reported(), heap.verify(None, CALL)), (Vec::new(), 0));
+}
+
+#[test]
+fn an_aligned_block_is_freed_with_its_alignment() {
+    let heap = private_heap(&Options::default(), 1);
+    for address in [(); 8].map(|()| heap.allocate(None, Request::new(SIZE).aligned(1024), CALL).unwrap()) {
+        heap.free(None, address, Claim { size: Some(SIZE), align: Some(1024) }, CALL);
+    }
+    assert_eq!(kinds_reported(), []);
+}
+
+#[test]
+fn what_fast_leaves_in_a_freed_slot_does_not_reach_a_zeroed_block() {
+    let heap = private_heap(&Options::new(Profile::Fast).entropy(1), 1);
+    for _ in 0..32 {
+        let address = heap.allocate(None, Request::new(SIZE).zeroed(true), CALL).unwrap();
+        around(heap, address, |span, offset| {
+            assert!((offset..offset + SIZE).all(|at| span.byte(at) == Some(0)));
+            (offset..offset + SIZE).for_each(|at| flip(span, at, 0xff));
+        });
+        heap.free(None, address, Claim::default(), CALL);
+    }
+}
+
+#[test]
+fn a_block_that_replaces_one_a_little_smaller_can_double_in_place() {
+    let heap = private_heap(&Options::default(), 1);
+    let address = heap.allocate(None, Request::new(1000).replacing(990), CALL).unwrap();
+    assert_eq!(heap.resize(None, address, Claim::default(), 2000, CALL), Resized::To(address));
 }
