@@ -116,6 +116,11 @@ fn signals_children_descriptors_and_errno_are_left_alone() {
 }
 
 #[test]
+fn every_signal_sent_to_a_thread_that_is_being_stopped_is_delivered() {
+    check("process", &["queued_signals_arrive_once_and_in_order"], &[0, NO_PTRACE]);
+}
+
+#[test]
 fn misuse_of_a_waiting_block_is_reported() {
     for profile in PROFILES.iter().filter(|_| !emulated()) {
         run("process", "second_free", 0, SMALL, profile).assert_report("double free");

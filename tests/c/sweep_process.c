@@ -168,6 +168,63 @@ static void no_signal_is_lost(void) {
     join_thread(thread);
 }
 
+/* Few enough to leave the user's limit on queued signals to other processes. */
+enum { MOST_QUEUED = 256 };
+
+/* Shared with the process that sends the signals, which no sweep stops. Their values count up from 1. */
+static struct {
+    atomic_int sent, received, last_value, out_of_turn, enough;
+} *mail;
+
+static void receive_signal(int number, siginfo_t *info, void *context) {
+    (void)number, (void)context;
+    mail->received++;
+    mail->out_of_turn += info->si_code != SI_QUEUE || info->si_value.sival_int != mail->last_value + 1;
+    mail->last_value = info->si_value.sival_int;
+}
+
+static void send_signals(pid_t thread) {
+    CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
+    siginfo_t info = {.si_signo = SIGRTMIN, .si_code = SI_QUEUE};
+    while (!mail->enough && getppid() == thread) {
+        while (mail->sent - mail->last_value < MOST_QUEUED && !mail->enough) {
+            info.si_value.sival_int = ++mail->sent;
+            CHECK(syscall(SYS_rt_tgsigqueueinfo, thread, thread, SIGRTMIN, &info) == 0);
+        }
+        sched_yield();
+    }
+}
+
+static void *sweep_among_signals(void *unused) {
+    while (mail->received == 0) {
+        usleep(200);
+    }
+    for (int i = 0; i < 200; i++) {
+        sweep();
+    }
+    mail->enough = 1;
+    return unused;
+}
+
+/* A thread that takes a signal just after ptrace has seized it stops with that signal in the tracer's hands. */
+static void queued_signals_arrive_once_and_in_order(void) {
+    apply_refusals();
+    mail = map_memory(page_size(), MAP_SHARED);
+    struct sigaction action = {.sa_sigaction = receive_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
+    CHECK(sigaction(SIGRTMIN, &action, NULL) == 0);
+    pid_t receiver = getpid(), sender = fork();
+    if (sender == 0) {
+        send_signals(receiver);
+        _exit(0);
+    }
+    pthread_t sweeper = start_thread(sweep_among_signals, NULL);
+    /* Whatever is still queued is delivered before this returns. */
+    CHECK(wait_for(sender) == 0);
+    join_thread(sweeper);
+    CHECK(mail->received == mail->sent);
+    CHECK(mail->out_of_turn == 0);
+}
+
 /* glibc tells the other threads by the signal that stops them too. */
 static void setuid_during_sweeps(void) {
     apply_refusals();
@@ -292,6 +349,6 @@ static void statistics(void) {
 
 MAIN(CASE(statistics), CASE(memory_comes_back), CASE(many_threads_free), CASE(sleepers_with_signals_blocked),
      CASE(first_thread_has_ended), CASE(fork_during_sweeps), CASE(nothing), CASE(exit_and_exec_during_sweeps),
-     CASE(no_signal_is_lost), CASE(setuid_during_sweeps), CASE(children_descriptors_and_errno),
-     CASE(unstoppable_thread), CASE(unreadable_memory), CASE(never_completes), CASE(second_free),
-     CASE(write_while_waiting))
+     CASE(no_signal_is_lost), CASE(queued_signals_arrive_once_and_in_order), CASE(setuid_during_sweeps),
+     CASE(children_descriptors_and_errno), CASE(unstoppable_thread), CASE(unreadable_memory), CASE(never_completes),
+     CASE(second_free), CASE(write_while_waiting))
