@@ -1,11 +1,12 @@
 //! Threads that meet in one heap.
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::vec::Vec;
 
 use super::blocks::{self, Thread, reports};
-use super::{explore, race};
+use super::{cut_in_at_every_step, explore, race};
 use crate::heap::Heap;
 use crate::options::{Options, Profile};
 use crate::report::Kind;
@@ -70,6 +71,28 @@ fn pages_are_released_only_under_slots_that_nobody_has_taken() {
         race([&|| work(0), &|| work(1), &|| Thread::quiet(heap).churn(6, SMALL)]);
         assert_all_returned(heap, threads);
     });
+}
+
+#[test]
+fn an_emptied_sub_bag_passes_to_another_arena_only_after_its_pages_have_gone() {
+    /// A sub-bag has few slots of this size, so a few blocks need another.
+    const SIZE: usize = 60_000;
+    const TAKEN: usize = 9;
+    static SLOTS_CUT: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+    cut_in_at_every_step(|| {
+        let heap = blocks::heap(Options::new(Profile::Fast).guard_rate(0));
+        // Each refills from an arena of its own.
+        let [taker, giver] = [(); 2].map(|()| Mutex::new(Thread::busy(heap, SIZE)));
+        giver.lock().unwrap().churn(4, SIZE);
+        let taken = Mutex::new([0; TAKEN]);
+        let take = || *taken.lock().unwrap() = [SIZE; TAKEN].map(|size| taker.lock().unwrap().calloc(size));
+        race([&|| giver.lock().unwrap().trim(), &take]);
+        SLOTS_CUT.lock().unwrap().insert(heap.rows().map(|row| row.slots).sum());
+        taken.into_inner().unwrap().into_iter().for_each(|address| taker.lock().unwrap().free(address));
+        assert_all_returned(heap, [giver, taker]);
+    });
+    // A taker that comes late enough gets the giver's sub-bag, where an early one has another cut.
+    assert!(SLOTS_CUT.lock().unwrap().len() > 1, "no sub-bag changed arenas");
 }
 
 #[test]

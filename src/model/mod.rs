@@ -1,12 +1,13 @@
 //! The real code under shuttle's schedulers; `.ci/model` runs it.
 //!
-//! Threads are coroutines that can change places at every atomic operation. Schedules are sampled
-//! from a fixed seed, not exhausted. Every operation is sequentially consistent here, so a memory
-//! ordering that is too weak goes unseen.
+//! Threads are coroutines that can change places at every atomic operation. Most schedules are
+//! sampled from a fixed seed, not exhausted. Every operation is sequentially consistent here, so a
+//! memory ordering that is too weak goes unseen.
 
 pub mod atomic;
 #[allow(unsafe_code)]
 mod blocks;
+mod cut_in;
 mod heap;
 mod sys;
 
@@ -17,9 +18,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread_local;
 use std::vec::Vec;
 
-use shuttle::scheduler::{PctScheduler, RandomScheduler};
+use shuttle::scheduler::{PctScheduler, RandomScheduler, Scheduler};
 use shuttle::sync::mpsc::{Sender, channel};
 use shuttle::{Config, FailurePersistence, Runner, thread};
+
+use cut_in::CutIn;
 
 const SEED: u64 = 0x5232_616c;
 /// PCT finds faults that need up to this many events in the right order.
@@ -74,14 +77,24 @@ fn race<const N: usize>(threads: [&(dyn Fn() + Sync); N]) {
 /// Runs `scenario` under `schedules` schedules. Half switch at random at every step, which finds
 /// narrow races; half are PCT's, which stall one thread for long.
 fn explore(schedules: usize, scenario: impl Fn() + Send + Sync + 'static) {
+    let scenario = Arc::new(scenario);
+    let again = Arc::clone(&scenario);
+    run(RandomScheduler::new_from_seed(SEED, schedules / 2), move || scenario());
+    run(PctScheduler::new_from_seed(SEED, DEPTH, schedules / 2), move || again());
+}
+
+/// Runs `scenario` once for each step of its race's first thread, at which the second cuts in and runs for as long
+/// as it can. This finds a gap of a few steps in a long call, which sampling would miss.
+fn cut_in_at_every_step(scenario: impl Fn() + Send + Sync + 'static) {
+    run(CutIn::default(), scenario);
+}
+
+fn run(scheduler: impl Scheduler + 'static, scenario: impl Fn() + Send + Sync + 'static) {
     // Metadata has one lock for the process, and a modelled futex cannot wake another test.
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     config.failure_persistence = FailurePersistence::None;
-    let scenario = Arc::new(scenario);
-    let again = Arc::clone(&scenario);
-    Runner::new(RandomScheduler::new_from_seed(SEED, schedules / 2), config.clone()).run(move || scenario());
-    Runner::new(PctScheduler::new_from_seed(SEED, DEPTH, schedules / 2), config).run(move || again());
+    Runner::new(scheduler, config).run(scenario);
 }
