@@ -2,10 +2,10 @@
 
 use std::vec::Vec;
 
+use super::attempts::{Allocate, Free, Resize};
 use super::{CALL, Live, Model, Waiting};
-use crate::heap::{Cache, Checks, Claim, Request, Resized};
+use crate::heap::{Claim, Request, Resized};
 use crate::options::Key;
-use crate::sys::Baseline;
 
 /// No system has room for this many bytes.
 const HOPELESS: usize = 1 << 56;
@@ -32,12 +32,6 @@ impl Wish {
 }
 
 impl Model {
-    /// Runs one of the cache's own attempts, where the front end would.
-    fn attempt<R>(&mut self, work: impl FnOnce(&mut Cache, Option<Checks>) -> Option<R>) -> Option<R> {
-        let heap = self.heap;
-        work(self.cache().filter(|_| heap.allows_attempts())?, heap.common_checks)
-    }
-
     fn may_refuse(&self, size: usize) -> bool {
         self.failing || self.heap.limit.is_set() || size >= HOPELESS
     }
@@ -46,10 +40,7 @@ impl Model {
     pub(super) fn allocate(&mut self, wish: Wish) -> Option<Live> {
         let (heap, request, just_freed) = (self.heap, wish.request(), self.just_freed.take());
         let context = self.context;
-        let address = self.attempt(|cache, checks| match context {
-            Some(context) => cache.try_allocate_in(Baseline, checks, context, request),
-            None => cache.try_allocate(Baseline, checks, request),
-        });
+        let address = self.attempt(Allocate { context, request });
         let address = address.or_else(|| heap.allocate_in(self.cache(), context, request, CALL));
         self.review_reports();
         let Some(address) = address else {
@@ -134,9 +125,7 @@ impl Model {
     /// `free`, of any pointer.
     pub(super) fn call_free(&mut self, pointer: usize, claim: Claim) {
         let aligned = claim.align.is_none_or(|align| pointer.is_multiple_of(align));
-        if !aligned
-            || self.attempt(|cache, checks| cache.try_free::<true>(Baseline, checks, pointer, claim.size)).is_none()
-        {
+        if !aligned || self.attempt(Free { pointer, claimed: claim.size }).is_none() {
             self.heap.free(self.cache(), pointer, claim, CALL);
         }
     }
@@ -144,10 +133,7 @@ impl Model {
     /// The part of `realloc` that copies nothing, for any pointer.
     pub(super) fn call_resize(&mut self, pointer: usize, claim: Claim, size: usize) -> Resized {
         self.just_freed = None;
-        let attempt = self.attempt(|cache, checks| {
-            let grown = cache.try_grow(Baseline, checks, pointer, claim.size, size).map(|()| Resized::To(pointer));
-            grown.or_else(|| cache.must_move(Baseline, pointer, claim.size, size).map(Resized::MustMove))
-        });
+        let attempt = self.attempt(Resize { pointer, claimed: claim.size, size });
         attempt.unwrap_or_else(|| self.heap.resize(self.cache(), pointer, claim, size, CALL))
     }
 

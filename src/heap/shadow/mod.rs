@@ -4,6 +4,7 @@
 //! model knows what each block should hold and which addresses may not be handed out, and panics
 //! when the heap disagrees. The same script and options always make the same calls.
 
+mod attempts;
 mod calls;
 pub(super) mod memory;
 mod mistakes;
@@ -18,7 +19,7 @@ use std::vec::Vec;
 use super::{Cache, Context, Heap};
 use crate::options::Options;
 use crate::report::{Call, Entry, Fault, StackId};
-use crate::sys::{hooks, process};
+use crate::sys::{Tuned, hooks, process};
 use script::Script;
 
 /// More than the heap keeps warm, so that some caches are emptied when they are handed over.
@@ -67,7 +68,8 @@ impl Trial {
     pub fn run_with(self, options: &Options, bytes: &[u8]) {
         let mut script = Script::new(bytes);
         take_reports();
-        let mut model = Model::new(private_heap(options, script.byte()), self.failures);
+        let heap = private_heap(options, script.byte());
+        let mut model = Model::new(heap, script.tuned(), self.failures);
         if self.mistake {
             let mut plan = Script::new(script.take(mistakes::PLAN_BYTES));
             for _ in 0..plan.byte() {
@@ -136,6 +138,8 @@ impl<T> Ranges<T> {
 
 struct Model {
     heap: &'static Heap,
+    /// Without it, attempts run on the baseline instructions.
+    tuned: Option<Tuned>,
     /// Each thread's cache. One that has none goes to the lobby.
     caches: [Option<&'static mut Cache>; THREADS],
     /// The thread that makes the calls.
@@ -162,9 +166,10 @@ struct Model {
 }
 
 impl Model {
-    fn new(heap: &'static Heap, may_inject: bool) -> Self {
+    fn new(heap: &'static Heap, tuned: Option<Tuned>, may_inject: bool) -> Self {
         Self {
             heap,
+            tuned,
             caches: core::array::from_fn(|thread| (thread == 0).then(|| heap.lend_cache())?),
             thread: 0,
             context: heap.has_contexts.then_some(Context::Site { site: 0, depth: 0 }),

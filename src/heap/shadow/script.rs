@@ -7,6 +7,7 @@ use super::NO_FAILURES;
 use crate::heap::Context;
 use crate::heap::class::{Class, LARGEST_SMALL};
 use crate::options::{Options, PROFILES};
+use crate::sys::Tuned;
 
 const K: usize = 1 << 10;
 
@@ -99,6 +100,11 @@ impl<'a> Script<'a> {
             9 => options.sweep(true),
             _ => options.contexts(true),
         })
+    }
+
+    /// The CPU's own instructions if it has them, three times in four: they are what most programs run.
+    pub fn tuned(&mut self) -> Option<Tuned> {
+        (self.below(4) != 3).then(Tuned::get)?
     }
 
     /// Hooks for the features that the kernel lacks.
