@@ -101,25 +101,28 @@ fn a_stale_pointer_passes_after_about_one_reuse_in_65536() {
 
 #[test]
 #[ignore = "needs valgrind"]
-fn a_check_of_a_small_block_takes_under_35_instructions() {
-    const CHECKS: usize = 10_000;
+fn a_check_takes_under_35_instructions() {
+    // Enough that the first check in each page, which leaves a hint, hardly counts.
+    const CHECKS: usize = 100_000;
     if common::qemu_lacks("valgrind") {
         return;
     }
-    let profile = common::scratch("object-ids").join("callgrind.out");
-    common::run_tool(
-        Command::new("valgrind")
-            .args(["--tool=callgrind", "--toggle-collect=s2alloc_check"])
-            .arg(format!("--callgrind-out-file={}", profile.display()))
-            .arg(compile("object_ids.c"))
-            .args(["many_checks", &SMALL.to_string(), &CHECKS.to_string()])
-            .env("LD_PRELOAD", common::library())
-            .env_remove("S2ALLOC_OPTIONS"),
-    );
-    let profile = std::fs::read_to_string(profile).unwrap();
-    let total: usize = profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap();
-    println!("{} instructions", total / CHECKS);
-    assert!((1..35).contains(&(total / CHECKS)), "{total} instructions in {CHECKS} checks");
+    for size in [SMALL, LARGE] {
+        let profile = common::scratch("object-ids").join("callgrind.out");
+        common::run_tool(
+            Command::new("valgrind")
+                .args(["--tool=callgrind", "--toggle-collect=s2alloc_check"])
+                .arg(format!("--callgrind-out-file={}", profile.display()))
+                .arg(compile("object_ids.c"))
+                .args(["many_checks", &size.to_string(), &CHECKS.to_string()])
+                .env("LD_PRELOAD", common::library())
+                .env_remove("S2ALLOC_OPTIONS"),
+        );
+        let profile = std::fs::read_to_string(profile).unwrap();
+        let total: usize = profile.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap();
+        println!("{} instructions at {size} bytes", total / CHECKS);
+        assert!((1..35).contains(&(total / CHECKS)), "{total} instructions in {CHECKS} checks of {size} bytes");
+    }
 }
 
 fn boxed<T>(value: T) -> Checked<T> {

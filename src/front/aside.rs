@@ -1,5 +1,5 @@
-//! Calls that no lane is compiled for: those with a context, those that are traced, and those under
-//! options that match no profile.
+//! Calls that no lane is compiled for: those with a named context, those that are traced, and those
+//! under options that match no lane's.
 //!
 //! A thread that makes them is set aside from the usual lanes, so other threads pay nothing for them.
 
@@ -10,7 +10,7 @@ use super::{adopt_cache, call, heap, lane_of, serve, serve_allocation, start};
 use crate::global::LOCAL;
 use crate::heap::{Cache, Checks, Claim, Context, Heap, Request};
 use crate::report::{Call, Entry};
-use crate::sys::{Job, Lane, Lock, Tuned, process};
+use crate::sys::{Attempt, Lane, Lock, Tuned, process};
 
 /// Expands `$attempt` twice, so that the default profile's checks are compiled in.
 macro_rules! with_checks {
@@ -31,30 +31,31 @@ fn context_of(heap: &Heap, cache: Option<&Cache>, caller: &Caller) -> Option<Con
     if let Some(name) = caller.name.or(cache.and_then(|cache| cache.name)) {
         return Some(Context::Named(name));
     }
-    // A thread's pointer lies at the base of its stack. Threads that share the lobby are told apart
-    // by their stacks' addresses instead.
+    // Threads that share the lobby are told apart by their stacks' addresses.
     let base = if cache.is_some() { process::thread_id() } else { 0 };
-    heap.has_contexts.then_some(Context::Site { site: caller.site, depth: base.wrapping_sub(caller.stack) })
+    heap.has_contexts.then(|| site_context(base, caller.site, caller.stack))
+}
+
+/// The context of a call site. A thread's pointer serves as `base`, since it lies at the base of its stack.
+#[inline(always)]
+pub fn site_context(base: usize, site: usize, stack: usize) -> Context {
+    Context::Site { site, depth: base.wrapping_sub(stack) }
 }
 
 #[derive(Clone, Copy)]
 struct Allocate<'a, S>(&'a S, &'a Caller<'a>);
 
-impl<S: Shape> Job<Cache> for Allocate<'_, S> {
-    type Output = Option<usize>;
+impl<S: Shape> Attempt<Cache> for Allocate<'_, S> {
+    type Output = usize;
 
     #[inline(always)]
-    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<Self::Output> {
-        Some(match context_of(cache.heap, Some(cache), self.1) {
+    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<usize> {
+        match context_of(cache.heap, Some(cache), self.1) {
             Some(context) => {
                 with_checks!(cache, |checks| cache.try_allocate_in(isa, checks, context, self.0.request()))
             }
             None => cache.try_allocate(isa, None, self.0.request()),
-        })
-    }
-
-    fn fall_back(self) -> Self::Output {
-        None
+        }
     }
 }
 
@@ -63,7 +64,7 @@ impl<S: Shape> Job<Cache> for Allocate<'_, S> {
 pub fn allocate(shape: impl Shape, caller: &Caller) -> Option<usize> {
     let heap = start(caller.options)?;
     let call = call(heap, Entry::Malloc);
-    match LOCAL.run_aside(Allocate(&shape, caller)) {
+    match LOCAL.attempt_aside(Allocate(&shape, caller)) {
         Some(address) => {
             heap.trace(address, false, call);
             Some(address)
@@ -72,8 +73,9 @@ pub fn allocate(shape: impl Shape, caller: &Caller) -> Option<usize> {
     }
 }
 
+/// Allocates without an attempt.
 #[inline(never)]
-fn allocate_slowly(heap: &'static Heap, request: &Request, caller: &Caller, call: Call) -> Option<usize> {
+pub fn allocate_slowly(heap: &'static Heap, request: &Request, caller: &Caller, call: Call) -> Option<usize> {
     serve_allocation(heap, request, |cache| {
         let context = context_of(heap, cache.as_deref(), caller);
         heap.allocate_in(cache, context, *request, call)
@@ -83,23 +85,19 @@ fn allocate_slowly(heap: &'static Heap, request: &Request, caller: &Caller, call
 #[derive(Clone, Copy)]
 struct Free<'a>(usize, &'a Option<usize>);
 
-impl Job<Cache> for Free<'_> {
-    type Output = Option<()>;
+impl Attempt<Cache> for Free<'_> {
+    type Output = ();
 
     #[inline(always)]
-    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<Self::Output> {
-        Some(with_checks!(cache, |checks| cache.try_free::<true>(isa, checks, self.0, *self.1)))
-    }
-
-    fn fall_back(self) -> Self::Output {
-        None
+    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<()> {
+        with_checks!(cache, |checks| cache.try_free::<true>(isa, checks, self.0, *self.1))
     }
 }
 
 /// Frees for a thread in any lane or none.
 #[inline(always)]
 pub fn free(heap: &'static Heap, pointer: usize, claim: Claim, call: Call) {
-    if claim.align.is_none() && LOCAL.run_aside(Free(pointer, &claim.size)).is_some() {
+    if claim.align.is_none() && LOCAL.attempt_aside(Free(pointer, &claim.size)).is_some() {
         heap.trace(pointer, true, call);
     } else {
         serve(heap, |cache| heap.free(cache, pointer, claim, call));

@@ -5,7 +5,7 @@ use crate::global::LOCAL;
 use crate::heap::{Cache, Claim, Heap, Request, untag};
 use crate::options::{Options, Profile};
 use crate::report::{Entry, Kind};
-use crate::sys::{Job, Lane, Tuned, process};
+use crate::sys::{Attempt, Job, Lane, Tuned, process};
 
 /// Who is allocating.
 #[derive(Clone, Copy)]
@@ -68,17 +68,47 @@ impl Shape for Request {
 #[derive(Clone, Copy)]
 struct Allocate<S>(S);
 
-impl<S: Shape> Job<Cache> for Allocate<S> {
+impl<S: Shape> Attempt<Cache> for Allocate<S> {
     type Output = usize;
 
     #[inline(always)]
     fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<usize> {
         cache.try_allocate(isa, checks_of(lane), self.0.request())
     }
+}
 
+impl<S: Shape> Job<Cache> for Allocate<S> {
     #[inline(never)]
     fn fall_back(self) -> usize {
         allocate_slowly(self.0.request())
+    }
+}
+
+/// An allocation with `contexts=on`.
+#[derive(Clone, Copy)]
+struct AllocateAt<S> {
+    shape: S,
+    site: usize,
+    stack: usize,
+}
+
+impl<S: Shape> Attempt<Cache> for AllocateAt<S> {
+    type Output = usize;
+
+    #[inline(always)]
+    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<usize> {
+        let context = aside::site_context(process::thread_id(), self.site, self.stack);
+        cache.try_allocate_in(isa, checks_of(lane), context, self.shape.request())
+    }
+}
+
+impl<S: Shape> Job<Cache> for AllocateAt<S> {
+    #[inline(never)]
+    fn fall_back(self) -> usize {
+        let caller = Caller { site: self.site, stack: self.stack, ..Caller::UNKNOWN };
+        heap()
+            .and_then(|heap| aside::allocate_slowly(heap, &self.shape.request(), &caller, Entry::Malloc.into()))
+            .unwrap_or_else(out_of_memory)
     }
 }
 
@@ -89,7 +119,11 @@ pub fn allocate<S: Shape>(shape: S, caller: Caller) -> usize {
     fn without_lane<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
         aside::allocate(shape, &Caller { options, site, stack, name: None }).unwrap_or_else(out_of_memory)
     }
-    LOCAL.run(Allocate(shape), || without_lane(shape, caller.site, caller.stack, caller.options))
+    #[inline(never)]
+    fn by_site<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
+        LOCAL.run_fourth(AllocateAt { shape, site, stack }, || without_lane(shape, site, stack, options))
+    }
+    LOCAL.run(Allocate(shape), || by_site(shape, caller.site, caller.stack, caller.options))
 }
 
 /// Allocates a block in a named context.
@@ -116,14 +150,19 @@ pub(super) fn out_of_memory() -> usize {
 #[derive(Clone, Copy)]
 struct Free<const SIZED: bool>(usize, usize);
 
-impl<const SIZED: bool> Job<Cache> for Free<SIZED> {
+impl<const SIZED: bool> Attempt<Cache> for Free<SIZED> {
     type Output = ();
 
     #[inline(always)]
     fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<()> {
-        cache.try_free::<false>(isa, checks_of(lane), self.0, SIZED.then_some(self.1))
+        match lane {
+            Lane::Fourth => cache.try_free::<true>(isa, checks_of(lane), self.0, SIZED.then_some(self.1)),
+            _ => cache.try_free::<false>(isa, checks_of(lane), self.0, SIZED.then_some(self.1)),
+        }
     }
+}
 
+impl<const SIZED: bool> Job<Cache> for Free<SIZED> {
     #[inline(always)]
     fn fall_back(self) {
         free_slowly(self.0, SIZED.then_some(self.1), None);
@@ -135,7 +174,7 @@ impl<const SIZED: bool> Job<Cache> for Free<SIZED> {
 pub fn free(pointer: usize) {
     if pointer != 0 {
         let job = Free::<false>(pointer, 0);
-        LOCAL.run(job, || job.fall_back());
+        LOCAL.run(job, || LOCAL.run_fourth(job, || job.fall_back()));
     }
 }
 
@@ -146,7 +185,7 @@ pub fn free_sized(pointer: usize, size: usize, align: usize) {
         free_slowly(pointer, Some(size), Some(align));
     } else if pointer != 0 {
         let job = Free::<true>(pointer, size);
-        LOCAL.run(job, || job.fall_back());
+        LOCAL.run(job, || LOCAL.run_fourth(job, || job.fall_back()));
     }
 }
 

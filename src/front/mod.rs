@@ -37,19 +37,21 @@ pub fn heap() -> Option<&'static Heap> {
 #[inline(always)]
 fn checks_of(lane: Lane) -> Option<Checks> {
     match lane {
-        Lane::First => Some(Checks::DEFAULT),
+        Lane::First | Lane::Fourth => Some(Checks::DEFAULT),
         Lane::Second => Some(Checks::FAST),
         Lane::Third => Some(Checks::STRICT),
         Lane::Aside | Lane::None => None,
     }
 }
 
-/// The lane for a thread, which may be in a `named` context.
+/// The lane for a thread, which may be in a `named` context. The fourth is the default profile with `contexts=on`.
 fn lane_of(heap: &Heap, named: bool) -> Lane {
     if !heap.allows_attempts() {
         Lane::None
-    } else if named || heap.has_contexts || heap.options.is_on(Key::Trace) {
+    } else if named || heap.options.is_on(Key::Trace) {
         Lane::Aside
+    } else if heap.has_contexts {
+        if heap.has_default_checks { Lane::Fourth } else { Lane::Aside }
     } else {
         [Lane::First, Lane::Second, Lane::Third]
             .into_iter()

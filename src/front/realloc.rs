@@ -8,7 +8,7 @@ use crate::global::LOCAL;
 use crate::heap::{Cache, Claim, Request, Resized, untag};
 use crate::options::{Key, Options};
 use crate::report::Entry;
-use crate::sys::{Job, Lane, Tuned};
+use crate::sys::{Attempt, Job, Lane, Tuned};
 
 /// Copies bytes between two live blocks, which only unsafe code can do.
 pub trait Mover: Copy {
@@ -49,34 +49,19 @@ pub struct Reallocate<C, M> {
     pub mover: M,
 }
 
-impl<C: Claims, M: Mover> Job<Cache> for Reallocate<C, M> {
+impl<C: Claims, M: Mover> Attempt<Cache> for Reallocate<C, M> {
     type Output = usize;
 
     #[inline(always)]
     fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<usize> {
         cache.try_grow(isa, checks_of(lane), self.pointer, self.claims.claim().size, self.size).map(|()| self.pointer)
     }
-
-    #[inline(never)]
-    fn fall_back(self) -> usize {
-        self.finish(LOCAL.run(MustMove(self), || None), Caller::UNKNOWN)
-    }
 }
 
-/// The attempt alone.
-#[derive(Clone, Copy)]
-struct Grow<C, M>(Reallocate<C, M>);
-
-impl<C: Claims, M: Mover> Job<Cache> for Grow<C, M> {
-    type Output = Option<usize>;
-
-    #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<Self::Output> {
-        Some(self.0.attempt(isa, lane, cache))
-    }
-
-    fn fall_back(self) -> Self::Output {
-        None
+impl<C: Claims, M: Mover> Job<Cache> for Reallocate<C, M> {
+    #[inline(never)]
+    fn fall_back(self) -> usize {
+        self.finish(LOCAL.attempt_aside(MustMove(self)), Caller::UNKNOWN)
     }
 }
 
@@ -84,16 +69,12 @@ impl<C: Claims, M: Mover> Job<Cache> for Grow<C, M> {
 #[derive(Clone, Copy)]
 struct MustMove<C, M>(Reallocate<C, M>);
 
-impl<C: Claims, M: Mover> Job<Cache> for MustMove<C, M> {
-    type Output = Option<usize>;
+impl<C: Claims, M: Mover> Attempt<Cache> for MustMove<C, M> {
+    type Output = usize;
 
     #[inline(always)]
-    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<Self::Output> {
-        Some(cache.must_move(isa, self.0.pointer, self.0.claims.claim().size, self.0.size))
-    }
-
-    fn fall_back(self) -> Self::Output {
-        None
+    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<usize> {
+        cache.must_move(isa, self.0.pointer, self.0.claims.claim().size, self.0.size)
     }
 }
 
@@ -108,12 +89,11 @@ impl<C: Claims, M: Mover> Reallocate<C, M> {
             stack: usize,
             options: &Options,
         ) -> usize {
-            if let Some(address) =
-                heap().filter(|heap| !heap.options.is_on(Key::Trace)).and_then(|_| LOCAL.run_aside(Grow(job)))
-            {
-                return address;
+            let caller = Caller { options, site, stack, name: None };
+            if heap().is_none_or(|heap| heap.options.is_on(Key::Trace)) {
+                return job.finish(None, caller);
             }
-            job.finish(None, Caller { options, site, stack, name: None })
+            LOCAL.attempt_aside(job).unwrap_or_else(|| job.finish(LOCAL.attempt_aside(MustMove(job)), caller))
         }
         LOCAL.run(self, || without_lane(self, caller.site, caller.stack, caller.options))
     }

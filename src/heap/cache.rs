@@ -1,9 +1,9 @@
 //! A thread's cache: a window for each class that it uses, and the attempts that need nothing else.
 
-use super::class::{BATCH, CLASSES, Checks, Class};
+use super::class::{BATCH, CLASSES, Checks, Class, Plan};
 use super::context::Pens;
 use super::hot;
-use super::sub_bag::{Candidate, Shelf, Slot};
+use super::sub_bag::{Candidate, Slot};
 use super::supply::{Open, Supply};
 use super::window::{Vacancy, Window};
 use super::{Heap, Request};
@@ -14,6 +14,8 @@ use crate::sys::{Isa, Stack, meta, prefetch};
 
 /// Larger slots skip the outbox, so that it stays small in bytes too.
 const OUTBOX_SLOT: usize = 2048;
+/// The lobby makes its windows with room for batches of this many, since most never need more.
+const QUIET_BATCH: u16 = 4;
 
 /// See the module.
 #[repr(align(64))]
@@ -112,35 +114,43 @@ impl Cache {
         found.resize(isa, &heap.key, heap.checks(checks, found.class).atomic, (place, canary), size).then_some(())
     }
 
-    /// The size of a sound small block without a context that cannot become `size` bytes where it is.
+    /// The size of a sound small block without a named context that cannot become `size` bytes where it is.
     #[inline(always)]
     pub fn must_move(&self, isa: impl Isa, address: usize, claimed: Option<usize>, size: usize) -> Option<usize> {
-        let found = self
-            .heap
-            .find(address)
-            .filter(|found| found.class != Class::NONE || found.slot.grid().shelf.get().is_some_and(Shelf::is_open))?;
+        let found =
+            self.heap.find(address).filter(|found| found.class != Class::NONE || found.slot.name().is_none())?;
         let place = found.place(address, claimed).filter(|&place| !found.can_hold(place, size))?;
         found.intact_canary(isa, &self.heap.key, place).map(|_| place.size)
     }
 
     /// Allocates in `class`, doing whatever its window needs first.
-    pub(super) fn allocate(&mut self, class: Class, request: Request, populate: bool, call: Call) -> Option<usize> {
+    pub(super) fn allocate(&mut self, class: Class, request: Request, quiet: bool, call: Call) -> Option<usize> {
         let heap = self.heap;
-        let mut supply = Open { shelf: heap.shelf(self.arena, class)?, populate };
-        if self.windows[class.index()].is_none() {
-            self.start_window(class, call)?;
-        }
+        let mut supply = Open { shelf: heap.shelf(self.arena, class)?, quiet };
+        self.ready_window(class, quiet, call)?;
         heap.allocate_from(self.windows[class.index()].as_mut()?, &mut supply, &mut self.random, class, request, call)
     }
 
+    /// Sees that `class` has a window, with room for whole batches unless this cache is `quiet`.
+    #[inline]
+    fn ready_window(&mut self, class: Class, quiet: bool, call: Call) -> Option<&mut Window> {
+        let plan = self.heap.classes.plan(class);
+        let batch = if quiet { plan.batch.min(QUIET_BATCH) } else { plan.batch };
+        if self.windows[class.index()].is_none() {
+            self.start_window(class, &Plan { batch, ..*plan }, call)?;
+        }
+        let window = self.windows[class.index()].as_mut()?;
+        window.deepen(batch);
+        Some(window)
+    }
+
     #[cold]
-    fn start_window(&mut self, class: Class, call: Call) -> Option<()> {
+    fn start_window(&mut self, class: Class, plan: &Plan, call: Call) -> Option<()> {
         let heap = self.heap;
-        let mut supply = Open { shelf: heap.shelf(self.arena, class)?, populate: false };
+        let mut supply = Open { shelf: heap.shelf(self.arena, class)?, quiet: true };
         let first = supply.one(heap, call)?;
         let parked = self.parked.as_mut().and_then(|parked| parked[class.index()].take());
-        let Some(mut window) = parked.or_else(|| Window::new(heap.classes.plan(class), heap.new_holder(class), first))
-        else {
+        let Some(mut window) = parked.or_else(|| Window::new(plan, heap.new_holder(class), first)) else {
             heap.return_slots(&[first.locate()], call);
             return None;
         };
@@ -152,14 +162,11 @@ impl Cache {
     }
 
     /// Takes a retired slot that has no context into its class's window.
-    pub(super) fn keep(&mut self, slot: Slot, call: Call) {
-        let class = slot.grid().class();
-        if self.windows[class.index()].is_none() {
-            self.start_window(class, call);
-        }
-        match &mut self.windows[class.index()] {
-            Some(window) => self.heap.keep_in(window, slot, call),
-            None => self.heap.return_slots(&[slot.locate()], call),
+    pub(super) fn keep(&mut self, slot: Slot, quiet: bool, call: Call) {
+        let heap = self.heap;
+        match self.ready_window(slot.grid().class(), quiet, call) {
+            Some(window) => heap.keep_in(window, slot, call),
+            None => heap.return_slots(&[slot.locate()], call),
         }
     }
 

@@ -59,16 +59,7 @@ impl Guards {
     pub fn install(&self, pages: Option<Pages>, need: Need) -> Guard {
         let guard = match pages {
             Some(pages) if pages.mark_guard() => Guard::Marker,
-            Some(pages) if self.spend(need) => {
-                // As a marker does: a sweep could not read what stayed there.
-                let _ = pages.discard();
-                if pages.forbid() {
-                    Guard::Protection
-                } else {
-                    self.refund(COST);
-                    Guard::None
-                }
-            }
+            Some(pages) if self.protect(pages, need) => Guard::Protection,
             _ => Guard::None,
         };
         if guard == Guard::None { &self.denied } else { &self.standing }.fetch_add(1, Relaxed);
@@ -77,14 +68,25 @@ impl Guards {
 
     /// [`Self::install`] for so many pages that markers would cost more in page tables than mappings do.
     pub fn install_wide(&self, pages: Option<Pages>, need: Need) -> Guard {
-        if let Some(pages) = pages.filter(|_| self.spend(need)) {
-            if pages.forbid() {
-                self.standing.fetch_add(1, Relaxed);
-                return Guard::Protection;
-            }
+        if !pages.is_some_and(|pages| self.protect(pages, need)) {
+            return self.install(pages, need);
+        }
+        self.standing.fetch_add(1, Relaxed);
+        Guard::Protection
+    }
+
+    /// Makes `pages` inaccessible at the cost of mappings, if the budget and the system allow.
+    fn protect(&self, pages: Pages, need: Need) -> bool {
+        if !self.spend(need) {
+            return false;
+        }
+        // As a marker does: a sweep could not read what stayed there.
+        let _ = pages.discard();
+        let forbidden = pages.forbid();
+        if !forbidden {
             self.refund(COST);
         }
-        self.install(pages, need)
+        forbidden
     }
 
     /// Makes guarded `pages` accessible again.

@@ -5,6 +5,7 @@
 //! way; blocks that are never tagged pay nothing.
 
 use super::Heap;
+use super::large::Large;
 use super::sub_bag::{Slot, SubBag};
 use crate::report::{Call, Fault, Kind};
 use crate::sys::Link;
@@ -12,13 +13,28 @@ use crate::sys::atomic::{AtomicU16, Relaxed};
 
 const SHIFT: u32 = 48;
 
-/// For each page, modulo 128 MiB, the sub-bag in which a check last passed. It saves the walk down
-/// the address map, and is only a candidate, so all heaps can share it.
-static HINTS: [Link<SubBag>; 1 << 15] = [const { Link::new() }; 1 << 15];
+/// For each page, modulo 128 MiB, the sub-bag and the large block in which a check last passed. They
+/// save the walk down the address maps, and are only candidates, so all heaps can share them.
+static SUB_BAG_HINTS: [Link<SubBag>; HINTS] = [const { Link::new() }; HINTS];
+static LARGE_HINTS: [Link<Large>; HINTS] = [const { Link::new() }; HINTS];
+const HINTS: usize = 1 << 15;
 
 #[inline(always)]
-fn hint(pointer: usize) -> &'static Link<SubBag> {
-    &HINTS[(pointer >> 12) % HINTS.len()]
+fn hint<T>(hints: &[Link<T>; HINTS], pointer: usize) -> &Link<T> {
+    &hints[(pointer >> 12) % HINTS]
+}
+
+/// Points a hint at `target`. One that does already is not written, so that threads can share its line.
+fn leave_hint<T>(hints: &[Link<T>; HINTS], pointer: usize, target: Option<&'static T>) {
+    if hint(hints, pointer).get().map(core::ptr::from_ref) != target.map(core::ptr::from_ref) {
+        hint(hints, pointer).set(target);
+    }
+}
+
+/// Whether `pointer` lies in the mapping of `large`, and carries its ID.
+#[inline(always)]
+fn has_large_id(large: &Large, pointer: usize) -> bool {
+    large.holds(untag(pointer)) && large.id.load(Relaxed) == (pointer >> SHIFT) as u16
 }
 
 /// Whether `pointer` lies in a slot of `sub_bag`, and carries that slot's ID.
@@ -63,19 +79,20 @@ impl Heap {
         found.record.tag(found.word).then_some(id)
     }
 
-    /// Whether a hint shows `pointer` to be the tagged pointer of a live small block. It takes no lock.
+    /// Whether a hint shows `pointer` to be the tagged pointer of a live block. It takes no lock.
     #[inline(always)]
     pub fn is_hinted_current(pointer: usize) -> bool {
-        hint(pointer).get().is_some_and(|sub_bag| has_id(sub_bag, pointer))
+        match hint(&SUB_BAG_HINTS, pointer).get() {
+            Some(sub_bag) => has_id(sub_bag, pointer),
+            None => hint(&LARGE_HINTS, pointer).get().is_some_and(|large| has_large_id(large, pointer)),
+        }
     }
 
     /// Whether `pointer` is the tagged pointer of a live small block. If so, it leaves a hint.
     #[inline]
     fn is_current_in_slot(&self, pointer: usize) -> bool {
         let Some(sub_bag) = self.sub_bags.get(pointer).filter(|sub_bag| has_id(sub_bag, pointer)) else { return false };
-        if hint(pointer).get().is_none_or(|hinted| !core::ptr::eq(hinted, sub_bag)) {
-            hint(pointer).set(Some(sub_bag));
-        }
+        leave_hint(&SUB_BAG_HINTS, pointer, Some(sub_bag));
         true
     }
 
@@ -95,7 +112,9 @@ impl Heap {
     fn admit_other(&self, pointer: usize, kind: Kind, call: impl FnOnce() -> Call) -> Option<usize> {
         let address = untag(pointer);
         let large = self.large.find(address);
-        if large.is_some_and(|large| usize::from(large.id.load(Relaxed)) == pointer >> SHIFT) {
+        if large.is_some_and(|large| has_large_id(large, pointer)) {
+            leave_hint(&LARGE_HINTS, pointer, large);
+            leave_hint(&SUB_BAG_HINTS, pointer, None);
             return Some(address);
         }
         let block =

@@ -24,7 +24,7 @@ impl Heap {
     ) -> Option<usize> {
         let address = match context {
             Some(context) => self.with_pens(own, |cache| cache.allocate_in(context, class, request, call))?,
-            None => self.with_cache(own, class, |cache, is_own| cache.allocate(class, request, is_own, call))??,
+            None => self.with_cache(own, class, |cache, is_own| cache.allocate(class, request, !is_own, call))??,
         };
         self.trace(address, false, call);
         Some(address)
@@ -94,7 +94,7 @@ impl Heap {
         slot.trace(true, call.stack);
         self.limit.refund(found.span.len());
         if found.class != Class::NONE {
-            if self.with_cache(own, found.class, |cache, _| cache.keep(slot, call)).is_none() {
+            if self.with_cache(own, found.class, |cache, is_own| cache.keep(slot, !is_own, call)).is_none() {
                 self.send(&[found.candidate], call);
             }
         } else if let Some(own) = own {

@@ -42,18 +42,18 @@ pub trait Supply {
 pub struct Open {
     /// The shelf.
     pub shelf: &'static Shelf,
-    /// Whether pages are faulted in ahead of use. A quiet thread's are not.
-    pub populate: bool,
+    /// See [`Supply::is_quiet`].
+    pub quiet: bool,
 }
 
 impl Supply for Open {
     fn is_quiet(&self) -> bool {
-        !self.populate
+        self.quiet
     }
 
     #[inline]
     fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Candidate)) {
-        heap.take_each(self.shelf, wanted, self.populate, call, take);
+        heap.take_each(self.shelf, wanted, !self.quiet, call, take);
     }
 }
 

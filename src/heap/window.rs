@@ -190,6 +190,21 @@ impl Window {
         self.stack.top().is_some()
     }
 
+    /// Makes room for batches of `batch` slots, if it has less and there is memory.
+    #[inline]
+    pub fn deepen(&mut self, batch: u16) {
+        if self.batch() < batch.into()
+            && let Some(mut deeper) = Stack::new(self.stack.width() as u16, 2 * u32::from(batch), self.next)
+        {
+            let held = self.stack.values();
+            deeper.rearrange(|slots, _| {
+                slots[..held.len()].copy_from_slice(held);
+                held.len()
+            });
+            self.stack = deeper;
+        }
+    }
+
     /// Whether a spill must come before the next slot is taken in.
     pub fn is_full(&self) -> bool {
         self.stack.is_full()

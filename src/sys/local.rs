@@ -16,7 +16,7 @@ use core::sync::atomic::{AtomicU32, compiler_fence};
 use super::hooks::Hook;
 use super::{Once, Tuned, process};
 
-const TAG_BITS: u32 = 5;
+const TAG_BITS: u32 = 6;
 const TAG: usize = (1 << TAG_BITS) - 1;
 const AWAY: usize = !TAG;
 const NO_KEY: u32 = u32::MAX;
@@ -30,10 +30,12 @@ pub enum Lane {
     Second = 2,
     /// Tested for third.
     Third = 4,
-    /// Only [`Local::run_aside`] attempts a job.
-    Aside = 8,
+    /// Tested for only by [`Local::run_fourth`].
+    Fourth = 8,
+    /// Only [`Local::attempt_aside`] makes attempts.
+    Aside = 16,
     /// No attempt. The only lane of a CPU that is not [`Tuned`].
-    None = 16,
+    None = 32,
 }
 
 /// A value that a thread can own.
@@ -43,13 +45,36 @@ pub trait Tenant: Send + 'static {
 }
 
 /// Work on the thread's value that usually succeeds inline. Two words at most travel in registers.
-pub trait Job<T>: Copy {
+pub trait Attempt<T>: Copy {
     /// The result.
     type Output;
-    /// The inline attempt. It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
+    /// It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
     fn attempt(self, isa: Tuned, lane: Lane, value: &mut T) -> Option<Self::Output>;
-    /// What follows a failed attempt. The value is not lent while it runs.
+}
+
+/// An attempt and what follows if it fails, which is reached by a jump rather than by a return.
+pub trait Job<T>: Attempt<T> {
+    /// The value is not lent while this runs.
     fn fall_back(self) -> Self::Output;
+}
+
+/// The job of making an attempt, and no more.
+#[derive(Clone, Copy)]
+struct Alone<A>(A);
+
+impl<T, A: Attempt<T>> Attempt<T> for Alone<A> {
+    type Output = Option<A::Output>;
+
+    #[inline(always)]
+    fn attempt(self, isa: Tuned, lane: Lane, value: &mut T) -> Option<Self::Output> {
+        Some(self.0.attempt(isa, lane, value))
+    }
+}
+
+impl<T, A: Attempt<T>> Job<T> for Alone<A> {
+    fn fall_back(self) -> Self::Output {
+        None
+    }
 }
 
 /// The thread's word, as the home of a `T`.
@@ -264,7 +289,7 @@ impl<T: Tenant> Local<T> {
         result
     }
 
-    /// Runs `job` in the thread's lane, or `otherwise` if the thread is in none.
+    /// Runs `job` in the thread's lane, or `otherwise` if that is none of the first three.
     #[inline(always)]
     pub fn run<J: Job<T>>(&self, job: J, otherwise: impl FnOnce() -> J::Output) -> J::Output {
         let word = load();
@@ -283,15 +308,26 @@ impl<T: Tenant> Local<T> {
         }
     }
 
-    /// Runs `job` as in [`Lane::Aside`], if the thread is in any lane that makes attempts.
+    /// Runs `job` if the thread is in [`Lane::Fourth`], or else `otherwise`.
     #[inline(always)]
-    pub fn run_aside<J: Job<T>>(&self, job: J) -> J::Output {
+    pub fn run_fourth<J: Job<T>>(&self, job: J, otherwise: impl FnOnce() -> J::Output) -> J::Output {
+        let word = load();
+        if word & Lane::Fourth as usize == 0 {
+            return otherwise();
+        }
+        // SAFETY: this lane is given only on a tuned CPU, and only with a value.
+        unsafe { Self::in_lane::<J, { Lane::Fourth as usize }>(job, word) }
+    }
+
+    /// Makes `attempt` as in [`Lane::Aside`], if the thread is in any lane that makes attempts.
+    #[inline(always)]
+    pub fn attempt_aside<A: Attempt<T>>(&self, attempt: A) -> Option<A::Output> {
         let word = load();
         if word & (TAG - Lane::None as usize) == 0 {
-            return job.fall_back();
+            return None;
         }
         // SAFETY: these lanes are given only on a tuned CPU, and only with a value.
-        unsafe { Self::in_lane::<J, { Lane::Aside as usize }>(job, word) }
+        unsafe { Self::in_lane::<_, { Lane::Aside as usize }>(Alone(attempt), word) }
     }
 
     /// # Safety
@@ -300,7 +336,7 @@ impl<T: Tenant> Local<T> {
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
     #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
     unsafe fn in_lane<J: Job<T>, const LANE: usize>(job: J, word: usize) -> J::Output {
-        let lane = [Lane::First, Lane::Second, Lane::Third, Lane::Aside][LANE.ilog2() as usize];
+        let lane = [Lane::First, Lane::Second, Lane::Third, Lane::Fourth, Lane::Aside][LANE.ilog2() as usize];
         store(AWAY);
         // SAFETY: the word is away until the attempt returns.
         let attempt = job.attempt(Tuned(()), lane, unsafe {

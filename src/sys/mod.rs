@@ -31,7 +31,7 @@ pub use aes::Key;
 pub use cpu::{Baseline, Isa, LINE, Tuned, prefetch};
 pub use grid::{Cell, Grid, Located};
 pub use lifo::{Stack, Staged, Top};
-pub use local::{Job, Lane, Local, Tenant};
+pub use local::{Attempt, Job, Lane, Local, Tenant};
 pub use lock::{Guard, Lock, Once};
 pub use map::AddressMap;
 pub use mapping::{Mapping, Reclaim, Reservation};

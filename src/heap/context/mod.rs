@@ -94,6 +94,12 @@ impl Slot {
         let shelf = self.grid().shelf.get()?;
         shelf.owner().or_else(|| self.grid().owners.get().get(self.index())?.get()?.owner())
     }
+
+    /// The name of the context that the slot belongs to, if that has one.
+    #[inline(always)]
+    pub(super) fn name(self) -> Option<u64> {
+        self.owner()?.name
+    }
 }
 
 impl Cache {
@@ -175,7 +181,7 @@ impl Heap {
     pub fn name_of(&self, pointer: usize) -> Option<u64> {
         let address = untag(pointer);
         match self.find(address) {
-            Some(found) => found.slot.owner()?.name,
+            Some(found) => found.slot.name(),
             None => self.large.find(address)?.owner.get()?.owner()?.name,
         }
     }

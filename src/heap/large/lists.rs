@@ -128,7 +128,7 @@ impl LargeBlocks {
 
     /// The block, live or in quarantine, whose mapping holds `address`. It takes no lock.
     pub fn find(&self, address: usize) -> Option<&'static Large> {
-        let holds = |large: &&Large| large.range().contains(&address);
+        let holds = |large: &&Large| large.holds(address);
         let fine = |address| self.fine.get(address).filter(holds);
         let coarse = |address| self.coarse.get(address).filter(holds);
         let next = |granule| address.wrapping_add(granule);

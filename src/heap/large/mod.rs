@@ -7,6 +7,7 @@ mod resize;
 mod stash;
 
 pub use lists::LargeBlocks;
+pub use record::Large;
 
 use core::ops::Range;
 
@@ -19,7 +20,7 @@ use crate::report::{Block, Call, Detail, Fault, Kind, StackId};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Baseline, Guard, Mapping, Reservation, Span, page_size};
 use body::Body;
-use record::{Home, Large, State};
+use record::{Home, State};
 
 /// Where a large block lies within its usable pages.
 fn place_of(block: Block) -> Place {

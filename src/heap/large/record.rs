@@ -84,6 +84,13 @@ impl Large {
         if self.len.load(Acquire) == len { start..start + len } else { 0..0 }
     }
 
+    /// Whether `address` is among them.
+    #[inline(always)]
+    pub fn holds(&self, address: usize) -> bool {
+        let len = self.len.load(Acquire);
+        address.wrapping_sub(self.start.load(Acquire)) < len && self.len.load(Acquire) == len
+    }
+
     /// Changes them. They must be given up here before they are unmapped, when another block may get them.
     pub fn set_range(&self, range: Range<usize>) {
         self.len.store(0, Release);
