@@ -71,6 +71,16 @@ fn free_finds_a_changed_byte_in_the_canary_or_the_rest_of_the_first_and_last_pag
 }
 
 #[test]
+fn free_finds_a_write_that_jumps_the_canary_and_fills_the_rest_of_its_16_bytes() {
+    let heap = private_heap(&Options::default(), 1);
+    let address = block(heap);
+    let after = address + SIZE + canary::LEN;
+    (after..after.next_multiple_of(16)).for_each(|at| damage(heap, address, at));
+    heap.free(None, address, Claim::default(), CALL);
+    assert_eq!(reported(), [(Kind::Overflow, after)]);
+}
+
+#[test]
 fn a_resize_checks_and_repairs_the_canary_and_leaves_the_slack_to_free() {
     let heap = private_heap(&Options::default(), 1);
     let address = block(heap);
