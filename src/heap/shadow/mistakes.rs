@@ -13,6 +13,8 @@ use crate::report::Kind;
 
 /// The bytes at the start of a script that say when its mistake comes, and what it is.
 pub const PLAN_BYTES: usize = 16;
+/// More blocks of one size than the lobby serves a thread.
+const BUSY_CALLS: usize = 40;
 
 /// The heap has just reported `kind` at `address`, about `block`, and nothing else.
 #[track_caller]
@@ -41,6 +43,9 @@ impl Model {
             return;
         }
         let block = self.withdraw(self.live.len() - 1 - age % self.live.len());
+        // A busy thread has a window of its own, so that its attempts meet the mistake before the slow path does.
+        let busy = if plan.flag() { BUSY_CALLS } else { 0 };
+        self.churn(block.size, busy);
         match kind {
             0 => self.overflow(block, plan),
             1 => self.underflow(block, plan),
@@ -52,6 +57,7 @@ impl Model {
         }
         self.just_freed = None;
         self.review_reports();
+        self.churn(block.size, busy);
     }
 
     /// Frees or resizes a block, which must bring one report and then go ahead.

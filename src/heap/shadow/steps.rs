@@ -41,7 +41,7 @@ impl Model {
             13..17 => self.reallocate(script),
             17..19 => self.burst(script),
             19 => self.free_some(script.below(256), script),
-            20 => self.churn(script),
+            20 => self.churn(script.size(), script.below(256)),
             21..23 => self.thread = script.below(THREADS),
             23 => self.start_or_end_thread(),
             24..26 => self.tag(script),
@@ -73,8 +73,7 @@ impl Model {
     }
 
     /// Allocates and frees in turn, which takes slots through the window and any quarantine.
-    fn churn(&mut self, script: &mut Script) {
-        let (size, count) = (script.size(), script.below(256));
+    pub(super) fn churn(&mut self, size: usize, count: usize) {
         for _ in 0..count.min(BURST_BYTES / size.max(1)) {
             if self.allocate(Wish::new(size)).is_some() {
                 let block = self.withdraw(self.live.len() - 1);
