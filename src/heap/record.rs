@@ -106,12 +106,14 @@ impl Record {
         self.0 >> STATE_SHIFT >= State::Live as u32
     }
 
-    /// The block's size, if it is live, untagged and at `offset`, which lies within a slot. One comparison
-    /// tests all three, since the rotation makes a misaligned offset huge.
+    /// The block's size, if it is live, untagged and at `offset`. One comparison tests all three: with the state
+    /// rotated to the bottom, an offset that is misaligned or too large has bits where the record has none.
     #[inline(always)]
     pub fn size_if_live_at(self, offset: usize) -> Option<usize> {
-        let expected = offset.rotate_right(ALIGNMENT.ilog2()) ^ (State::Live as usize) << (STATE_SHIFT - SIZE_BITS);
-        ((self.0 >> SIZE_BITS) as usize == expected).then(|| self.place().size)
+        const TURN: u32 = u32::BITS - STATE_SHIFT;
+        let without_size = (self.0 & !((1 << SIZE_BITS) - 1)).rotate_left(TURN) as usize;
+        let expected = offset << (SIZE_BITS + TURN - ALIGNMENT.ilog2()) | State::Live as usize;
+        (without_size == expected).then(|| self.place().size)
     }
 
     /// Where the block lies or lay.

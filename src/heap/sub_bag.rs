@@ -98,7 +98,9 @@ pub enum Plane {
     Dead,
     /// The arena holds the slot until a sweep finds no pointer to it. Only with `sweep=on`.
     Waiting,
-    /// The sweep under way has found none so far. Only with `sweep=on`.
+    /// It was waiting when the sweep under way began. Only with `sweep=on`.
+    Judged,
+    /// That sweep has found no pointer to it so far. Only with `sweep=on`.
     Condemned,
 }
 

@@ -50,18 +50,17 @@ impl Heap {
         self.waiting() != 0 && !self.is_hopeless(request.size)
     }
 
-    /// Frees a sub-bag's slots that are still condemned, and checks those that go on waiting, or if
+    /// Frees a sub-bag's slots that are still condemned, and checks those that it has pardoned, or if
     /// `thorough`, all.
     fn settle(&self, sub_bag: &'static SubBag, thorough: bool, call: Call) {
         let is_waiting = sub_bag.plane(Plane::Waiting).iter().any(|bits| bits.load(Relaxed) != 0);
         let Some((shelf, holdings)) = is_waiting.then(|| self.lock_home(sub_bag)).flatten() else { return };
         // The others are checked before they are reused or released, but these may stay for good.
-        for (word, (waiting, condemned)) in
-            sub_bag.plane(Plane::Waiting).iter().zip(sub_bag.plane(Plane::Condemned)).enumerate()
-        {
-            for slot in ones(waiting.load(Relaxed) & if thorough { u64::MAX } else { !condemned.load(Relaxed) })
-                .filter_map(|bit| sub_bag.cell(word * 64 + bit))
-            {
+        let bits = |plane, word: usize| sub_bag.plane(plane)[word].load(Relaxed);
+        for word in 0..sub_bag.plane(Plane::Waiting).len() {
+            let held = bits(Plane::Judged, word) & !bits(Plane::Condemned, word);
+            let checked = bits(Plane::Waiting, word) & if thorough { u64::MAX } else { held };
+            for slot in ones(checked).filter_map(|bit| sub_bag.cell(word * 64 + bit)) {
                 self.check_free_slot(slot, call);
             }
         }
@@ -99,6 +98,7 @@ impl Quarry for Heap {
             for (word, (waiting, condemned)) in planes.enumerate() {
                 let bits = waiting.load(Acquire);
                 condemned.store(bits, Relaxed);
+                sub_bag.plane(Plane::Judged)[word].store(bits, Relaxed);
                 if let Some(pages) = sub_bag.pages() {
                     let address = |bit| pages.start() + (word * 64 + bit) * sub_bag.stride();
                     runs(bits).for_each(|run| sieve.add(address(run.start)..address(run.end)));
