@@ -1,13 +1,14 @@
 //! Arenas: locked shards of the heap, from which caches take free slots and to which they return them.
 
 use core::ops::Range;
+use core::sync::atomic::fence;
 
 use super::Heap;
 use super::class::{CLASSES, Class};
 use super::list::List;
 use super::sub_bag::{Access, Candidate, Plane, Shelf, Slot, SubBag, assign, mask, runs};
 use crate::report::{Call, Fault, Kind};
-use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
 use crate::sys::{Array, Guard, Link, Lock, meta, page_size};
 
 /// Threads meet at an arena only once a batch, so this many serve a large machine too.
@@ -82,6 +83,7 @@ impl Holdings {
         }
         sub_bag.queue.store(STIRRED, Relaxed);
     }
+
     /// Takes out the sub-bag that has gone longest without getting a slot back, or near enough.
     pub fn pop_idle(&mut self) -> Option<&'static SubBag> {
         loop {
@@ -109,13 +111,15 @@ impl Arena {
         pages: u64,
         populate: bool,
     ) -> usize {
+        // The marker passes over vacant pages without a lock, so it must not see these slots written and still free.
+        fence(Release);
         sub_bag.free.set(sub_bag.free.get() - count);
         if sub_bag.free.get() == 0 {
             shelf.sub_bags.remove(sub_bag);
         }
         self.set_idle(holdings, sub_bag, sub_bag.idle.get().saturating_sub(count));
         add(&self.out, (count * sub_bag.stride()) as isize);
-        wake(self, shelf, sub_bag, pages, populate)
+        wake(self, holdings, shelf, sub_bag, pages, populate)
     }
 
     /// Makes `count` the number of idle slots in `sub_bag`.
@@ -263,7 +267,14 @@ impl Heap {
 }
 
 /// Notes that `pages` are about to be used, and answers with the bytes that were not resident.
-fn wake(arena: &Arena, shelf: &Shelf, sub_bag: &'static SubBag, mut pages: u64, populate: bool) -> usize {
+fn wake(
+    arena: &Arena,
+    holdings: &Holdings,
+    shelf: &Shelf,
+    sub_bag: &'static SubBag,
+    mut pages: u64,
+    populate: bool,
+) -> usize {
     let absent = !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
     if pages & absent == 0 {
         return 0;
@@ -273,6 +284,8 @@ fn wake(arena: &Arena, shelf: &Shelf, sub_bag: &'static SubBag, mut pages: u64, 
     if is_growing && is_dense {
         let next = pages.ilog2() as usize + 1;
         pages |= mask(next..next + AHEAD / page_size()) & sub_bag.pages_of(0..sub_bag.count());
+        // Should the growth end here, a release must find these pages.
+        holdings.stir(sub_bag);
     }
     let fresh = pages & absent;
     let again = fresh & sub_bag.released.load(Relaxed);

@@ -26,7 +26,7 @@ fn hint<T>(hints: &[Link<T>; HINTS], pointer: usize) -> &Link<T> {
 
 /// Points a hint at `target`. One that does already is not written, so that threads can share its line.
 fn leave_hint<T>(hints: &[Link<T>; HINTS], pointer: usize, target: Option<&'static T>) {
-    if hint(hints, pointer).get().map(core::ptr::from_ref) != target.map(core::ptr::from_ref) {
+    if !hint(hints, pointer).is(target) {
         hint(hints, pointer).set(target);
     }
 }

@@ -4,7 +4,7 @@ use super::sub_bag::Slot;
 use crate::sys::meta;
 
 /// A slot is patrolled once when this many have been freed after it: by then most stale writes have
-/// come, and it is still in the CPU's cache.
+/// come, and it is still in the CPU's cache. In a short ring it is half of the ring instead.
 const PATROL_AGE: usize = 24;
 
 /// A ring that fills from its start, and then overwrites its oldest.
@@ -15,6 +15,8 @@ pub struct Quarantine {
     head: usize,
     /// The newest slots, which have not been patrolled.
     unpatrolled: usize,
+    /// With more of those than this, the oldest is due.
+    age: usize,
     /// Where the patrol is in its walk, which goes on while none of those is due.
     cursor: usize,
 }
@@ -22,7 +24,8 @@ pub struct Quarantine {
 impl Quarantine {
     /// An empty quarantine for `most` slots.
     pub fn new(most: usize) -> Option<&'static mut Self> {
-        meta::place(Self { slots: meta::zeroed_slice(most)?, len: 0, head: 0, unpatrolled: 0, cursor: 0 })
+        let age = PATROL_AGE.min(most / 2);
+        meta::place(Self { slots: meta::zeroed_slice(most)?, len: 0, head: 0, unpatrolled: 0, age, cursor: 0 })
     }
 
     /// Takes in a slot, and answers with any that this forces out.
@@ -39,7 +42,7 @@ impl Quarantine {
     #[inline(always)]
     pub fn patrolled(&self) -> Option<Slot> {
         let due = self.head + if self.unpatrolled > self.head { self.slots.len() } else { 0 } - self.unpatrolled;
-        *self.slots.get(if self.unpatrolled > PATROL_AGE { due } else { self.cursor })?
+        *self.slots.get(if self.unpatrolled > self.age { due } else { self.cursor })?
     }
 
     /// The slot that the walk reaches a few steps from now.
@@ -51,7 +54,7 @@ impl Quarantine {
     /// Notes that the patrolled slot was sound.
     #[inline(always)]
     pub fn advance(&mut self) {
-        let was_due = self.unpatrolled > PATROL_AGE;
+        let was_due = self.unpatrolled > self.age;
         let cursor = self.cursor + usize::from(!was_due);
         self.unpatrolled -= usize::from(was_due);
         self.cursor = if cursor < self.len { cursor } else { 0 };

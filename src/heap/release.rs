@@ -27,8 +27,8 @@ const CAP_WHILE_GROWING: usize = 256 << 10;
 /// page faults at each breath.
 const ALLOWANCE: usize = 32 << 20;
 /// Slots that wait for a sweep will be wanted again soon after it, so a share of this many more bytes
-/// stays, plus half of those in use.
-const SWEEP_ROOM: usize = 24 << 20;
+/// stays, plus a third of those in use.
+const SWEEP_ROOM: usize = 20 << 20;
 /// Pages go at least this many bytes at a time, so that neighbours can share a system call.
 const STEP: usize = 128 << 10;
 
@@ -65,7 +65,7 @@ impl Heap {
     fn idle_caps(&self, arena: &Arena) -> (usize, usize) {
         let (out, sharers) = (arena.out.load(Relaxed), self.arenas_used.load(Relaxed).max(1));
         let allowance = arena.allowance.load(Relaxed).min(ALLOWANCE / sharers);
-        let for_sweep = if self.has_sweep { SWEEP_ROOM / sharers + out / 2 } else { 0 };
+        let for_sweep = if self.has_sweep { SWEEP_ROOM / sharers + out / 3 } else { 0 };
         let base = (CAP / sharers).max(8 * STEP);
         (
             base + out / 8 + allowance.max((2 * out).min(ALLOWANCE / sharers)) + for_sweep,
@@ -113,12 +113,13 @@ impl Heap {
         self.arenas.iter().map(release).sum()
     }
 
-    /// Brings the idle bytes down to `target`, and answers with the bytes released.
+    /// Brings the idle bytes down to `target`, and answers with the bytes released. With none as the
+    /// target, pages that were faulted in ahead of need go too.
     #[cold]
     fn release(&self, arena: &Arena, holdings: &mut Holdings, target: usize, call: Call) -> usize {
         let (mut pending, mut released) = (Pending::default(), 0);
         let emptied = List::<0>::default();
-        while arena.idle.load(Relaxed) > target
+        while (target == 0 || arena.idle.load(Relaxed) > target)
             && let Some(sub_bag) = holdings.pop_idle()
         {
             arena.set_idle(holdings, sub_bag, 0);

@@ -19,6 +19,11 @@ pub trait Supply {
         false
     }
 
+    /// Whether `slot` belongs to another arena than this supply's own slots do.
+    fn is_foreign(&self, _slot: Slot) -> bool {
+        false
+    }
+
     /// Fills `batch` from its end downwards, and answers with the number of slots.
     fn fill(&mut self, heap: &Heap, batch: &mut [Candidate], call: Call) -> usize {
         let mut places = batch.iter_mut().rev();
@@ -49,6 +54,10 @@ pub struct Open {
 impl Supply for Open {
     fn is_quiet(&self) -> bool {
         self.quiet
+    }
+
+    fn is_foreign(&self, slot: Slot) -> bool {
+        !slot.grid().shelf.is(Some(self.shelf))
     }
 
     #[inline]
@@ -106,10 +115,13 @@ impl Heap {
                 Err(Stall::Window) if window.wants_seed() => {
                     *random = self.generator();
                     window.reseeded();
+                    // In a steady state nothing spills, so a slot from the lobby or from another thread would
+                    // stay for good, and its record would share a cache line with that thread's.
+                    window.expel(|slot| supply.is_foreign(slot), |slots| self.return_slots(slots, call));
                 }
                 // The window is never narrowed to make do: entropy holds however full the heap is.
                 Err(Stall::Window) => window.refill(|batch| supply.fill(self, batch, call)).then_some(())?,
-                Err(Stall::Suspect(slot)) if slot.record().is_live() => {
+                Err(Stall::Suspect(slot)) if slot.record().is_live() || window.has_outdated(slot) => {
                     self.freed_twice(slot, call);
                     window.replace(slot, supply.one(self, call)?);
                 }

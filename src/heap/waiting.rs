@@ -122,6 +122,8 @@ impl Quarry for Heap {
     }
 
     fn is_vacant(&self, bytes: Range<usize>) -> bool {
+        // Pairs with the fence in `Arena::lend`.
+        core::sync::atomic::fence(Acquire);
         self.sub_bags.get(bytes.start).is_some_and(|sub_bag| {
             let last = sub_bag.index_within(bytes.end - 1).map_or(sub_bag.count(), |last| last + 1);
             sub_bag.index_within(bytes.start).is_some_and(|first| sub_bag.is_vacant(first..last))

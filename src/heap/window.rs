@@ -222,6 +222,21 @@ impl Window {
         self.give_up(self.batch().min(self.stack.values().len()), take);
     }
 
+    /// Hands `take` the slots on the stack that are `unwanted`. The others keep their order.
+    pub fn expel(&mut self, unwanted: impl Fn(Slot) -> bool, take: impl FnOnce(&[Candidate])) {
+        let mut first_kept = self.stack.values().len();
+        self.stack.rearrange(|slots, len| {
+            for index in (0..len).rev() {
+                if !unwanted(slots[index].cell()) {
+                    first_kept -= 1;
+                    slots.swap(index, first_kept);
+                }
+            }
+            len
+        });
+        self.give_up(first_kept, take);
+    }
+
     fn give_up(&mut self, count: usize, take: impl FnOnce(&[Candidate])) {
         self.stack.rearrange(|slots, len| {
             if self.holder != 0 {
@@ -255,6 +270,15 @@ impl Window {
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         let held_back = self.quarantine.iter().flat_map(|quarantine| quarantine.slots());
         self.stack.values().iter().chain([&self.next]).map(|slot| slot.cell()).chain(held_back)
+    }
+
+    /// Whether `slot` has other memory than it had when it came here. That takes a racing double free, whose
+    /// other half has let the sub-bag go.
+    #[cold]
+    pub fn has_outdated(&self, slot: Slot) -> bool {
+        let mut held = self.stack.values().iter().chain([&self.next]);
+        slot.span().len() != self.next.span().len()
+            || held.any(|held| held.cell() == slot && held.span().start() != slot.span().start())
     }
 
     /// Puts `substitute` in one place where `lost` is, which a racing double free has made live elsewhere.

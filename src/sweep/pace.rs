@@ -4,12 +4,12 @@
 //! the cost of each freed byte the same at every size of heap.
 
 /// A sweep is due when the bytes quarantined since the last are this part of the memory to scan,
-const SHARE: usize = 4;
+const SHARE: usize = 2;
 /// and at least this many.
 const LEAST: usize = 8 << 20;
-/// It waits for a lull until there are this many times as many.
-const OVERDUE: usize = 2;
-/// At this many times, threads that free wait for the sweep to end.
+/// It waits for a lull until this part of that has come on top.
+const GRACE: usize = 2;
+/// At this many times what is due, threads that free wait for the sweep to end.
 const CAP: usize = 3;
 /// The rate is sampled this many times while a sweep becomes due.
 const SAMPLES: usize = 16;
@@ -68,7 +68,8 @@ impl Pace {
         let rate = load.freed.saturating_sub(freed_then).saturating_mul(1_000_000) / now_ns.saturating_sub(then).max(1);
         let is_lull = rate < self.mean_rate + self.mean_rate / 10;
         self.mean_rate = self.mean_rate - self.mean_rate / MEMORY + rate / MEMORY;
-        self.fresh(load) >= self.due(load) * if is_lull { 1 } else { OVERDUE }
+        let due = self.due(load);
+        self.fresh(load) >= due + if is_lull { 0 } else { due / GRACE }
     }
 
     /// The bytes in quarantine at which the program has outrun the sweep.
@@ -114,8 +115,8 @@ mod tests {
     fn at_a_steady_rate_a_sweep_starts_at_a_share_of_the_memory_to_scan() {
         for (pace, live, expected) in [
             (Pace::new(), 0, LEAST),
-            (Pace::new(), 1024 * MIB, 256 * MIB),
-            (after(0, Some(1024 * MIB)), MIB, 256 * MIB),
+            (Pace::new(), 1024 * MIB, 512 * MIB),
+            (after(0, Some(1024 * MIB)), MIB, 512 * MIB),
             (after(500 * MIB, Some(0)), MIB, LEAST),
             (after(512 * MIB, None), MIB, 512 * MIB),
         ] {
@@ -124,11 +125,11 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_puts_a_sweep_off_until_a_lull_or_until_the_quarantine_has_doubled() {
+    fn a_burst_puts_a_sweep_off_until_a_lull_or_until_the_quarantine_has_grown_by_half() {
         let quickening = |step: usize| 1_000_000 / (step + 1).pow(2);
-        assert_eq!(start(Pace::new(), 1024 * MIB, quickening), 512 * MIB);
+        assert_eq!(start(Pace::new(), 512 * MIB, quickening), 384 * MIB);
         let lull_at_20 = |step| if step == 19 { 1_000_000 } else { quickening(step) };
-        assert_eq!(start(Pace::new(), 1024 * MIB, lull_at_20), 320 * MIB);
+        assert_eq!(start(Pace::new(), 512 * MIB, lull_at_20), 320 * MIB);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use core::ptr::{NonNull, with_exposed_provenance_mut};
 use super::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use super::mapping::{Extent, READ_WRITE};
 use super::syscall::syscall;
-use super::{Link, Lock, page_size};
+use super::{LINE, Link, Lock, page_size};
 
 /// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
 const CHUNK: Range<usize> = 512 << 10..16 << 20;
@@ -41,6 +41,8 @@ static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
 /// Zeroed memory that nothing else refers to.
 pub(super) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    // Neighbours may belong to different threads, so they share no line.
+    let layout = layout.align_to(LINE).ok()?;
     let mut unused = UNUSED.lock();
     loop {
         let start = unused.start.next_multiple_of(layout.align());

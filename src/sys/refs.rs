@@ -33,6 +33,12 @@ impl<T> Link<T> {
         unsafe { self.0.load(Acquire).as_ref() }
     }
 
+    /// Whether the link leads to `target`. It is not followed.
+    #[inline(always)]
+    pub fn is(&self, target: Option<&T>) -> bool {
+        ptr::eq(self.0.load(Acquire), target.map_or(ptr::null(), ptr::from_ref))
+    }
+
     /// Changes the link.
     #[inline(always)]
     pub fn set(&self, target: Option<&'static T>) {

@@ -4,3 +4,4 @@ mod frees;
 mod layout;
 mod model;
 mod odds;
+mod upkeep;
