@@ -2,6 +2,7 @@
 
 use super::class::Class;
 use super::hot::{self, Stall};
+use super::record::Record;
 use super::sub_bag::{Candidate, Plane, Shelf, Slot};
 use super::window::Window;
 use super::{Heap, Request};
@@ -66,6 +67,9 @@ impl Supply for Open {
     }
 }
 
+/// Slots go home this many at a time.
+const TRADED: usize = 32;
+
 /// A sub-bag is being emptied if it has had [`CROWD`] of the latest so many frees.
 const LATEST: usize = 16;
 const CROWD: usize = 4;
@@ -115,21 +119,44 @@ impl Heap {
                 Err(Stall::Window) if window.wants_seed() => {
                     *random = self.generator();
                     window.reseeded();
-                    // In a steady state nothing spills, so a slot from the lobby or from another thread would
-                    // stay for good, and its record would share a cache line with that thread's.
-                    window.expel(|slot| supply.is_foreign(slot), |slots| self.return_slots(slots, call));
+                    self.send_home(window, supply, call);
                 }
                 // The window is never narrowed to make do: entropy holds however full the heap is.
                 Err(Stall::Window) => window.refill(|batch| supply.fill(self, batch, call)).then_some(())?,
-                Err(Stall::Suspect(slot)) if slot.record().is_live() || window.has_outdated(slot) => {
-                    self.freed_twice(slot, call);
-                    window.replace(slot, supply.one(self, call)?);
-                }
                 Err(Stall::Suspect(slot)) => {
-                    self.check_free_slot(slot, call);
+                    let live = Some(slot).filter(|slot| slot.record().is_live());
+                    if let Some(lost) = live.or_else(|| window.outdated(slot, class.slot_size())) {
+                        self.freed_twice(lost, call);
+                        window.replace(lost, supply.one(self, call)?);
+                    } else {
+                        self.check_free_slot(slot, call);
+                    }
                 }
             }
         }
+    }
+
+    /// Trades the window's slots from other arenas for as many of its own as there is memory for.
+    ///
+    /// In a steady state nothing spills, so a slot from the lobby or from another thread would stay for good,
+    /// and its record would share a cache line with that thread's.
+    #[cold]
+    fn send_home(&self, window: &mut Window, supply: &mut impl Supply, call: Call) {
+        let count = window.sink(|slot| supply.is_foreign(slot));
+        window.trade(count, |foreign| {
+            for places in foreign.chunks_mut(TRADED) {
+                let traded = &mut [places[0]; TRADED][..places.len()];
+                let first = places.len() - supply.fill(self, traded, call);
+                places[first..].swap_with_slice(&mut traded[first..]);
+                // They leave the patrol's round.
+                for slot in
+                    traded[first..].iter().map(|slot| slot.cell()).filter(|slot| slot.record() != Record::UNUSED)
+                {
+                    self.check_free_slot(slot, call);
+                }
+                self.return_slots(&traded[first..], call);
+            }
+        });
     }
 
     /// Takes a retired slot into `window`, making room for it first.

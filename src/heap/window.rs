@@ -222,8 +222,8 @@ impl Window {
         self.give_up(self.batch().min(self.stack.values().len()), take);
     }
 
-    /// Hands `take` the slots on the stack that are `unwanted`. The others keep their order.
-    pub fn expel(&mut self, unwanted: impl Fn(Slot) -> bool, take: impl FnOnce(&[Candidate])) {
+    /// Moves the slots that are `unwanted` to the bottom, and answers with their number. The others keep their order.
+    pub fn sink(&mut self, unwanted: impl Fn(Slot) -> bool) -> usize {
         let mut first_kept = self.stack.values().len();
         self.stack.rearrange(|slots, len| {
             for index in (0..len).rev() {
@@ -234,7 +234,17 @@ impl Window {
             }
             len
         });
-        self.give_up(first_kept, take);
+        first_kept
+    }
+
+    /// Lets `trade` put other slots in the place of any of the `count` at the bottom.
+    pub fn trade(&mut self, count: usize, trade: impl FnOnce(&mut [Candidate])) {
+        self.stack.rearrange(|slots, len| {
+            slots[..count].iter().for_each(|slot| slot.cell().set_holder(0));
+            trade(&mut slots[..count]);
+            slots[..count].iter().for_each(|slot| slot.cell().set_holder(self.holder));
+            len
+        });
     }
 
     fn give_up(&mut self, count: usize, take: impl FnOnce(&[Candidate])) {
@@ -272,13 +282,17 @@ impl Window {
         self.stack.values().iter().chain([&self.next]).map(|slot| slot.cell()).chain(held_back)
     }
 
-    /// Whether `slot` has other memory than it had when it came here. That takes a racing double free, whose
-    /// other half has let the sub-bag go.
+    /// Which of the next slot and `suspect`, if either, does not have the `len` bytes that it had when it came
+    /// here. That takes a racing double free, whose other half has let the sub-bag go.
     #[cold]
-    pub fn has_outdated(&self, slot: Slot) -> bool {
-        let mut held = self.stack.values().iter().chain([&self.next]);
-        slot.span().len() != self.next.span().len()
-            || held.any(|held| held.cell() == slot && held.span().start() != slot.span().start())
+    pub fn outdated(&self, suspect: Slot, len: usize) -> Option<Slot> {
+        let is_outdated = |held: &Candidate| {
+            let (then, now) = (held.span(), held.cell().span());
+            then.start() != now.start() || then.len() != len || now.len() != len
+        };
+        let places = self.stack.values().iter().filter(|held| held.cell() == suspect);
+        let held = [&self.next].into_iter().chain(places).find(|held| is_outdated(held));
+        held.map(|held| held.cell()).or((suspect.span().len() != len).then_some(suspect))
     }
 
     /// Puts `substitute` in one place where `lost` is, which a racing double free has made live elsewhere.

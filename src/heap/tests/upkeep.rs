@@ -3,8 +3,10 @@
 use std::vec::Vec;
 
 use crate::heap::quarantine::Quarantine;
+use crate::heap::shadow::memory::{around, flip};
 use crate::heap::shadow::{CALL, private_heap, take_reports};
-use crate::heap::sub_bag::ones;
+use crate::heap::sub_bag::{Slot, ones};
+use crate::heap::window::Window;
 use crate::heap::{Cache, Claim, Request};
 use crate::options::Options;
 use crate::report::Kind;
@@ -43,48 +45,59 @@ fn trimming_releases_the_pages_that_were_faulted_in_ahead_of_a_growing_heap() {
     }
 }
 
-#[test]
-fn a_slot_whose_sub_bag_has_gone_to_another_class_is_a_double_free() {
-    let heap = private_heap(&Options::default(), 1);
-    let cache = heap.lend_cache().unwrap();
-    let address = heap.allocate(Some(cache), Request::new(100), CALL).unwrap();
-    heap.free(Some(cache), address, Claim::default(), CALL);
-    let window = cache.windows[heap.classes.of(100).unwrap().index()].as_mut().unwrap();
-    // This stands for a slot that the other half of a racing free has let go.
-    let stranger = heap.allocate(None, Request::new(1000), CALL).unwrap();
-    let found = heap.find(stranger).unwrap();
-    heap.free(None, stranger, Claim::default(), CALL);
-    window.vacancy(found.candidate).unwrap().fill(heap.checks(None, found.class));
-    assert!(window.has_outdated(found.slot) && !window.has_outdated(window.next()));
-    // This also moves the patrol, which is to come to that slot next.
-    let aimed = (2..1000).any(|turns| {
-        window.want_seed_after(turns);
-        window.turn().unwrap().patrolled().cell() == found.slot
-    });
-    assert!(aimed);
-    heap.allocate(Some(cache), Request::new(100), CALL).unwrap();
-    assert_eq!(take_reports().iter().map(|fault| fault.kind).collect::<Vec<_>>(), [Kind::DoubleFree]);
+fn churn(cache: &mut Cache, count: usize) {
+    let heap = cache.heap;
+    for _ in 0..count {
+        let address = heap.allocate(Some(cache), Request::new(100), CALL).unwrap();
+        heap.free(Some(cache), address, Claim::default(), CALL);
+    }
+}
+
+fn window_of(cache: &mut Cache) -> &mut Window {
+    cache.windows[cache.heap.classes.of(100).unwrap().index()].as_mut().unwrap()
+}
+
+fn kinds_reported() -> Vec<Kind> {
+    take_reports().iter().map(|fault| fault.kind).collect()
 }
 
 #[test]
-fn slots_of_another_arena_do_not_stay_in_a_window_that_never_spills() {
+fn a_slot_whose_sub_bag_has_gone_to_another_class_is_one_double_free() {
+    for is_next in [false, true] {
+        let heap = private_heap(&Options::default(), 1);
+        let cache = heap.lend_cache().unwrap();
+        churn(cache, 100);
+        // This stands for a slot that the other half of a racing free has let go.
+        let address = heap.allocate(None, Request::new(1000), CALL).unwrap();
+        let stranger = heap.find(address).unwrap();
+        heap.free(None, address, Claim::default(), CALL);
+        if is_next {
+            window_of(cache).restart(stranger.slot);
+        } else {
+            window_of(cache).vacancy(stranger.candidate).unwrap().fill(heap.checks(None, stranger.class));
+        }
+        churn(cache, 1000);
+        assert_eq!(kinds_reported(), [Kind::DoubleFree]);
+        assert!(window_of(cache).slots().all(|slot| slot != stranger.slot));
+    }
+}
+
+#[test]
+fn slots_of_another_arena_are_checked_and_sent_home_from_a_window_that_never_spills() {
     let heap = private_heap(&Options::default(), 1);
     let (theirs, ours) = (heap.lend_cache().unwrap(), heap.lend_cache().unwrap());
-    let class = heap.classes.of(100).unwrap();
-    let churn = |cache: &mut Cache, count| {
-        for _ in 0..count {
-            let address = heap.allocate(Some(cache), Request::new(100), CALL).unwrap();
-            heap.free(Some(cache), address, Claim::default(), CALL);
-        }
-    };
-    let foreign = |cache: &Cache| {
-        let slots = cache.windows[class.index()].as_ref().unwrap().slots();
-        slots.filter(|slot| slot.grid().shelf.get().unwrap().arena != cache.arena).count()
-    };
+    let arena = ours.arena;
+    let is_foreign = |slot: Slot| slot.grid().shelf.get().unwrap().arena != arena;
     churn(ours, 100);
-    heap.free(Some(ours), heap.allocate(Some(theirs), Request::new(100), CALL).unwrap(), Claim::default(), CALL);
-    assert_ne!(foreign(ours), 0);
-    churn(ours, 70_000);
-    assert_eq!(foreign(ours), 0);
-    assert!(take_reports().is_empty());
+    let address = heap.allocate(Some(theirs), Request::new(100), CALL).unwrap();
+    heap.free(Some(ours), address, Claim::default(), CALL);
+    assert!(window_of(ours).slots().any(is_foreign));
+
+    // The patrol does not look this far into a slot.
+    around(heap, address, |span, at| flip(span, at + 99, 1));
+    window_of(ours).want_seed_after(1);
+    churn(ours, 1);
+    assert_eq!(kinds_reported(), [Kind::WriteAfterFree]);
+    churn(ours, 40_000);
+    assert!(!window_of(ours).slots().any(is_foreign));
 }
