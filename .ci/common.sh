@@ -4,6 +4,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 unset LD_PRELOAD S2ALLOC_OPTIONS S2ALLOC_LIBRARY S2ALLOC_TEST
+# Most builds here start from nothing, and those are quicker without it.
+export CARGO_INCREMENTAL=0
 
 # Tools that come from neither Debian nor rustup. They outlast the checkout.
 export CI_TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/s2alloc/ci

@@ -10,11 +10,11 @@ use common::Run;
 fn example(name: &str) -> PathBuf {
     let libc = if cfg!(target_env = "musl") { "musl" } else { "gnu" };
     let triple = format!("{}-unknown-linux-{libc}", std::env::consts::ARCH);
-    // The library's target directory already holds the dependencies.
+    // The library's target directory already holds the dependencies. Built together, they link side by side.
     let dir = common::scratch("library");
     let build = Command::new(env!("CARGO"))
         .current_dir(common::root())
-        .args(["build", "--quiet", "--release", "-p", "s2alloc", "--example", name, "--target", &triple])
+        .args(["build", "--quiet", "--release", "-p", "s2alloc", "--examples", "--target", &triple])
         .arg("--target-dir")
         .arg(&dir)
         .output()
