@@ -162,7 +162,7 @@ impl Heap {
         loop {
             let shelf = sub_bag.shelf.get()?;
             let holdings = self.arenas[shelf.arena].holdings.lock();
-            if sub_bag.shelf.get().is_some_and(|still| core::ptr::eq(still, shelf)) {
+            if sub_bag.shelf.is(Some(shelf)) {
                 return Some((shelf, holdings));
             }
         }

@@ -124,7 +124,7 @@ impl Heap {
                 // The window is never narrowed to make do: entropy holds however full the heap is.
                 Err(Stall::Window) => window.refill(|batch| supply.fill(self, batch, call)).then_some(())?,
                 Err(Stall::Suspect(slot)) => {
-                    let live = Some(slot).filter(|slot| slot.record().is_live());
+                    let live = slot.record().is_live().then_some(slot);
                     if let Some(lost) = live.or_else(|| window.outdated(slot, class.slot_size())) {
                         self.freed_twice(lost, call);
                         window.replace(lost, supply.one(self, call)?);

@@ -2,9 +2,10 @@
 
 use std::vec::Vec;
 
+use super::frees::kinds_reported;
 use crate::heap::quarantine::Quarantine;
 use crate::heap::shadow::memory::{around, flip};
-use crate::heap::shadow::{CALL, private_heap, take_reports};
+use crate::heap::shadow::{CALL, private_heap};
 use crate::heap::sub_bag::{Slot, ones};
 use crate::heap::window::Window;
 use crate::heap::{Cache, Claim, Request};
@@ -55,10 +56,6 @@ fn churn(cache: &mut Cache, count: usize) {
 
 fn window_of(cache: &mut Cache) -> &mut Window {
     cache.windows[cache.heap.classes.of(100).unwrap().index()].as_mut().unwrap()
-}
-
-fn kinds_reported() -> Vec<Kind> {
-    take_reports().iter().map(|fault| fault.kind).collect()
 }
 
 #[test]

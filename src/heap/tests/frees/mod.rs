@@ -23,7 +23,7 @@ fn heap_with_block(profile: Profile) -> (&'static Heap, usize) {
     (heap, addresses.take(40).find(|&address| heap.find(address).unwrap().span.start() != address).unwrap())
 }
 
-fn kinds_reported() -> Vec<Kind> {
+pub(super) fn kinds_reported() -> Vec<Kind> {
     take_reports().iter().map(|fault| fault.kind).collect()
 }
 
