@@ -45,13 +45,19 @@ impl<T> Link<T> {
         self.0.store(target.map_or(ptr::null(), ptr::from_ref).cast_mut(), Release);
     }
 
+    /// Changes the link if it still leads to `old`, and answers whether it did.
+    pub fn replace(&self, old: Option<&T>, new: &'static T) -> bool {
+        let old = old.map_or(ptr::null(), ptr::from_ref).cast_mut();
+        self.0.compare_exchange(old, ptr::from_ref(new).cast_mut(), AcqRel, Acquire).is_ok()
+    }
+
     /// Follows the link, first making a zero target if there is none. The loser of a race wastes its own.
     pub fn get_or_zeroed(&self) -> Option<&'static T>
     where
         T: Zeroable,
     {
         if self.get().is_none() {
-            let _ = self.0.compare_exchange(ptr::null_mut(), meta::zeroed()?, AcqRel, Acquire);
+            self.replace(None, meta::zeroed()?);
         }
         self.get()
     }

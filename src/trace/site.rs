@@ -41,6 +41,15 @@ pub struct Site {
 }
 
 impl Site {
+    /// The site at `pc` in the bucket that starts with `first`.
+    #[inline(always)]
+    fn among(first: Option<&'static Site>, pc: usize, callee: Option<&Site>) -> Option<&'static Site> {
+        core::iter::successors(first, |site| site.next).find(|site| {
+            let is_checked = || callee.is_some_and(|callee| core::ptr::eq(callee.module, site.module));
+            site.pc == pc && (site.is_permanent || is_checked() || site.module.still_holds(pc))
+        })
+    }
+
     /// The site at `pc`, if it is one of this one's usual callers.
     #[inline(always)]
     pub fn usual_caller(&self, pc: usize) -> Option<&'static Site> {
@@ -59,8 +68,8 @@ impl Site {
     }
 }
 
-/// A hash table of sites, which only grows. Of two that are added to a bucket at once, one may be
-/// lost from it and made again.
+/// A hash table of sites, which only grows. No address has two in one module, since stacks are told
+/// apart by their sites.
 pub struct Sites {
     buckets: &'static [Link<Site>; BUCKETS],
     modules: Modules,
@@ -88,25 +97,26 @@ impl Sites {
     /// The site at `pc`, if that is in a module. `callee` is the site before it in this walk.
     #[inline]
     pub fn get(&self, pc: usize, callee: Option<&Site>) -> Option<&'static Site> {
-        let mut next = self.bucket(pc).get();
-        while let Some(site) = next {
-            let is_checked = || callee.is_some_and(|callee| core::ptr::eq(callee.module, site.module));
-            if site.pc == pc && (site.is_permanent || is_checked() || site.module.still_holds(pc)) {
-                return Some(site);
-            }
-            next = site.next;
-        }
-        self.add(pc)
+        Site::among(self.bucket(pc).get(), pc, callee).or_else(|| self.add(pc))
     }
 
+    /// Makes the site at `pc`, unless another thread is first. The loser of a race wastes its own.
     #[cold]
     #[inline(never)]
     fn add(&self, pc: usize) -> Option<&'static Site> {
-        let site = image::containing(pc, |image| self.describe(image, pc))?;
-        self.budget.spend(size_of::<Site>())?;
-        let site = meta::place(Site { next: self.bucket(pc).get(), ..site })?;
-        self.bucket(pc).set(Some(site));
-        Some(site)
+        let bucket = self.bucket(pc);
+        loop {
+            let first = bucket.get();
+            if let Some(site) = Site::among(first, pc, None) {
+                return Some(site);
+            }
+            let site = image::containing(pc, |image| self.describe(image, pc))?;
+            self.budget.spend(size_of::<Site>())?;
+            let site = meta::place(Site { next: first, ..site })?;
+            if bucket.replace(first, site) {
+                return Some(site);
+            }
+        }
     }
 
     fn describe(&self, image: &Image, pc: usize) -> Option<Site> {

@@ -11,6 +11,7 @@ use super::eh_frame::{self, Function};
 use super::rule;
 use super::site::Sites;
 use super::walk::{LINKED_DEPTH, Walk};
+use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::stack::{Memory, Registers};
 use crate::testing::seeded;
 
@@ -63,6 +64,22 @@ fn the_depot_keeps_each_stack_once() {
         numbers.insert(stack.0);
     }
     assert_eq!(numbers.len(), 64);
+}
+
+#[test]
+fn threads_that_walk_the_same_new_stack_at_once_give_it_one_number() {
+    for _ in 0..100 {
+        let (sites, depot, ready) = (Sites::new().unwrap(), Depot::new(64).unwrap(), AtomicUsize::new(0));
+        let number = || {
+            ready.fetch_add(1, Relaxed);
+            while ready.load(Relaxed) < 2 {
+                std::thread::yield_now();
+            }
+            depot.add(&mut descend(&sites, 2, 1)).unwrap().0
+        };
+        let numbers = std::thread::scope(|scope| [(); 2].map(|()| scope.spawn(number)).map(|one| one.join().unwrap()));
+        assert_eq!(numbers[0], numbers[1]);
+    }
 }
 
 #[test]
