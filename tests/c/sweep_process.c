@@ -320,7 +320,7 @@ static void second_free(void) {
 
 static void write_while_waiting(void) {
     outlast_sweeps();
-    *(volatile char *)stale = 1;
+    *(volatile char *)stale ^= 1;
     stale = 0;
     expect_reused();
 }

@@ -254,7 +254,8 @@ fn a_setuid_program_ignores_the_options() {
     assert!(outcome.status.success() && outcome.reports().len() == 1, "{outcome}");
 
     let privileged = common::scratch("setuid").join("program");
-    fs::copy(&plain, &privileged).unwrap();
+    // A descriptor open for writing here could leak into another test's child, and block `exec`.
+    common::run_tool(Command::new("cp").arg(&plain).arg(&privileged));
     chown(&privileged, Some(NOBODY), None).unwrap();
     fs::set_permissions(&privileged, Permissions::from_mode(0o4700)).unwrap();
     let outcome = Run::plain(&privileged).options("on_error=log").run();

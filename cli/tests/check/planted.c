@@ -30,7 +30,7 @@ SEPARATE void write_after_free(void) {
     char *block = malloc(100); /* write after free: allocated */
     char *alias = hide(block);
     free(block); /* write after free: freed */
-    alias[8] = 'x';
+    alias[8] ^= 'x'; /* A plain store could equal the byte of a mark. */
     hide(alias);
 }
 

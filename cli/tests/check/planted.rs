@@ -28,7 +28,8 @@ fn write_after_free() {
     let mut text = "some text".repeat(black_box(30)); // write after free: allocated
     let alias = black_box(text.as_mut_ptr());
     drop(text); // write after free: freed
-    unsafe { alias.write_volatile(b'x') };
+    // A plain store could equal the byte of a mark.
+    unsafe { alias.write_volatile(alias.read_volatile() ^ b'x') };
 }
 
 fn recurse(depth: usize) -> usize {
