@@ -217,8 +217,8 @@ impl Cache {
         self.windows.iter_mut().flatten().chain(self.pens.windows()).for_each(|window| window.redraw(&mut self.random));
     }
 
-    /// Trades one class's windows, so that both caches keep the memory of one.
-    pub(super) fn trade(&mut self, other: &mut Self, class: Class) {
+    /// Swaps one class's windows, so that both caches keep the memory of one.
+    pub(super) fn swap_windows(&mut self, other: &mut Self, class: Class) {
         core::mem::swap(&mut self.windows[class.index()], &mut other.windows[class.index()]);
         if (self.parked.is_some() || other.parked.is_some())
             && let (Some(mine), Some(theirs)) = (self.parking(), other.parking())

@@ -41,14 +41,24 @@ impl Quarantine {
     /// The slot to patrol: the oldest that is due, or else the next in a walk of all.
     #[inline(always)]
     pub fn patrolled(&self) -> Option<Slot> {
-        let due = self.head + if self.unpatrolled > self.head { self.slots.len() } else { 0 } - self.unpatrolled;
-        *self.slots.get(if self.unpatrolled > self.age { due } else { self.cursor })?
+        self.patrolled_after(0)
     }
 
-    /// The slot that the walk reaches a few steps from now.
+    /// The slot that a run of allocations will patrol a few turns from now.
     #[inline(always)]
     pub fn patrolled_soon(&self) -> Option<Slot> {
-        *self.slots.get(self.cursor + 3)?
+        self.patrolled_after(3)
+    }
+
+    #[inline(always)]
+    fn patrolled_after(&self, turns: usize) -> Option<Slot> {
+        let place = if self.unpatrolled > self.age + turns {
+            let back = self.unpatrolled - turns;
+            self.head + if back > self.head { self.slots.len() } else { 0 } - back
+        } else {
+            self.cursor + turns
+        };
+        *self.slots.get(place)?
     }
 
     /// Notes that the patrolled slot was sound.

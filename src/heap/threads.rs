@@ -51,7 +51,7 @@ impl Heap {
         if let Some(lobby) = &mut shared.lobby {
             for class in Class::all() {
                 if cache.windows[class.index()].is_some() && lobby.windows[class.index()].is_some() {
-                    cache.trade(lobby, class);
+                    cache.swap_windows(lobby, class);
                 }
             }
         }
@@ -91,7 +91,7 @@ impl Heap {
                 let lobby = shared.insert(self.shared.lock()).lobby(self)?;
                 match own {
                     Some(own) if own.visits[class.index()] >= QUIET_VISITS => {
-                        own.trade(lobby, class);
+                        own.swap_windows(lobby, class);
                         (&mut **own, true)
                     }
                     Some(own) => {

@@ -1,16 +1,18 @@
 //! What the heap does between calls: patrolling a quarantine, trimming, and mending a window.
 
+use std::collections::BTreeSet;
 use std::vec::Vec;
 
 use super::frees::kinds_reported;
 use crate::heap::quarantine::Quarantine;
 use crate::heap::shadow::memory::{around, flip};
 use crate::heap::shadow::{CALL, private_heap};
-use crate::heap::sub_bag::{Slot, ones};
+use crate::heap::sub_bag::{Candidate, Slot, ones};
+use crate::heap::supply::{Open, Supply};
 use crate::heap::window::Window;
-use crate::heap::{Cache, Claim, Request};
+use crate::heap::{Cache, Claim, Heap, Request};
 use crate::options::Options;
-use crate::report::Kind;
+use crate::report::{Call, Kind};
 use crate::sys::atomic::Relaxed;
 
 /// A patrol that came at once would be ahead of any stale write.
@@ -28,6 +30,22 @@ fn a_quarantine_of_any_length_patrols_each_slot_well_after_its_free() {
             quarantine.advance();
         }
     }
+}
+
+#[test]
+fn a_quarantine_foresees_its_patrol_after_a_run_of_frees() {
+    let heap = private_heap(&Options::default(), 1);
+    let quarantine = Quarantine::new(100).unwrap();
+    for _ in 0..150 {
+        quarantine.admit(heap.find(heap.allocate(None, Request::new(8), CALL).unwrap()).unwrap().slot);
+    }
+    let turn = |_| {
+        let slots = (quarantine.patrolled(), quarantine.patrolled_soon());
+        quarantine.advance();
+        slots
+    };
+    let (patrolled, foreseen): (Vec<_>, Vec<_>) = (0..70).map(turn).unzip();
+    assert!(patrolled[3..] == foreseen[..67] && patrolled.iter().all(Option::is_some));
 }
 
 #[test]
@@ -97,4 +115,38 @@ fn slots_of_another_arena_are_checked_and_sent_home_from_a_window_that_never_spi
     assert_eq!(kinds_reported(), [Kind::WriteAfterFree]);
     churn(ours, 40_000);
     assert!(!window_of(ours).slots().any(is_foreign));
+}
+
+/// A supply that runs out, and to which every slot is foreign.
+struct Scarce(Open, usize);
+
+impl Supply for Scarce {
+    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Candidate)) {
+        let given = wanted.min(self.1);
+        self.1 -= given;
+        self.0.take(heap, given, call, take);
+    }
+
+    fn is_foreign(&self, _: Slot) -> bool {
+        true
+    }
+}
+
+#[test]
+fn foreign_slots_stay_when_there_is_no_memory_for_others() {
+    for left in [0, 5, 40] {
+        let heap = private_heap(&Options::default(), 1);
+        let (cache, class) = (heap.lend_cache().unwrap(), heap.classes.of(100).unwrap());
+        churn(cache, 100);
+        let mut supply = Scarce(Open { shelf: heap.shelf(cache.arena, class).unwrap(), quiet: false }, left);
+        let held = |window: &Window| window.slots().map(|slot| slot.span().start()).collect::<BTreeSet<_>>();
+        let window = window_of(cache);
+        let before = held(window);
+        window.want_seed_after(1);
+        heap.allocate_from(window, &mut supply, &mut heap.generator(), class, Request::new(100), CALL).unwrap();
+        assert_eq!((held(window).len(), supply.1), (before.len() - 1, 0));
+        assert!(held(window).difference(&before).count() >= left.min(5));
+        churn(cache, 1000);
+        assert_eq!(kinds_reported(), []);
+    }
 }
