@@ -1,6 +1,6 @@
 //! The heap's life in the process: loading, the first call, `fork` and exit.
 
-use super::{HEAP, aborts, aside, call, heap, print_stats, reporter, verify};
+use super::{HEAP, aborts, aside, call, forget_doom_of_others, heap, print_stats, reporter, verify};
 use crate::global::{LOCAL, reclaim};
 use crate::heap::Heap;
 use crate::options::{self, Key, Options};
@@ -85,6 +85,9 @@ impl ForkHandler for Forks {
             meta::freeze();
         } else {
             let in_child = step == ForkStep::Child;
+            if in_child {
+                forget_doom_of_others();
+            }
             meta::thaw();
             report::thaw(in_child);
             heap().inspect(|heap| LOCAL.with(|cache| heap.thaw(cache, in_child)));

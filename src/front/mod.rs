@@ -90,6 +90,13 @@ fn abort_if_doomed() {
     }
 }
 
+/// In the child of a fork, a new thread may get the ID of one that was about to abort the parent.
+fn forget_doom_of_others() {
+    if DOOMED.load(Relaxed) != process::thread_id() {
+        DOOMED.store(0, Relaxed);
+    }
+}
+
 #[cold]
 fn adopt_cache(heap: &'static Heap) {
     if let Some(cache) = heap.lend_cache() {

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
-use super::process::auxiliary;
+use super::process::{auxiliary, thread_id};
 use super::syscall::syscall;
 
 /// glibc's `_dl_find_object`, which takes no lock, or zero.
@@ -18,6 +18,8 @@ static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 static LISTING: AtomicUsize = AtomicUsize::new(0);
 /// Whether one of them did when this process was forked, in which case the lock is held for ever.
 static LOADER_STUCK: AtomicBool = AtomicBool::new(false);
+/// The thread that is forking, or zero. The holder of the loader's lock may be waiting for it, or be gone.
+static FORKER: AtomicUsize = AtomicUsize::new(0);
 
 /// One loaded file.
 pub struct Image<'a> {
@@ -92,7 +94,8 @@ pub fn prepare() {
     }
 }
 
-/// Lends `visit` each image until it answers true. This takes the loader's lock.
+/// Lends `visit` each image until it answers true. This takes the loader's lock, and lends none
+/// where that might never end.
 pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
     unsafe extern "C" fn relay(info: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader describes an image that it keeps loaded, and passes on our own pointer.
@@ -106,7 +109,7 @@ pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
             (*visit.cast::<&mut dyn FnMut(&Image) -> bool>())(&image).into()
         }
     }
-    if !LOADER_STUCK.load(SeqCst) {
+    if !LOADER_STUCK.load(SeqCst) && FORKER.load(SeqCst) != thread_id() {
         LISTING.fetch_add(1, SeqCst);
         // SAFETY: `relay` takes this pointer, which outlives the call.
         unsafe { libc::dl_iterate_phdr(Some(relay), (&raw mut visit).cast()) };
@@ -114,11 +117,17 @@ pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
     }
 }
 
-/// To be called in the child of a `fork`.
-pub fn forked() {
-    if LISTING.load(SeqCst) != 0 {
+/// Keeps this thread away from the loader's lock until [`thaw`]: other fork handlers may allocate.
+pub fn freeze() {
+    FORKER.store(thread_id(), SeqCst);
+}
+
+/// Undoes [`freeze`], after a fork.
+pub fn thaw(in_child: bool) {
+    if in_child && LISTING.load(SeqCst) != 0 {
         LOADER_STUCK.store(true, SeqCst);
     }
+    FORKER.store(0, SeqCst);
 }
 
 /// The public head of glibc's `struct link_map`.

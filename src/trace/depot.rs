@@ -1,15 +1,18 @@
-//! Keeps each distinct stack once, in bounded memory and without a lock.
+//! Keeps each distinct stack once, in bounded memory. Only adding one takes a lock.
 //!
 //! A stack is known by its 64-bit hash, so finding one that has been seen costs one cache line.
 
 use super::site::Site;
 use super::walk::Walk;
 use crate::report::StackId;
-use crate::sys::atomic::{AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::{Link, meta};
+use crate::sys::atomic::{Acquire, AtomicU64, AtomicUsize, Relaxed, Release};
+use crate::sys::{Link, Lock, meta};
 
 /// Once half of the places are taken, a new stack is cut to this depth, so that the rest last long.
 pub const SHORT: usize = 6;
+
+/// Held while a stack is added, and across a fork.
+pub static ADDING: Lock<()> = Lock::new(());
 
 type Frames = &'static [Option<&'static Site>];
 
@@ -33,7 +36,7 @@ impl Depot {
         let mut place = (walk.hash() >> 32) as usize;
         loop {
             place &= self.hashes.len() - 1;
-            match self.hashes[place].load(Relaxed) {
+            match self.hashes[place].load(Acquire) {
                 0 => return Err(place),
                 hash if hash == walk.hash() | 1 => return Ok(place),
                 _ => place += 1,
@@ -49,25 +52,22 @@ impl Depot {
 
     /// Keeps a stack, or as much of it as there is room for. Also tells whether that is new.
     pub fn add(&self, walk: &mut Walk) -> Option<(StackId, bool)> {
-        if self.count.load(Relaxed) >= self.hashes.len() / 2 {
+        let _adding = ADDING.lock();
+        let count = self.count.load(Relaxed);
+        if count >= self.hashes.len() / 2 && self.find(walk).is_none() {
             walk.cut(SHORT);
         }
-        loop {
-            let place = match self.search(walk) {
-                Ok(place) => return Some((StackId(place as u32 + 1), false)),
-                Err(place) => place,
-            };
-            if self.count.load(Relaxed) >= self.hashes.len() / 8 * 7 {
-                return None;
-            }
-            let frames = walk.frames();
-            let frames = meta::place::<Frames>(meta::fill(frames.len(), |index| frames[index])?)?;
-            if self.hashes[place].compare_exchange(0, walk.hash() | 1, Relaxed, Relaxed).is_ok() {
-                self.stacks[place].set(Some(frames));
-                self.count.fetch_add(1, Relaxed);
-                return Some((StackId(place as u32 + 1), true));
-            }
-        }
+        let place = match self.search(walk) {
+            Ok(place) => return Some((StackId(place as u32 + 1), false)),
+            Err(_) if count >= self.hashes.len() / 8 * 7 => return None,
+            Err(place) => place,
+        };
+        let frames = walk.frames();
+        self.stacks[place].set(Some(meta::place::<Frames>(meta::fill(frames.len(), |index| frames[index])?)?));
+        // Whoever finds the number then finds the frames.
+        self.hashes[place].store(walk.hash() | 1, Release);
+        self.count.store(count + 1, Relaxed);
+        Some((StackId(place as u32 + 1), true))
     }
 
     /// A stack's frames, innermost first.

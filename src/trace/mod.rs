@@ -95,13 +95,14 @@ pub fn frames(stack: StackId) -> impl Iterator<Item = (&'static [u8], usize)> {
 /// See [`crate::sys::Lock::freeze`].
 pub fn freeze() {
     segv::freeze();
+    depot::ADDING.freeze();
+    image::freeze();
 }
 
 /// See [`crate::sys::Lock::thaw`].
 pub fn thaw(in_child: bool) {
-    if in_child {
-        image::forked();
-    }
+    image::thaw(in_child);
+    depot::ADDING.thaw();
     segv::thaw();
 }
 

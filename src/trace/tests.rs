@@ -96,6 +96,13 @@ fn a_filling_depot_cuts_new_stacks_short_and_then_refuses_them() {
 }
 
 #[test]
+fn a_stack_that_was_kept_whole_keeps_its_number_in_a_filling_depot() {
+    let (sites, depot) = (Sites::new().unwrap(), Depot::new(8).unwrap());
+    let kept: Vec<_> = (0..black_box(5)).map(|round| depot.add(&mut descend(&sites, 10, round % 4)).unwrap()).collect();
+    assert_eq!(kept[4], (kept[0].0, false));
+}
+
+#[test]
 fn only_readable_words_are_read() {
     let (on_stack, on_heap) = (black_box([7usize]), std::vec![9usize]);
     let address = |words: &[usize]| words.as_ptr().expose_provenance();

@@ -1,4 +1,6 @@
 /* Programs that fork. */
+#include <link.h>
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "workload.h"
@@ -56,7 +58,7 @@ static void add_handlers(void) {
 /* Handlers that are registered before the allocator's run while it holds its locks. */
 static void preinit(int argc, char **argv, char **environment) {
     (void)environment;
-    if (argc > 1 && strcmp(argv[1], "with_handlers_that_allocate") == 0) {
+    if (argc > 1 && strstr(argv[1], "with_handlers")) {
         add_handlers();
     }
 }
@@ -79,6 +81,31 @@ static void with_handlers_that_allocate(void) {
     if (numbers[0] == 0) {
         while_threads_allocate();
     }
+}
+
+static atomic_bool listing;
+
+static int linger(struct dl_phdr_info *image, size_t size, void *unused) {
+    (void)image, (void)size, (void)unused;
+    for (listing = true; !stopping;) {
+        sched_yield();
+    }
+    return 1;
+}
+
+static void *hold_the_loaders_lock(void *unused) {
+    dl_iterate_phdr(linger, NULL);
+    return unused;
+}
+
+static void with_handlers_while_the_loader_is_locked(void) {
+    pthread_t holder = start_thread(hold_the_loaders_lock, NULL);
+    while (!listing) {
+        sched_yield();
+    }
+    fork_once(NULL);
+    stopping = true;
+    join_thread(holder);
 }
 
 enum { PROCESSES = 8, DRAWS = 16 };
@@ -113,4 +140,5 @@ static void streams_differ(void) {
     }
 }
 
-MAIN(CASE(while_threads_allocate), CASE(with_handlers_that_allocate), CASE(streams_differ))
+MAIN(CASE(while_threads_allocate), CASE(with_handlers_that_allocate), CASE(with_handlers_while_the_loader_is_locked),
+     CASE(streams_differ))

@@ -162,6 +162,17 @@ fn fork_does_not_deadlock() {
     }
 }
 
+/// Only where the allocator is linked in do other handlers run inside its own.
+#[test]
+fn a_fork_handler_that_is_traced_does_not_wait_for_the_loader() {
+    if qemu_lacks("a fork that is safe beside busy threads") {
+        return;
+    }
+    let archive = common::hooked_library().with_extension("a");
+    let run = Run::plain(common::compile_with("forks.c", &[archive.to_str().unwrap()]));
+    run.arg("with_handlers_while_the_loader_is_locked").options("trace").hooks("no_find_object").run().assert_clean();
+}
+
 /// Two processes draw the same 16 blocks, at 7 bits each, once in 2^100.
 #[test]
 fn parent_and_children_get_different_random_streams() {
