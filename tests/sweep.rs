@@ -48,6 +48,7 @@ fn a_pointer_in_a_variable_or_a_live_block_holds_a_freed_block() {
 fn a_pointer_in_a_mapping_of_the_program_holds_a_freed_block() {
     let places = ["private_mapping", "shared_mapping", "file_mapping", "sparse_mapping", "read_only_mapping"];
     check("places", &places, &READING_WAYS);
+    check("places", &["patched_code"], &READING_WAYS);
     check("places", &["program_break", "inaccessible_mapping"], &[0, NO_TRACKING, OLD_KERNEL, NO_COPY]);
 }
 

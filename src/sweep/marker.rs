@@ -21,6 +21,8 @@ const BUFFER_WORDS: usize = 8192;
 const BUFFER_ALIGN: usize = 4096;
 /// So few written bytes can be left for the stop.
 const FEW: usize = 1 << 20;
+/// With less memory than this, tracking ends at once. That takes a few milliseconds, and a gentle end costs more.
+const SMALL: usize = 128 << 20;
 /// How long to wait for a thread to come by and stop of its own accord.
 const INVITATION: usize = 5 * MILLISECOND;
 
@@ -82,7 +84,9 @@ impl Marker {
         let scanned = proc.as_ref().map_err(|&doubt| doubt).and_then(|proc| self.mark(proc, &mut tracker));
         ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok());
         // This takes a walk of the page tables, which nobody need wait for.
-        if let (Ok(proc), Some(tracker)) = (&proc, tracker) {
+        if let (Ok(proc), Some(tracker)) = (&proc, tracker)
+            && !scanned.is_ok_and(|work| work.max(self.quarry.live() + self.quarry.waiting()) < SMALL)
+        {
             tracker.finish(proc);
         }
     }

@@ -69,7 +69,7 @@ impl Scanner<'_> {
         let (page, pagemap) = (kernel_page(), self.pagemap);
         let mut tally = Tally::default();
         self.proc.areas(!pagemap.can_scan(), |area| {
-            if area.backing == Backing::Foreign || (area.backing == Backing::Shared && beside.is_some()) {
+            if area.backing == Backing::Foreign || (beside.is_some() && !area.backing.is_tracked()) {
                 return Ok(());
             }
             for mut part in gaps.outside(area.range.clone()) {

@@ -91,6 +91,18 @@ static void file_mapping(void) {
     check_place(place, 0);
 }
 
+/* Writes to long code are not tracked, but a page that was patched is still scanned. */
+static void patched_code(void) {
+    int file = open("/proc/self/exe", O_RDONLY);
+    word *place = mmap(NULL, 2 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+    CHECK(place != MAP_FAILED);
+    set_up(place, 0);
+    CHECK(mprotect((void *)place, 2 * MIB, PROT_READ | PROT_EXEC) == 0);
+    expect_held();
+    CHECK(munmap((void *)place, 2 * MIB) == 0);
+    expect_reused();
+}
+
 static void sparse_mapping(void) {
     char *start = map_memory(16 * GIB, MAP_PRIVATE | MAP_NORESERVE);
     check_place((word *)(start + 11 * GIB), 0);
@@ -352,7 +364,7 @@ static void freed_cycle(void) {
 MAIN(CASE(global), CASE(initialized_global), CASE(interior), CASE(just_past), CASE(tagged), CASE(tls),
      CASE(stack), CASE(small_block), CASE(large_block), CASE(program_break), CASE(private_mapping),
      CASE(shared_mapping), CASE(file_mapping), CASE(sparse_mapping), CASE(read_only_mapping),
-     CASE(inaccessible_mapping), CASE(left_by_realloc), CASE(other_stack), CASE(other_tls),
+     CASE(inaccessible_mapping), CASE(patched_code), CASE(left_by_realloc), CASE(other_stack), CASE(other_tls),
      CASE(other_register), CASE(other_vector), CASE(other_red_zone), CASE(own_register),
      CASE(under_a_coroutine), CASE(under_a_given_stack), CASE(dead_stack), CASE(other_dead_stack),
      CASE(freed_cycle))

@@ -14,11 +14,24 @@ pub enum Backing {
     Stack,
     /// A file, of which written pages become private copies.
     Copied,
+    /// The same, but long, executable and not writable, so that hardly a page is a copy.
+    Code,
     /// Shared memory, or a file that is written through.
     Shared,
     /// A device, the kernel's own pages, or a shared file that is only read.
     Foreign,
 }
+
+impl Backing {
+    /// Whether writes to it are tracked. For code that would cost several walks of its page tables, and the
+    /// kernel would fault its pages in singly; so it is scanned only while threads are stopped.
+    pub fn is_tracked(self) -> bool {
+        matches!(self, Self::Anonymous | Self::Stack | Self::Copied)
+    }
+}
+
+/// Shorter code is cheaper to track with its neighbours than to leave out.
+const LONG_CODE: usize = 1 << 20;
 
 /// One mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,7 +58,7 @@ impl Area {
         let mut words = words(line);
         let mut bounds = words.next()?.split(|&byte| byte == b'-');
         let range = number(bounds.next()?, 16)?..number(bounds.next()?, 16)?;
-        let &[read, write, _, sharing] = words.next()? else { return None };
+        let &[read, write, execute, sharing] = words.next()? else { return None };
         let name = words.nth(3).unwrap_or(b"");
         let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
 
@@ -56,6 +69,7 @@ impl Area {
             b's' => Backing::Foreign,
             _ if name == b"[stack]" => Backing::Stack,
             _ if name.is_empty() || is(&["["]) => Backing::Anonymous,
+            _ if !memory && (write, execute) == (b'-', b'x') && range.len() >= LONG_CODE => Backing::Code,
             _ => Backing::Copied,
         };
         Some(Self { range, backing, readable: read == b'r', resident: 0, swapped: 0 })
@@ -120,6 +134,9 @@ mod tests {
             ("rw-p 00000000 00:00 0    [heap]", Backing::Anonymous),
             ("rw-p 00000000 00:00 0    [stack]", Backing::Stack),
             ("r--p 00001000 fe:01 77   /usr/lib/a [stack]", Backing::Copied),
+            ("r-xp 00001000 fe:01 77   /usr/lib/a", Backing::Code),
+            ("rwxp 00001000 fe:01 77   /usr/lib/a", Backing::Copied),
+            ("r-xp 00000000 00:00 0", Backing::Anonymous),
             ("rw-p 00000000 00:05 4    /dev/zero", Backing::Copied),
             ("r--s 00000000 00:01 9    /dev/zero (deleted)", Backing::Shared),
             ("rw-s 00000000 fe:01 77   /var/table", Backing::Shared),
@@ -127,8 +144,8 @@ mod tests {
             ("rw-s 00000000 00:05 12   /dev/dri/card0", Backing::Foreign),
             ("r--p 00000000 00:00 0    [vvar]", Backing::Foreign),
         ] {
-            let area = Area::parse(std::format!("7f00a000-7f00c000 {rest}").as_bytes()).unwrap();
-            assert_eq!((area.range, area.backing), (0x7f00_a000..0x7f00_c000, backing), "{rest}");
+            let area = Area::parse(std::format!("7f00a000-7f10c000 {rest}").as_bytes()).unwrap();
+            assert_eq!((area.range, area.backing), (0x7f00_a000..0x7f10_c000, backing), "{rest}");
         }
     }
 }

@@ -105,7 +105,9 @@ impl Pagemap {
         match (self.unwanted, &self.file) {
             // A shared page keeps its contents when it leaves this process's page tables.
             _ if area.backing == Backing::Shared => in_core(part, each),
-            (Some(unwanted), _) if area.backing == Backing::Copied => self.scan(part, wanted, unwanted | FILE, each),
+            (Some(unwanted), _) if matches!(area.backing, Backing::Copied | Backing::Code) => {
+                self.scan(part, wanted, unwanted | FILE, each)
+            }
             (Some(unwanted), _) => self.scan(part, wanted, unwanted, each),
             _ if area.resident + area.swapped == 0 => Ok(()),
             (_, Some(file)) => by_entries(file, part, each),

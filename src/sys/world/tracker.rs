@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use super::file::{File, number};
-use super::{Backing, Doubt, Proc};
+use super::{Doubt, Proc};
 use crate::sys::hooks::Hook;
 use crate::sys::syscall::{Outcome, syscall};
 
@@ -69,9 +69,10 @@ impl Tracker {
             refused |= stretch.is_some_and(|stretch| self.register(&stretch).is_err());
         };
         proc.areas(false, |area| {
-            match area.backing {
-                Backing::Shared | Backing::Foreign => close(stretch.take()),
-                _ => stretch.get_or_insert(area.range.clone()).end = area.range.end,
+            if area.backing.is_tracked() {
+                stretch.get_or_insert(area.range.clone()).end = area.range.end;
+            } else {
+                close(stretch.take());
             }
             Ok(())
         })?;
@@ -80,10 +81,9 @@ impl Tracker {
             return Ok(());
         }
         // One mapping that cannot be tracked fails its whole stretch.
-        proc.areas(false, |area| match area.backing {
-            Backing::Shared | Backing::Foreign => Ok(()),
-            _ if self.register(&area.range) == Err(libc::EBUSY) => Err(Doubt::Unreadable),
-            _ => Ok(()),
+        proc.areas(false, |area| {
+            let is_taken = area.backing.is_tracked() && self.register(&area.range) == Err(libc::EBUSY);
+            if is_taken { Err(Doubt::Unreadable) } else { Ok(()) }
         })
     }
 
@@ -95,7 +95,7 @@ impl Tracker {
         let _ = self.cover(proc).and_then(|()| {
             proc.areas(false, |area| {
                 let Range { start, end } = area.range;
-                if !matches!(area.backing, Backing::Shared | Backing::Foreign) {
+                if area.backing.is_tracked() {
                     // A huge mapping is mostly holes.
                     let step = ((end - start) / 256).max(1).next_multiple_of(STEP);
                     (start..end).step_by(step).for_each(|from| self.unprotect(from..end.min(from + step)));
