@@ -1,4 +1,4 @@
-//! Keeps each distinct stack once, in bounded memory. Only adding one takes a lock.
+//! Keeps each distinct stack once, in bounded memory and without a lock.
 //!
 //! A stack is known by its 64-bit hash, so finding one that has been seen costs one cache line.
 
@@ -6,20 +6,22 @@ use super::site::Site;
 use super::walk::Walk;
 use crate::report::StackId;
 use crate::sys::atomic::{Acquire, AtomicU64, AtomicUsize, Relaxed, Release};
-use crate::sys::{Link, Lock, meta};
+use crate::sys::{Link, meta};
 
 /// Once half of the places are taken, a new stack is cut to this depth, so that the rest last long.
 pub const SHORT: usize = 6;
 
-/// Held while a stack is added, and across a fork.
-pub static ADDING: Lock<()> = Lock::new(());
-
 type Frames = &'static [Option<&'static Site>];
+
+struct Stack {
+    hash: u64,
+    frames: Frames,
+}
 
 /// An open hash table. A stack's number is one more than its place.
 pub struct Depot {
     hashes: &'static [AtomicU64],
-    stacks: &'static [Link<Frames>],
+    stacks: &'static [Link<Stack>],
     count: AtomicUsize,
 }
 
@@ -52,27 +54,32 @@ impl Depot {
 
     /// Keeps a stack, or as much of it as there is room for. Also tells whether that is new.
     pub fn add(&self, walk: &mut Walk) -> Option<(StackId, bool)> {
-        let _adding = ADDING.lock();
-        let count = self.count.load(Relaxed);
-        if count >= self.hashes.len() / 2 && self.find(walk).is_none() {
+        if self.count.load(Acquire) >= self.hashes.len() / 2 && self.find(walk).is_none() {
             walk.cut(SHORT);
         }
-        let place = match self.search(walk) {
-            Ok(place) => return Some((StackId(place as u32 + 1), false)),
-            Err(_) if count >= self.hashes.len() / 8 * 7 => return None,
-            Err(place) => place,
-        };
-        let frames = walk.frames();
-        self.stacks[place].set(Some(meta::place::<Frames>(meta::fill(frames.len(), |index| frames[index])?)?));
-        // Whoever finds the number then finds the frames.
-        self.hashes[place].store(walk.hash() | 1, Release);
-        self.count.store(count + 1, Relaxed);
-        Some((StackId(place as u32 + 1), true))
+        loop {
+            let place = match self.search(walk) {
+                Ok(place) => return Some((StackId(place as u32 + 1), false)),
+                Err(place) => place,
+            };
+            if self.count.load(Relaxed) >= self.hashes.len() / 8 * 7 {
+                return None;
+            }
+            let frames = meta::fill(walk.frames().len(), |index| walk.frames()[index])?;
+            let is_new = self.stacks[place].replace(None, meta::place(Stack { hash: walk.hash() | 1, frames })?);
+            // The hash comes last, so a number always has its frames. The loser of a race stores the
+            // winner's, since after a fork the winner may be gone.
+            self.hashes[place].store(self.stacks[place].get()?.hash, Release);
+            if is_new {
+                self.count.fetch_add(1, Release);
+                return Some((StackId(place as u32 + 1), true));
+            }
+        }
     }
 
     /// A stack's frames, innermost first.
     pub fn frames(&self, stack: StackId) -> Frames {
         let place = (stack.0 as usize).wrapping_sub(1);
-        self.stacks.get(place).and_then(Link::get).map_or(&[], |frames| frames)
+        self.stacks.get(place).and_then(Link::get).map_or(&[], |stack| stack.frames)
     }
 }

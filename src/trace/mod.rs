@@ -95,14 +95,12 @@ pub fn frames(stack: StackId) -> impl Iterator<Item = (&'static [u8], usize)> {
 /// See [`crate::sys::Lock::freeze`].
 pub fn freeze() {
     segv::freeze();
-    depot::ADDING.freeze();
     image::freeze();
 }
 
 /// See [`crate::sys::Lock::thaw`].
 pub fn thaw(in_child: bool) {
     image::thaw(in_child);
-    depot::ADDING.thaw();
     segv::thaw();
 }
 
