@@ -15,11 +15,12 @@ const NO_COPY: u32 = 8;
 const NOT_DUMPABLE: u32 = 16;
 const NO_PROC: u32 = 32;
 const NO_THREADS: u32 = 64;
+const OLD_TRACKING: u32 = 128;
 
 /// Both ways of marking, with both ways of stopping threads.
 const MAIN_WAYS: [u32; 4] = [0, NO_PTRACE, NO_TRACKING, NO_TRACKING | NO_PTRACE];
 /// Each way of finding and reading pages.
-const READING_WAYS: [u32; 5] = [0, NO_TRACKING, OLD_KERNEL, NO_COPY, NOT_DUMPABLE];
+const READING_WAYS: [u32; 6] = [0, NO_TRACKING, OLD_TRACKING, OLD_KERNEL, NO_COPY, NOT_DUMPABLE];
 
 const SMALL: usize = 200;
 const LARGE: usize = 200_000;
@@ -85,7 +86,8 @@ fn a_pointer_that_keeps_moving_is_not_missed() {
 
 #[test]
 fn a_pointer_in_memory_that_moves_or_is_protected_is_not_missed() {
-    check("races", &["by_mremap", "to_new_mappings", "behind_protection"], &[0, NO_TRACKING, OLD_KERNEL, NO_COPY]);
+    let ways = [0, NO_TRACKING, OLD_TRACKING, OLD_KERNEL, NO_COPY];
+    check("races", &["by_mremap", "to_new_mappings", "behind_protection"], &ways);
 }
 
 #[test]

@@ -84,10 +84,9 @@ impl Marker {
         let scanned = proc.as_ref().map_err(|&doubt| doubt).and_then(|proc| self.mark(proc, &mut tracker));
         ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok());
         // This takes a walk of the page tables, which nobody need wait for.
-        if let (Ok(proc), Some(tracker)) = (&proc, tracker)
-            && !scanned.is_ok_and(|work| work.max(self.quarry.live() + self.quarry.waiting()) < SMALL)
-        {
-            tracker.finish(proc);
+        if let (Ok(proc), Some(tracker)) = (&proc, tracker) {
+            let heap = self.quarry.live() + self.quarry.waiting();
+            tracker.finish(proc, scanned.is_ok_and(|work| work.max(heap) < SMALL));
         }
     }
 

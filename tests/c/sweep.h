@@ -30,6 +30,8 @@ enum {
     NOT_DUMPABLE = 16,
     NO_PROC = 32,
     NO_THREADS = 64,
+    /* A kernel that does not tell its version is taken for one before 6.13. */
+    OLD_TRACKING = 128,
 };
 
 static inline void refuse_call(uint32_t number, uint32_t error) {
@@ -52,7 +54,7 @@ static inline void apply_refusals(void) {
         {NO_PTRACE, SYS_ptrace, EPERM},    {NO_TRACKING, SYS_userfaultfd, EPERM},
         {OLD_KERNEL, SYS_ioctl, ENOTTY},   {OLD_KERNEL, CLOSE_RANGE, ENOSYS},
         {NO_PROC, SYS_readlinkat, ENOENT}, {NO_COPY, SYS_process_vm_writev, EPERM},
-        {NO_THREADS, SYS_clone, EAGAIN},
+        {NO_THREADS, SYS_clone, EAGAIN},   {OLD_TRACKING, SYS_uname, ENOSYS},
     };
     for (size_t i = 0; i < COUNT(calls); i++) {
         if (numbers[0] & calls[i].bit) {

@@ -132,13 +132,17 @@ impl Signaller {
         let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as usize | SA_RESTORER;
         let ours = Action { handler, flags, restorer: restorer as *const () as usize, mask: u64::MAX };
         ANSWERS.set(Some(answers));
+        // A fork in the middle of a stop leaves ours in place.
+        let remember = |action: &Action| {
+            if action.handler != handler {
+                DISPLACED.store(action.handler, Release);
+            }
+        };
         // SAFETY: our handler is fit for the signal.
         let displaced = unsafe {
-            // A fork in the middle of a stop leaves ours in place.
-            if let Some(current) = swap_action(None).filter(|current| current.handler != handler) {
-                DISPLACED.store(current.handler, Release);
-            }
-            swap_action(Some(&ours))?
+            swap_action(None).inspect(remember);
+            // libc may have put its handler in meanwhile.
+            swap_action(Some(&ours)).inspect(remember)?
         };
         Some(Self { answers, displaced, process: process_id() })
     }

@@ -23,8 +23,9 @@ const UFFDIO_WRITEPROTECT: u32 = 0xc018_aa06;
 pub struct Tracker {
     file: File,
     /// Before Linux 6.13 a page that `mremap` has moved still looks protected, and only its
-    /// mapping being untracked gives it away. There, mappings are taken on only once.
-    may_extend: bool,
+    /// mapping being untracked gives it away. There, mappings are taken on only once; and
+    /// closing the descriptor may leave pages that look protected and are not.
+    is_old_kernel: bool,
 }
 
 fn kernel_is_at_least(version: [usize; 2]) -> bool {
@@ -47,13 +48,17 @@ impl Tracker {
             file.control(UFFDIO_API, &mut [API, FEATURE_ASYNC | FEATURE_UNPOPULATED, 0]).ok()?;
             file
         };
-        let tracker = Self { file, may_extend: kernel_is_at_least([6, 13]) };
-        tracker.cover(proc).ok().map(|()| tracker)
+        let tracker = Self { file, is_old_kernel: !kernel_is_at_least([6, 13]) };
+        tracker.cover(proc).ok()?;
+        if tracker.is_old_kernel {
+            tracker.unprotect_all(proc).ok()?;
+        }
+        Some(tracker)
     }
 
     /// Also tracks the mappings made since the start, where that is sound.
     pub fn extend(&self, proc: &Proc) -> Result<(), Doubt> {
-        if self.may_extend { self.cover(proc) } else { Ok(()) }
+        if self.is_old_kernel { Ok(()) } else { self.cover(proc) }
     }
 
     fn register(&self, range: &Range<usize>) -> Outcome {
@@ -89,20 +94,25 @@ impl Tracker {
 
     /// Ends the tracking gently. Closing the descriptor lifts all protection under a lock that stalls
     /// every page fault, for tens of milliseconds a gigabyte; this leaves it little to do.
-    pub fn finish(self, proc: &Proc) {
+    /// For a process that `is_small`, closing alone is cheaper.
+    pub fn finish(self, proc: &Proc, is_small: bool) {
+        if self.is_old_kernel || !is_small {
+            // Protection is lifted whoever set it, so the program must not have begun to track a mapping.
+            let _ = self.cover(proc).and_then(|()| self.unprotect_all(proc));
+        }
+    }
+
+    fn unprotect_all(&self, proc: &Proc) -> Result<(), Doubt> {
         const STEP: usize = 16 << 20;
-        // Protection is lifted whoever set it, so the program must not have begun to track a mapping.
-        let _ = self.cover(proc).and_then(|()| {
-            proc.areas(false, |area| {
-                let Range { start, end } = area.range;
-                if area.backing.is_tracked() {
-                    // A huge mapping is mostly holes.
-                    let step = ((end - start) / 256).max(1).next_multiple_of(STEP);
-                    (start..end).step_by(step).for_each(|from| self.unprotect(from..end.min(from + step)));
-                }
-                Ok(())
-            })
-        });
+        proc.areas(false, |area| {
+            let Range { start, end } = area.range;
+            if area.backing.is_tracked() {
+                // A huge mapping is mostly holes.
+                let step = ((end - start) / 256).max(1).next_multiple_of(STEP);
+                (start..end).step_by(step).for_each(|from| self.unprotect(from..end.min(from + step)));
+            }
+            Ok(())
+        })
     }
 
     /// Makes pages count as written. This fails only for those that are untracked, and so do already.
