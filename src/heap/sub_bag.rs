@@ -153,7 +153,7 @@ pub struct Header {
 /// Makes a sub-bag with records for `capacity` slots, and no memory yet.
 pub fn new(capacity: usize, swept: bool, older: Option<&'static SubBag>) -> Option<&'static SubBag> {
     let planes = 1 + if swept { Plane::Condemned } else { Plane::Dead } as usize;
-    let bits = meta::dense_slice(capacity.div_ceil(64) * planes)?;
+    let bits = meta::zeroed_slice(capacity.div_ceil(64) * planes)?;
     Grid::new(capacity, Header { bits, older, ..Header::default() })
 }
 

@@ -46,7 +46,7 @@ impl<H: Sync> Grid<H> {
     pub fn new(capacity: usize, header: H) -> Option<&'static Self> {
         let capacity = u32::try_from(capacity).ok().filter(|&cells| cells <= 1 << INDEX_BITS)?;
         let (layout, _) = Layout::new::<Self>().extend(Layout::array::<AtomicU32>(capacity as usize).ok()?).ok()?;
-        let room = meta::allocate_dense(layout)?.cast::<Self>();
+        let room = meta::allocate(layout)?.cast::<Self>();
         // A cell keeps its index in the bits that the address does not need.
         if room.expose_provenance().leading_zeros() < INDEX_BITS {
             return None;

@@ -42,18 +42,6 @@ impl Extent {
         Some(Self { start: start + before, len })
     }
 
-    /// The same, with the second page at a multiple of `align`, a power of two.
-    pub fn with_second_page_aligned(len: usize, align: usize, protection: c_int) -> Option<Self> {
-        let page = page_size();
-        let align = align.checked_next_power_of_two()?.max(page);
-        let mut extent = Self::new(len.max(1).checked_add(align - page)?, protection)?;
-        let before = (extent.start + page).wrapping_neg() % align;
-        drop(Self { start: extent.start, len: before });
-        (extent.start, extent.len) = (extent.start + before, extent.len - before);
-        extent.truncate(len);
-        Some(extent)
-    }
-
     /// Unmaps all but the first `len` bytes, in whole pages and one at least.
     fn truncate(&mut self, len: usize) {
         let len = len.clamp(1, self.len).next_multiple_of(page_size());
@@ -85,7 +73,14 @@ impl Mapping {
 
     /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two.
     pub fn with_second_page_aligned(len: usize, align: usize) -> Option<Self> {
-        Extent::with_second_page_aligned(len, align, READ_WRITE).map(Self)
+        let page = page_size();
+        let align = align.checked_next_power_of_two()?.max(page);
+        let mut extent = Extent::new(len.max(1).checked_add(align - page)?, READ_WRITE)?;
+        let before = (extent.start + page).wrapping_neg() % align;
+        drop(Extent { start: extent.start, len: before });
+        (extent.start, extent.len) = (extent.start + before, extent.len - before);
+        extent.truncate(len);
+        Some(Self(extent))
     }
 
     /// The memory.

@@ -11,10 +11,6 @@ use super::{LINE, Link, Lock, page_size};
 
 /// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
 const CHUNK: Range<usize> = 512 << 10..16 << 20;
-/// A transparent huge page, where ordinary ones are 4 KiB.
-const HUGE: usize = 2 << 20;
-/// About what a TLB reaches in ordinary pages. Below this, huge pages gained nothing that could be measured.
-const TLB_REACH: usize = 8 << 20;
 
 /// A type that is valid when all its bytes are zero.
 ///
@@ -38,41 +34,16 @@ struct Chunk {
     older: Option<&'static Chunk>,
 }
 
-/// The parts of the newest chunks that have not been handed out.
-struct Unused {
-    ordinary: Range<usize>,
-    huge: Range<usize>,
-    /// The bytes that [`allocate_dense`] has been asked for.
-    dense: usize,
-}
-
-impl Unused {
-    const NONE: Self = Self { ordinary: 0..0, huge: 0..0, dense: 0 };
-}
-
-static UNUSED: Lock<Unused> = Lock::new(Unused::NONE);
+/// The part of the newest chunk that has not been handed out.
+static UNUSED: Lock<Range<usize>> = Lock::new(0..0);
 static NEWEST: Link<Chunk> = Link::new();
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
 /// Zeroed memory that nothing else refers to.
 pub(super) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
-    take(&mut UNUSED.lock().ordinary, layout, page_size())
-}
-
-/// The same, for what grows with the heap, is all used, and is read at random. Past [`TLB_REACH`]
-/// it goes on huge pages, which spares a large heap a miss in the TLB at each `free`.
-pub(super) fn allocate_dense(layout: Layout) -> Option<NonNull<u8>> {
-    let mut unused = UNUSED.lock();
-    unused.dense = unused.dense.saturating_add(layout.size());
-    let is_much = unused.dense > TLB_REACH && page_size() == 4096;
-    let on_huge_pages = if is_much { take(&mut unused.huge, layout, HUGE) } else { None };
-    on_huge_pages.or_else(|| take(&mut unused.ordinary, layout, page_size()))
-}
-
-/// Cuts from `unused`, which is first replaced by a chunk of pages of `unit` bytes if it is too short.
-fn take(unused: &mut Range<usize>, layout: Layout, unit: usize) -> Option<NonNull<u8>> {
     // Neighbours may belong to different threads, so they share no line.
     let layout = layout.align_to(LINE).ok()?;
+    let mut unused = UNUSED.lock();
     loop {
         let start = unused.start.next_multiple_of(layout.align());
         if start != 0 && start.checked_add(layout.size())? <= unused.end {
@@ -81,20 +52,19 @@ fn take(unused: &mut Range<usize>, layout: Layout, unit: usize) -> Option<NonNul
         }
         let least = layout.size().checked_add(layout.align() + size_of::<Chunk>())?;
         let wanted = (mapped() / 4).clamp(CHUNK.start, CHUNK.end).max(least);
-        *unused = add_chunk(wanted, unit).or_else(|| add_chunk(least, unit))?;
+        *unused = add_chunk(wanted).or_else(|| add_chunk(least))?;
     }
 }
 
-fn add_chunk(len: usize, unit: usize) -> Option<Range<usize>> {
-    let (page, len) = (page_size(), len.checked_next_multiple_of(unit)?);
-    let extent = Extent::with_second_page_aligned(len.checked_add(2 * page)?, unit, libc::PROT_NONE)?;
-    let start = extent.start + page;
-    let advice = if unit == page { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE };
+fn add_chunk(len: usize) -> Option<Range<usize>> {
+    let page = page_size();
+    let extent = Extent::new(len.checked_add(2 * page)?, libc::PROT_NONE)?;
+    let (start, len) = (extent.start + page, extent.len - 2 * page);
     // SAFETY: the extent is new and ours, and from here on it is never unmapped.
     let chunk = unsafe {
         syscall(libc::SYS_mprotect, [start, len, READ_WRITE as usize]).ok()?;
         core::mem::forget(extent);
-        let _ = syscall(libc::SYS_madvise, [start, len, advice as usize]);
+        let _ = syscall(libc::SYS_madvise, [start, len, libc::MADV_NOHUGEPAGE as usize]);
         let head = with_exposed_provenance_mut::<Chunk>(start);
         head.write(Chunk { len, older: NEWEST.get() });
         &*head
@@ -131,17 +101,8 @@ pub fn zeroed<T: Zeroable>() -> Option<&'static mut T> {
 
 /// `len` zero values, whose pages stay untouched until they are used.
 pub fn zeroed_slice<T: Zeroable>(len: usize) -> Option<&'static mut [T]> {
-    slice_from(allocate, len)
-}
-
-/// `len` zero values, placed as by [`allocate_dense`].
-pub fn dense_slice<T: Zeroable>(len: usize) -> Option<&'static mut [T]> {
-    slice_from(allocate_dense, len)
-}
-
-fn slice_from<T: Zeroable>(allocate: fn(Layout) -> Option<NonNull<u8>>, len: usize) -> Option<&'static mut [T]> {
     let room = allocate(Layout::array::<T>(len).ok()?)?.cast::<T>();
-    // SAFETY: both ways to allocate give zeros, which are valid; they are ours alone and are never freed.
+    // SAFETY: the memory is zero, which is valid; it is ours alone and is never freed.
     Some(unsafe { NonNull::slice_from_raw_parts(room, len).as_mut() })
 }
 
@@ -153,7 +114,7 @@ pub fn mapped() -> usize {
 /// The bytes of those that have been handed out.
 pub fn used() -> usize {
     let unused = UNUSED.lock();
-    mapped() - unused.ordinary.len() - unused.huge.len()
+    mapped() - unused.len()
 }
 
 /// The address ranges that hold metadata.
@@ -176,7 +137,7 @@ pub unsafe fn unmap_metadata() {
         drop(Extent { start: core::ptr::from_ref(chunk).addr() - page_size(), len: chunk.len + 2 * page_size() });
     }
     MAPPED.store(0, Relaxed);
-    *unused = Unused::NONE;
+    *unused = 0..0;
 }
 
 /// See [`Lock::freeze`].

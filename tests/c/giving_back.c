@@ -71,34 +71,4 @@ static void spike(void) {
     }
 }
 
-/* The bytes of the mappings that ask for huge pages, none of which may hold `block`. */
-static size_t bytes_on_huge_pages(const void *block) {
-    FILE *maps = fopen("/proc/self/smaps", "r");
-    CHECK(maps);
-    char line[512];
-    size_t start = 0, end = 0, total = 0;
-    while (fgets(line, sizeof line, maps)) {
-        size_t from, to;
-        if (sscanf(line, "%zx-%zx", &from, &to) == 2) {
-            start = from, end = to;
-        } else if (strncmp(line, "VmFlags:", 8) == 0 && strstr(line, " hg")) {
-            CHECK(start % (2 * MIB) == 0 && end % (2 * MIB) == 0);
-            CHECK((size_t)block < start || (size_t)block >= end);
-            total += end - start;
-        }
-    }
-    fclose(maps);
-    return total;
-}
-
-static void huge_pages(void) {
-    for (size_t round = 1; round <= 3; round++) {
-        unsigned char *block = NULL;
-        for (size_t i = 0; i < 1000000; i++) {
-            block = allocate(8);
-        }
-        say("after_%zu_million=%zu", round, bytes_on_huge_pages(block));
-    }
-}
-
-MAIN(CASE(phases), CASE(trim), CASE(spike), CASE(huge_pages))
+MAIN(CASE(phases), CASE(trim), CASE(spike))

@@ -219,19 +219,6 @@ fn memory_falls_after_a_spike_that_leaves_survivors() {
 }
 
 #[test]
-fn only_the_records_of_a_large_heap_ask_for_huge_pages() {
-    let size = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
-    if !size.is_ok_and(|size| size.trim() == "2097152") || qemu_lacks("advice about huge pages") {
-        return;
-    }
-    for run in in_full_profiles("giving_back.c huge_pages") {
-        let outcome = run.run();
-        assert_eq!(outcome.assert_clean().value("after_1_million"), 0, "{outcome}");
-        assert!((2 << 20..=32 << 20).contains(&outcome.value("after_3_million")), "{outcome}");
-    }
-}
-
-#[test]
 fn the_allocator_starts_no_thread_and_keeps_no_descriptor() {
     let case = "count_threads_and_descriptors";
     let on_glibc = Run::plain(common::compile("threads.c")).arg(case).run();
