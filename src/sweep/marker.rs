@@ -9,7 +9,7 @@ use core::ops::Range;
 use super::Quarry;
 use super::gaps::Gaps;
 use super::round::ROUND;
-use super::scan::Scanner;
+use super::scan::{Scanner, Tally};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::meta;
 use crate::sys::world::wait::{self, MILLISECOND};
@@ -53,8 +53,8 @@ fn first_stack(proc: &Proc) -> Result<Range<usize>, Doubt> {
     Ok(stack)
 }
 
-/// Marks beside the program for as long as that shortens the stop. The answer is the work of the first pass.
-fn catch_up(scanner: &mut Scanner, gaps: &Gaps, tracker: &Tracker) -> Result<usize, Doubt> {
+/// Marks beside the program for as long as that shortens the stop. The answer is the first pass's.
+fn catch_up(scanner: &mut Scanner, gaps: &Gaps, tracker: &Tracker) -> Result<Tally, Doubt> {
     let all = scanner.beside(gaps, tracker, Wanted::AllToProtect)?;
     let mut last = all.bytes;
     while last > FEW {
@@ -65,7 +65,7 @@ fn catch_up(scanner: &mut Scanner, gaps: &Gaps, tracker: &Tracker) -> Result<usi
         }
         last = written;
     }
-    Ok(all.work)
+    Ok(all)
 }
 
 impl Marker {
@@ -82,15 +82,15 @@ impl Marker {
     pub fn work(&mut self) {
         let (proc, mut tracker) = (Proc::open(), None);
         let scanned = proc.as_ref().map_err(|&doubt| doubt).and_then(|proc| self.mark(proc, &mut tracker));
-        ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok());
+        ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok().map(|tally| tally.work));
         // This takes a walk of the page tables, which nobody need wait for.
         if let (Ok(proc), Some(tracker)) = (&proc, tracker) {
             let heap = self.quarry.live() + self.quarry.waiting();
-            tracker.finish(proc, scanned.is_ok_and(|work| work.max(heap) < SMALL));
+            tracker.finish(proc, scanned.is_ok_and(|tally| tally.bytes.max(heap) < SMALL));
         }
     }
 
-    fn mark(&mut self, proc: &Proc, tracker: &mut Option<Tracker>) -> Result<usize, Doubt> {
+    fn mark(&mut self, proc: &Proc, tracker: &mut Option<Tracker>) -> Result<Tally, Doubt> {
         let quarry = self.quarry;
         let (memory, pagemap, first_stack) = (&Memory::open(proc)?, &Pagemap::open(proc), first_stack(proc)?);
         let mut scanner = Scanner { quarry, proc, memory, pagemap, buffer: self.buffer };
@@ -104,8 +104,8 @@ impl Marker {
             outcome
         };
 
-        let (mut scanned, mut rest) = (0, Wanted::All);
-        *tracker = pagemap.can_scan().then(|| Tracker::start(proc)).flatten();
+        let (mut scanned, mut rest) = (Tally::default(), Wanted::All);
+        *tracker = pagemap.can_scan().then(|| Tracker::start(proc, pagemap)).flatten();
         if let Some(tracker) = tracker {
             if self.exact {
                 stop(&mut self.gaps, &|_| {}, &mut |_| Ok(()))?;
@@ -123,7 +123,7 @@ impl Marker {
         }
         ROUND.call(INVITATION);
         stop(&mut self.gaps, &|words| quarry.mark(words), &mut |gaps| {
-            scanner.stopped(gaps, rest).map(|tally| scanned = scanned.max(tally.work))
+            scanner.stopped(gaps, rest).map(|tally| scanned = core::cmp::max_by_key(scanned, tally, |pass| pass.work))
         })?;
         Ok(scanned)
     }

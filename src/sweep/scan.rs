@@ -118,7 +118,7 @@ impl Scanner<'_> {
                 let page = run.start / kernel_page() * kernel_page();
                 run.start = page + kernel_page();
                 match beside {
-                    Some(tracker) => tracker.unprotect(page..run.start),
+                    Some(tracker) => _ = tracker.unprotect(page..run.start),
                     // A guard marker, or a page past the end of its file: the program cannot read it either.
                     None if area.readable => {}
                     None => return Err(Doubt::Unreadable),

@@ -68,6 +68,8 @@ pub enum Wanted {
     WrittenToProtect,
     /// All but those that are still protected.
     Unprotected,
+    /// Tracked ones that count as protected.
+    Protected,
 }
 
 type Each<'a> = &'a mut dyn FnMut(Range<usize>) -> Result<(), Doubt>;
@@ -125,6 +127,7 @@ impl Pagemap {
             Wanted::AllToProtect => protect,
             Wanted::WrittenToProtect => Query { all_of: unwanted | WRITTEN, ..protect },
             Wanted::Unprotected => Query { inverted: unwanted | TRACKED, any_of: WRITTEN | TRACKED, ..all },
+            Wanted::Protected => Query { inverted: unwanted | WRITTEN, all_of: unwanted | WRITTEN | TRACKED, ..all },
         };
         (query.start, query.end) = (part.start, part.end);
         let mut runs = [Run::default(); 64];

@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use super::file::{File, number};
-use super::{Doubt, Proc};
+use super::{Doubt, Pagemap, Proc, Wanted};
 use crate::sys::hooks::Hook;
 use crate::sys::syscall::{Outcome, syscall};
 
@@ -38,7 +38,7 @@ fn kernel_is_at_least(version: [usize; 2]) -> bool {
 
 impl Tracker {
     /// Starts to track private mappings, unless the kernel cannot or the program has a userfaultfd of its own.
-    pub fn start(proc: &Proc) -> Option<Self> {
+    pub fn start(proc: &Proc, pagemap: &Pagemap) -> Option<Self> {
         if Hook::NoWriteTracking.is_set() {
             return None;
         }
@@ -51,9 +51,21 @@ impl Tracker {
         let tracker = Self { file, is_old_kernel: !kernel_is_at_least([6, 13]) };
         tracker.cover(proc).ok()?;
         if tracker.is_old_kernel {
-            tracker.unprotect_all(proc).ok()?;
+            tracker.clear_stale(proc, pagemap).ok()?;
         }
         Some(tracker)
+    }
+
+    /// Lifts what only looks like protection. The pages are listed first, since a call for a whole mapping would
+    /// fail alike where that is untracked, and where an untracked one has just taken the place of its start.
+    fn clear_stale(&self, proc: &Proc, pagemap: &Pagemap) -> Result<(), Doubt> {
+        let mut lift = |run| self.unprotect(run).map(drop).map_err(|_| Doubt::Unreadable);
+        proc.areas(false, |area| {
+            if area.backing.is_tracked() {
+                pagemap.list(area, area.range.clone(), Wanted::Protected, &mut lift)?;
+            }
+            Ok(())
+        })
     }
 
     /// Also tracks the mappings made since the start, where that is sound.
@@ -109,15 +121,15 @@ impl Tracker {
             if area.backing.is_tracked() {
                 // A huge mapping is mostly holes.
                 let step = ((end - start) / 256).max(1).next_multiple_of(STEP);
-                (start..end).step_by(step).for_each(|from| self.unprotect(from..end.min(from + step)));
+                (start..end).step_by(step).for_each(|from| _ = self.unprotect(from..end.min(from + step)));
             }
             Ok(())
         })
     }
 
-    /// Makes pages count as written. This fails only for those that are untracked, and so do already.
-    pub fn unprotect(&self, pages: Range<usize>) {
+    /// Makes pages count as written. It fails at the first that is untracked, and so does already.
+    pub fn unprotect(&self, pages: Range<usize>) -> Outcome {
         // SAFETY: this is a `uffdio_writeprotect`, and lifting protection changes no contents.
-        let _ = unsafe { self.file.control(UFFDIO_WRITEPROTECT, &mut [pages.start, pages.len(), 0]) };
+        unsafe { self.file.control(UFFDIO_WRITEPROTECT, &mut [pages.start, pages.len(), 0]) }
     }
 }
