@@ -34,22 +34,39 @@ static void once(void) {
     say("late_failures=%zu", late_failures);
 }
 
-static void tours(int count) {
+struct footprint {
+    size_t resident, mapped, mappings;
+};
+
+static size_t least(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* The least that the process holds after any of `count` tours. */
+static struct footprint tours(int count) {
+    struct footprint floor = {SIZE_MAX, SIZE_MAX, SIZE_MAX};
     for (int i = 0; i < count; i++) {
         work.random_state = 1;
         tour_with_a_thread();
+        floor.resident = least(floor.resident, resident_bytes());
+        floor.mapped = least(floor.mapped, mapped_bytes());
+        floor.mappings = least(floor.mappings, mapping_count());
     }
+    return floor;
 }
 
-/* What a failed call leaves behind would pile up from one tour to the next. */
+/* What a failed call leaves behind would pile up from one tour to the next, and raise the floor.
+ * One reading would not do: a failure makes the heap unmap what is free, so it depends on how
+ * lately one came. About one reading in 30 is high; 20 in a row are far rarer than one in a million. */
 static void repeatedly(void) {
-    tours(30);
-    size_t resident = resident_bytes(), mapped = mapped_bytes(), mappings = mapping_count();
-    tours(60);
+    tours(10);
+    struct footprint before = tours(20);
+    tours(40);
+    struct footprint after = tours(20);
     say("failures=%zu", work.failures);
-    CHECK_AT_MOST("resident_growth", growth(resident, resident_bytes()), 8 * MIB);
-    CHECK_AT_MOST("mapped_growth", growth(mapped, mapped_bytes()), 256 * MIB);
-    CHECK_AT_MOST("mappings_growth", growth(mappings, mapping_count()), 100);
+    CHECK_AT_MOST("resident_growth", growth(before.resident, after.resident), 8 * MIB);
+    CHECK_AT_MOST("mapped_growth", growth(before.mapped, after.mapped), 256 * MIB);
+    CHECK_AT_MOST("mappings_growth", growth(before.mappings, after.mappings), 100);
 }
 
 static void nothing(void) {
