@@ -141,7 +141,7 @@ static inline void expect_reused(void) {
             return;
         }
     }
-    CHECK(!"the block came back");
+    CHECK(!"no victim was ever reused");
 }
 
 /* A number by which threads take turns. */

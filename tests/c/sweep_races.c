@@ -30,14 +30,20 @@ static void race(void *(*mover)(void *)) {
     make_victims(MOST_VICTIMS);
     plant();
     free_victims();
-    pthread_t thread = start_thread(mover, NULL);
+    /* A stop by signal leaves the mover's registers on its stack. libc would keep a stack of its own
+     * after the thread had ended, and those copies would hold the victims for good. */
+    void *stack = map_memory(MIB, MAP_PRIVATE);
+    pthread_attr_t attributes;
+    CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, MIB) == 0);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, &attributes, mover, NULL) == 0);
     for (int i = 0; i < SWEEPS; i++) {
         sweep();
     }
     CHECK(!victim_is_handed_out());
     stage = 1;
     join_thread(thread);
-    CHECK(munmap(field, FIELD_BYTES) == 0);
+    CHECK(munmap(stack, MIB) == 0 && munmap(field, FIELD_BYTES) == 0);
     expect_reused();
 }
 
