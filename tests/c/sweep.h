@@ -144,6 +144,15 @@ static inline void expect_reused(void) {
     CHECK(!"no victim was ever reused");
 }
 
+static inline pthread_t start_thread_on(void *stack, size_t size, void *(*body)(void *)) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    CHECK(pthread_attr_init(&attributes) == 0);
+    CHECK(pthread_attr_setstack(&attributes, stack, size) == 0);
+    CHECK(pthread_create(&thread, &attributes, body, NULL) == 0);
+    return thread;
+}
+
 /* A number by which threads take turns. */
 static atomic_int stage;
 

@@ -307,13 +307,8 @@ static void under_a_coroutine(void) {
 
 static void under_a_given_stack(void) {
     char *memory = map_memory(MIB, MAP_PRIVATE);
-    pthread_attr_t attributes;
-    pthread_t thread;
     set_up((word *)memory, 0);
-    CHECK(pthread_attr_init(&attributes) == 0);
-    CHECK(pthread_attr_setstack(&attributes, memory + MIB / 2, MIB / 2) == 0);
-    CHECK(pthread_create(&thread, &attributes, sweep_from_here, NULL) == 0);
-    join_thread(thread);
+    join_thread(start_thread_on(memory + MIB / 2, MIB / 2, sweep_from_here));
 }
 
 /* The rest are places that do not count. */

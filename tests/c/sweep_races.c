@@ -33,10 +33,7 @@ static void race(void *(*mover)(void *)) {
     /* A stop by signal leaves the mover's registers on its stack. libc would keep a stack of its own
      * after the thread had ended, and those copies would hold the victims for good. */
     void *stack = map_memory(MIB, MAP_PRIVATE);
-    pthread_attr_t attributes;
-    CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstack(&attributes, stack, MIB) == 0);
-    pthread_t thread;
-    CHECK(pthread_create(&thread, &attributes, mover, NULL) == 0);
+    pthread_t thread = start_thread_on(stack, MIB, mover);
     for (int i = 0; i < SWEEPS; i++) {
         sweep();
     }
