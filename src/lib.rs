@@ -30,30 +30,30 @@ extern crate std;
 
 // Imports point down this list.
 #[allow(unsafe_code)]
-mod global;
+mod api;
 
 mod front;
+
+mod features;
 
 mod heap;
 
 mod defence;
-mod sweep;
 
 mod report;
 
 mod options;
-mod trace;
 
 #[allow(unsafe_code)]
 mod sys;
 
 #[cfg(all(test, model))]
-mod model;
+mod shuttle;
 #[cfg(test)]
 mod testing;
 
-pub use global::S2Alloc;
-pub use global::checked::Checked;
+pub use api::S2Alloc;
+pub use api::checked::Checked;
 pub use heap::Stats;
 pub use options::{OnError, Options, Profile};
 
@@ -95,8 +95,8 @@ pub fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
 /// What s2alloc's own C library, command and tests need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::api::c;
     pub use crate::front::{check, checks_sized_delete, mallinfo, size_of, tag, trim};
-    pub use crate::global::c;
     pub use crate::heap::untag;
     pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name};
     pub use crate::report::CHECK_SUFFIX;

@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 
 use super::calls::{Caller, Shape};
 use super::{adopt_cache, call, heap, lane_of, serve, serve_allocation, start};
-use crate::global::LOCAL;
+use crate::api::LOCAL;
 use crate::heap::{Cache, Checks, Claim, Context, Heap, Request};
 use crate::report::{Call, Entry};
 use crate::sys::{Attempt, Lane, Lock, Tuned, process};

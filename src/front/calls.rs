@@ -1,7 +1,7 @@
 //! Allocating, freeing and checking: an attempt in the thread's own cache, and then the slow way.
 
 use super::{abort_if_doomed, aside, call, checks_of, heap, serve_allocation, start};
-use crate::global::LOCAL;
+use crate::api::LOCAL;
 use crate::heap::{Cache, Claim, Heap, Request, untag};
 use crate::options::{Options, Profile};
 use crate::report::{Entry, Kind};

@@ -1,13 +1,13 @@
 //! The heap's life in the process: loading, the first call, `fork` and exit.
 
 use super::{HEAP, aborts, aside, call, forget_doom_of_others, heap, print_stats, reporter, verify};
-use crate::global::{LOCAL, reclaim};
+use crate::api::{LOCAL, reclaim};
+use crate::features::{sweep, trace};
 use crate::heap::Heap;
 use crate::options::{self, Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
 use crate::sys::{Lock, meta};
-use crate::{sweep, trace};
 
 static STARTING: Lock<()> = Lock::new(());
 

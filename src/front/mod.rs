@@ -14,13 +14,13 @@ pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, allocate_named, check,
 pub use life::{load, start, unload};
 pub use realloc::{Mover, Reallocate};
 
-use crate::global::LOCAL;
+use crate::api::LOCAL;
+use crate::features::{sweep, trace};
 use crate::heap::{Cache, Checks, Heap, QUIET_CALLS, Request, Stats};
 use crate::options::{Key, OnError};
 use crate::report::{self, Call, Entry, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Lane, Link, Tenant, process};
-use crate::{sweep, trace};
 
 static HEAP: Link<Heap> = Link::new();
 /// A thread that has reported a fault, and will abort once it holds no lock: the program's handler

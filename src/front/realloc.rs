@@ -4,7 +4,7 @@ use core::alloc::Layout;
 
 use super::calls::{Caller, Replacing, allocate, allocate_named, free, out_of_memory, tag};
 use super::{call, checks_of, heap, serve, start};
-use crate::global::LOCAL;
+use crate::api::LOCAL;
 use crate::heap::{Cache, Claim, Request, Resized, untag};
 use crate::options::{Key, Options};
 use crate::report::Entry;

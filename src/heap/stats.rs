@@ -4,8 +4,8 @@ use core::fmt;
 
 use super::Heap;
 use super::class::Class;
+use crate::features::sweep::{self, Quarry};
 use crate::report::Kind;
-use crate::sweep::{self, Quarry};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{meta, page_size};
 

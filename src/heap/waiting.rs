@@ -8,8 +8,8 @@ use core::ops::Range;
 
 use super::sub_bag::{Plane, SubBag, assign, ones, runs};
 use super::{Cache, Heap, Request};
+use crate::features::sweep::{Quarry, Sieve};
 use crate::report::{self, Call};
-use crate::sweep::{Quarry, Sieve};
 use crate::sys::atomic::{Acquire, AtomicBool, AtomicUsize, Relaxed};
 
 /// Counts of what waits.

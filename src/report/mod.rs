@@ -17,9 +17,9 @@ pub use sink::CHECK_SUFFIX;
 use sink::Sink;
 pub use text::Text;
 
+use crate::features::trace;
 use crate::options::{Key, Options};
 use crate::sys::Lock;
-use crate::trace;
 
 /// Room for three stacks of long paths.
 type Message = Text<{ 16 << 10 }>;

@@ -3,7 +3,7 @@
 //! The limit is by count, not by time: a sandbox may forbid reading the clock.
 
 use super::{Block, Call, Entry, Fault, Kind, StackId};
-use crate::trace::mix;
+use crate::features::trace::mix;
 
 /// A fault is reported this many times, and then at each power of ten.
 const BURST: u64 = 5;

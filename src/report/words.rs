@@ -3,7 +3,7 @@
 use core::fmt::{self, Write};
 
 use super::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId, Text};
-use crate::trace;
+use crate::features::trace;
 
 impl Entry {
     /// The call, as it follows "noticed by".

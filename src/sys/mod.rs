@@ -3,38 +3,30 @@
 //! Heap memory is reached only through a [`Span`], which cannot be forged and checks its bounds.
 //! The one obligation that the types cannot carry is named by [`Reclaim`].
 
-mod aes;
-pub mod atomic;
 mod cpu;
-mod grid;
-pub mod hooks;
 pub mod image;
-mod lifo;
-mod local;
-mod lock;
-pub mod log;
-mod map;
-mod mapping;
-pub mod meta;
-mod pages;
-pub mod process;
-mod refs;
+mod memory;
+mod os;
 pub mod segv;
-mod span;
 mod spare_stack;
 pub mod stack;
-mod syscall;
-mod vector;
+mod sync;
 pub mod world;
 
-pub use aes::Key;
-pub use cpu::{Baseline, Isa, LINE, Tuned, prefetch};
-pub use grid::{Cell, Grid, Located};
-pub use lifo::{Stack, Staged, Top};
-pub use local::{Attempt, Job, Lane, Local, Tenant};
-pub use lock::{Guard, Lock, Once};
-pub use map::AddressMap;
-pub use mapping::{Mapping, Reclaim, Reservation};
-pub use pages::{Pages, page_size};
-pub use refs::{Array, Link};
-pub use span::Span;
+pub use cpu::aes::Key;
+pub use cpu::isa::{Baseline, Isa, LINE, Tuned, prefetch};
+use cpu::vector;
+pub use memory::grid::{Cell, Grid, Located};
+pub use memory::lifo::{Stack, Staged, Top};
+pub use memory::map::AddressMap;
+use memory::mapping;
+pub use memory::mapping::{Mapping, Reclaim, Reservation};
+pub use memory::meta;
+pub use memory::pages::{Pages, page_size};
+pub use memory::span::Span;
+use os::syscall;
+pub use os::{hooks, log, process};
+pub use sync::atomic;
+pub use sync::local::{Attempt, Job, Lane, Local, Tenant};
+pub use sync::lock::{Guard, Lock, Once};
+pub use sync::refs::{Array, Link};

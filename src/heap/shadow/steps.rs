@@ -5,10 +5,10 @@ use std::vec::Vec;
 use super::calls::Wish;
 use super::script::Script;
 use super::{CALL, Live, Model, NO_FAILURES, THREADS};
+use crate::features::sweep::Quarry;
 use crate::heap::{Claim, untag};
 use crate::options::Key;
 use crate::report::Kind;
-use crate::sweep::Quarry;
 use crate::sys::hooks;
 
 /// A burst allocates no more than this many bytes: enough to pass the cap on idle memory in a few.

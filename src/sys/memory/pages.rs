@@ -5,9 +5,9 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-use super::hooks::Hook;
-use super::syscall::{Outcome, syscall};
-use super::{Span, process};
+use crate::sys::hooks::Hook;
+use crate::sys::syscall::{Outcome, syscall};
+use crate::sys::{Span, process};
 
 const MADV_POPULATE_READ: c_int = 22;
 const MADV_POPULATE_WRITE: c_int = 23;
@@ -49,7 +49,7 @@ pub struct Pages<'a> {
 impl<'a> Pages<'a> {
     /// # Safety
     /// The range is whole pages of heap memory, not empty, and mapped for `'a`.
-    pub(super) unsafe fn new(start: usize, len: usize) -> Self {
+    pub(in crate::sys) unsafe fn new(start: usize, len: usize) -> Self {
         Self { start, len, mapping: PhantomData }
     }
 

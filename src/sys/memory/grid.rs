@@ -9,8 +9,8 @@ use core::num::NonZeroUsize;
 use core::ops::Deref;
 use core::ptr::{self, with_exposed_provenance};
 
-use super::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use super::{Pages, Reclaim, Span, cpu, meta};
+use crate::sys::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
+use crate::sys::{Pages, Reclaim, Span, cpu, meta};
 
 const INDEX_BITS: u32 = 16;
 /// Division by a multiply is exact while offset times stride stays below `1 << SCALE`.

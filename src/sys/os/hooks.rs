@@ -85,7 +85,7 @@ impl Hook {
 /// Applies `S2ALLOC_TEST`.
 pub fn read_environment() {
     if ENABLED {
-        super::process::with_variable("S2ALLOC_TEST", |list| {
+        crate::sys::process::with_variable("S2ALLOC_TEST", |list| {
             configure(core::str::from_utf8(list).unwrap_or(""));
         });
     }

@@ -3,9 +3,9 @@
 use core::arch::asm;
 use core::ffi::{CStr, c_char, c_int};
 
-use super::hooks::{self, Hook};
-use super::syscall::syscall;
-use super::{Once, cpu};
+use crate::sys::hooks::{self, Hook};
+use crate::sys::syscall::syscall;
+use crate::sys::{Once, cpu};
 
 /// Facts that take system calls to learn, and so are learnt before a sandbox can forbid those.
 pub struct Facts {
@@ -32,7 +32,7 @@ pub fn facts() -> &'static Facts {
 }
 
 /// An entry of the auxiliary vector, or 0.
-pub(super) fn auxiliary(key: libc::c_ulong) -> usize {
+pub(in crate::sys) fn auxiliary(key: libc::c_ulong) -> usize {
     let saved = errno();
     // SAFETY: `getauxval` takes any key.
     let value = unsafe { libc::getauxval(key) };
@@ -111,8 +111,8 @@ pub fn with_variable(name: &str, read: impl FnOnce(&[u8])) {
 #[inline]
 pub fn thread_id() -> usize {
     #[cfg(all(test, model))]
-    if crate::model::is_racing() {
-        return crate::model::thread_id();
+    if crate::shuttle::is_racing() {
+        return crate::shuttle::thread_id();
     }
     let pointer;
     // SAFETY: reads the thread pointer, which every thread has.

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_int};
 
-use super::syscall::syscall;
+use crate::sys::syscall::syscall;
 
 /// An open descriptor.
 pub struct Descriptor(usize);

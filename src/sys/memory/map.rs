@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::{Link, meta};
+use crate::sys::{Link, meta};
 
 const BITS: u32 = 12;
 type Node<T> = [Link<T>; 1 << BITS];

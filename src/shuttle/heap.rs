@@ -7,10 +7,10 @@ use std::vec::Vec;
 
 use super::blocks::{self, Thread, reports};
 use super::{cut_in_at_every_step, explore, race};
+use crate::features::sweep::Quarry;
 use crate::heap::Heap;
 use crate::options::{Options, Profile};
 use crate::report::Kind;
-use crate::sweep::Quarry;
 
 /// Slots of this size move between a cache and an arena two at a time.
 const SMALL: usize = 6000;

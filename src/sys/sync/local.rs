@@ -13,8 +13,8 @@ use core::ptr::{self, with_exposed_provenance_mut};
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
-use super::hooks::Hook;
-use super::{Once, Tuned, process};
+use crate::sys::hooks::Hook;
+use crate::sys::{Once, Tuned, process};
 
 const TAG_BITS: u32 = 6;
 const TAG: usize = (1 << TAG_BITS) - 1;
@@ -120,7 +120,7 @@ mod native {
                 "adrp {0}, :gottprel:{name}_word",
                 "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
                 "ldr {0}, [{1}, {0}]",
-                out(reg) word, in(reg) super::process::thread_id(), name = sym NAME, options(readonly, nostack, preserves_flags),
+                out(reg) word, in(reg) crate::sys::process::thread_id(), name = sym NAME, options(readonly, nostack, preserves_flags),
             );
         }
         word
@@ -141,7 +141,7 @@ mod native {
                 "adrp {0}, :gottprel:{name}_word",
                 "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
                 "str {1}, [{2}, {0}]",
-                out(reg) _, in(reg) word, in(reg) super::process::thread_id(), name = sym NAME, options(nostack, preserves_flags),
+                out(reg) _, in(reg) word, in(reg) crate::sys::process::thread_id(), name = sym NAME, options(nostack, preserves_flags),
             );
         }
     }

@@ -18,9 +18,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread_local;
 use std::vec::Vec;
 
-use shuttle::scheduler::{PctScheduler, RandomScheduler, Scheduler};
-use shuttle::sync::mpsc::{Sender, channel};
-use shuttle::{Config, FailurePersistence, Runner, thread};
+use ::shuttle::scheduler::{PctScheduler, RandomScheduler, Scheduler};
+use ::shuttle::sync::mpsc::{Sender, channel};
+use ::shuttle::{Config, FailurePersistence, Runner, thread};
 
 use cut_in::CutIn;
 

@@ -6,4 +6,4 @@ pub use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 pub use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 #[cfg(all(test, model))]
-pub use crate::model::atomic::*;
+pub use crate::shuttle::atomic::*;

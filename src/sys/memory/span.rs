@@ -7,7 +7,7 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::with_exposed_provenance_mut as pointer;
 
-use super::{Isa, vector};
+use crate::sys::{Isa, vector};
 
 /// See the module.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ impl<'a> Span<'a> {
     /// # Safety
     /// The range is heap memory as the module describes it.
     #[inline(always)]
-    pub(super) unsafe fn new(start: usize, len: usize) -> Self {
+    pub(in crate::sys) unsafe fn new(start: usize, len: usize) -> Self {
         Self { start, len, mapping: PhantomData }
     }
 

@@ -4,8 +4,8 @@ use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::ptr;
 
-use super::atomic::{AcqRel, Acquire, AtomicPtr, Release};
-use super::meta::{self, Zeroable};
+use crate::sys::atomic::{AcqRel, Acquire, AtomicPtr, Release};
+use crate::sys::meta::{self, Zeroable};
 
 /// An atomic `Option<&'static T>`.
 #[repr(transparent)]

@@ -3,7 +3,7 @@
 use core::arch::asm;
 use core::ffi::{c_int, c_long};
 
-use super::hooks;
+use crate::sys::hooks;
 
 /// A call's value, or its error number.
 pub type Outcome = Result<usize, c_int>;

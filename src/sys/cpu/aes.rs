@@ -6,7 +6,7 @@
 use aes::Aes128Enc;
 use cmac::{Cmac, KeyInit, Mac};
 
-use super::{Isa, cpu, meta, process};
+use crate::sys::{Isa, cpu, meta, process};
 
 const ROUNDS: usize = 10;
 

@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use super::meta;
+use crate::sys::meta;
 
 /// See the module. All of `bottom..end` is initialised, and `top` lies within or just past it.
 ///

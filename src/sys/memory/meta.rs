@@ -4,10 +4,10 @@ use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::{NonNull, with_exposed_provenance_mut};
 
-use super::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
-use super::mapping::{Extent, READ_WRITE};
-use super::syscall::syscall;
-use super::{LINE, Link, Lock, page_size};
+use crate::sys::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use crate::sys::mapping::{Extent, READ_WRITE};
+use crate::sys::syscall::syscall;
+use crate::sys::{LINE, Link, Lock, page_size};
 
 /// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
 const CHUNK: Range<usize> = 512 << 10..16 << 20;
@@ -40,7 +40,7 @@ static NEWEST: Link<Chunk> = Link::new();
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
 /// Zeroed memory that nothing else refers to.
-pub(super) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+pub(in crate::sys) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
     // Neighbours may belong to different threads, so they share no line.
     let layout = layout.align_to(LINE).ok()?;
     let mut unused = UNUSED.lock();

@@ -2,8 +2,8 @@
 
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::hooks::Hook;
-use super::vector::{self, Vector};
+use crate::sys::hooks::Hook;
+use crate::sys::vector::{self, Vector};
 
 const AES: u8 = 1;
 const WIDE: u8 = 2;
@@ -32,7 +32,7 @@ unsafe impl Isa for Baseline {
 
 /// AES, and on x86-64 also AVX2, BMI1 and BMI2.
 #[derive(Clone, Copy)]
-pub struct Tuned(pub(super) ());
+pub struct Tuned(pub(in crate::sys) ());
 
 // SAFETY: a `Tuned` is made only after `detect` has found these features.
 unsafe impl Isa for Tuned {
@@ -47,12 +47,12 @@ impl Tuned {
     }
 }
 
-pub(super) fn has_aes() -> bool {
+pub(in crate::sys) fn has_aes() -> bool {
     FEATURES.load(Relaxed) & AES != 0
 }
 
 /// Asks the CPU, once: under a hypervisor each question is a trap.
-pub(super) fn detect() {
+pub(in crate::sys) fn detect() {
     let (aes, wide) = ask();
     let aes = aes && !Hook::NoAes.is_set();
     let wide = wide && !Hook::NoVector.is_set();
@@ -80,7 +80,7 @@ fn ask() -> (bool, bool) {
 #[cfg(target_arch = "aarch64")]
 fn ask() -> (bool, bool) {
     const AES_PMULL: usize = 1 << 3 | 1 << 4;
-    (super::process::auxiliary(libc::AT_HWCAP) & AES_PMULL == AES_PMULL, true)
+    (crate::sys::process::auxiliary(libc::AT_HWCAP) & AES_PMULL == AES_PMULL, true)
 }
 
 /// The bytes in a cache line, or fewer.

@@ -4,14 +4,14 @@ use core::ffi::c_int;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::hooks::Hook;
-use super::syscall::syscall;
-use super::{Pages, page_size};
+use crate::sys::hooks::Hook;
+use crate::sys::syscall::syscall;
+use crate::sys::{Pages, page_size};
 
 const MREMAP_DONTUNMAP: c_int = 4;
 /// Whether the kernel has refused that flag.
 static FLAG_UNKNOWN: AtomicBool = AtomicBool::new(false);
-pub(super) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+pub(in crate::sys) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 /// # Safety
 /// With `MAP_FIXED`, the range is the caller's to replace.
@@ -22,7 +22,7 @@ unsafe fn map(at: usize, len: usize, protection: c_int, flags: c_int) -> Option<
 }
 
 /// A range of addresses that is unmapped when this is dropped.
-pub(super) struct Extent {
+pub(in crate::sys) struct Extent {
     pub start: usize,
     pub len: usize,
 }
@@ -179,7 +179,7 @@ pub struct Reclaim(());
 
 impl Reclaim {
     /// # Safety
-    /// The holder unmaps pages, or moves a [`super::Grid`], only when no view or cell of them is in
+    /// The holder unmaps pages, or moves a [`crate::sys::Grid`], only when no view or cell of them is in
     /// use or will be used again.
     pub const unsafe fn new() -> Self {
         Self(())

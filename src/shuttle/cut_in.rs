@@ -1,6 +1,6 @@
 //! A scheduler that tries every schedule in which a later thread cuts in on an earlier one, once.
 
-use shuttle::scheduler::{Schedule, Scheduler, Task, TaskId};
+use ::shuttle::scheduler::{Schedule, Scheduler, Task, TaskId};
 
 /// Prefers the oldest thread for a number of choices, one more in each schedule, and the newest from then on.
 #[derive(Default)]

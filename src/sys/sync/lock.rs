@@ -5,9 +5,9 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 
-use super::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use super::process::thread_id;
-use super::syscall::syscall;
+use crate::sys::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
+use crate::sys::process::thread_id;
+use crate::sys::syscall::syscall;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -17,8 +17,8 @@ const SPINS: u32 = if cfg!(model) { 1 } else { 100 };
 
 fn futex(word: &AtomicU32, operation: i32, value: u32) {
     #[cfg(all(test, model))]
-    if crate::model::is_racing() {
-        return crate::model::futex(word, operation, value);
+    if crate::shuttle::is_racing() {
+        return crate::shuttle::futex(word, operation, value);
     }
     let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
     // SAFETY: waiting and waking only read the word.
