@@ -1,0 +1,144 @@
+"""The rules. Each yields a message for every place that breaks it."""
+
+import re
+import tomllib
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from structure.imports import Import, imports
+from structure.modules import Source
+from structure.tokens import Token, code_lines, sequences, split_at_commas, text_at
+
+PACKAGES = (".", "inspect", "ffi", "cli")
+
+# Imports point down this list. The last is a crate, and the others are modules of src/.
+LAYERS = (
+    "lib",
+    "api",
+    "front",
+    "features",
+    "heap",
+    "defence",
+    "report",
+    "options",
+    "sys",
+    "inspect",
+)
+
+# What the default profile runs, and so what an auditor has to read.
+CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys"), 6500
+UNSAFE, UNSAFE_BUDGET = ("api", "sys"), 2500
+
+FEATURE_WORD = re.compile(
+    r"\b(sweep\w*|swept|contexts?|trac(e[drs]?|ing)|limit(s|ed|ing)?|verif\w+|stats|statistics"
+    r"|ids|object id)\b"
+)
+SEAM = "FreeRoute"  # its variants are the one place where the heap may name features
+
+
+def layer_of(file: Path) -> str | None:
+    """None for the C library and the command, which only use the layers."""
+    return {"src": Path(file.parts[1]).stem, "inspect": "inspect"}.get(file.parts[0])
+
+
+def unplaced_files(files: Sequence[Path]) -> Iterator[str]:
+    for file in files:
+        if layer_of(file) not in (None, *LAYERS):
+            yield f"{file} is in no layer"
+
+
+def upward_imports(edges: Sequence[Import]) -> Iterator[str]:
+    for each in edges:
+        source, target = layer_of(each.source), layer_of(each.target)
+        if source in LAYERS and target in LAYERS and LAYERS.index(target) < LAYERS.index(source):
+            yield f"{source} imports {target}, which is above it: {each.evidence}"
+
+
+def shortest_circle(first: Import, leaving: Mapping[Path, Sequence[Import]]) -> list[Import]:
+    routes, reached = deque([[first]]), {first.target}
+    while routes:
+        route = routes.popleft()
+        if route[-1].target == first.source:
+            return route
+        for each in leaving.get(route[-1].target, ()):
+            if each.target not in reached:
+                reached.add(each.target)
+                routes.append([*route, each])
+    return []
+
+
+def circles(edges: Sequence[Import]) -> Iterator[str]:
+    """The shortest first, leaving out those that share an import with one already given."""
+    leaving: dict[Path, list[Import]] = {}
+    for each in edges:
+        leaving.setdefault(each.source, []).append(each)
+    shown: set[Import] = set()
+    for circle in sorted((shortest_circle(each, leaving) for each in edges), key=len):
+        if circle and shown.isdisjoint(circle):
+            shown.update(circle)
+            yield "\n    ".join(["a circle of imports:", *(each.evidence for each in circle)])
+
+
+def seam_variants(tokens: Sequence[Token]) -> Iterator[Token]:
+    for sequence in sequences(tokens):
+        for index, token in enumerate(sequence):
+            if (text_at(sequence, index - 2), text_at(sequence, index - 1)) == ("enum", SEAM):
+                for variant in split_at_commas(token.inside):
+                    yield next(each for each in variant if each.is_name)
+
+
+def named_features(files: Mapping[Path, Sequence[Token]]) -> Iterator[str]:
+    declared = [variant for tokens in files.values() for variant in seam_variants(tokens)]
+    allowed = {f"{owner}::{variant.text}" for owner in (SEAM, "Self") for variant in declared}
+    for file, tokens in files.items():
+        if layer_of(file) != "heap":
+            continue
+        lines: dict[str, int] = {}
+        for sequence in sequences(tokens):
+            for index, token in enumerate(sequence):
+                words = re.sub(r"_|(?<=[a-z0-9])(?=[A-Z])", " ", token.text).lower()
+                if not (token.is_name and FEATURE_WORD.search(words)):
+                    continue
+                path = "".join(text_at(sequence, index + offset) for offset in (-2, -1, 0))
+                if path not in allowed and not any(token is variant for variant in declared):
+                    lines[token.text] = min(token.line, lines.get(token.text, token.line))
+        for name, line in lines.items():
+            yield f"the heap names a feature: {file}:{line} has {name}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problems: list[str]
+    lines: dict[str, int]  # of code, in each layer of the core
+
+    def total(self, layers: Sequence[str]) -> int:
+        return sum(self.lines[layer] for layer in layers)
+
+
+def judge(checkout: Path) -> Verdict:
+    source = Source(checkout)
+    crates = {}
+    for package in map(Path, PACKAGES):
+        for root in (package / "src/lib.rs", package / "src/main.rs"):
+            if (checkout / root).exists():
+                manifest = tomllib.loads((checkout / package / "Cargo.toml").read_text())
+                name = manifest["package"]["name"].replace("-", "_")
+                crates[name if root.stem == "lib" else str(root)] = source.load(root)
+    edges = imports(crates)
+    lines = dict.fromkeys(CORE, 0)
+    for file, tokens in source.files.items():
+        if (layer := layer_of(file)) in lines:
+            lines[layer] += code_lines(tokens)
+    problems = [
+        *unplaced_files(list(source.files)),
+        *upward_imports(edges),
+        *circles(edges),
+        *named_features(source.files),
+    ]
+    verdict = Verdict(problems, lines)
+    for layers, budget in ((CORE, CORE_BUDGET), (UNSAFE, UNSAFE_BUDGET)):
+        if (excess := verdict.total(layers) - budget) > 0:
+            problems.append(f"{' + '.join(layers)} is {excess} lines over its {budget}")
+    return verdict
