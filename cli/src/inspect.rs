@@ -2,7 +2,7 @@
 //!
 //! This only feeds warnings, so a file that cannot be read or understood has no obstacles.
 
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::fmt::{self, Display};
 use std::fs::File;
 use std::io::Read;
@@ -13,7 +13,7 @@ use std::{env, fs};
 
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, FileKind, Object, ObjectSymbol, ReadCache, elf};
-use rustix::fs::{Access, Mode};
+use rustix::fs::Mode;
 
 use crate::library::is_s2alloc;
 
@@ -94,12 +94,8 @@ pub fn executable(program: &OsStr) -> Option<PathBuf> {
 }
 
 fn search(program: &OsStr) -> Option<PathBuf> {
-    let runnable = |path: &PathBuf| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok();
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into()).filter(runnable);
-    }
     let folders = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
-    env::split_paths(&folders).map(|folder| folder.join(program)).find(runnable)
+    which::which_in(program, Some(folders), env::current_dir().unwrap_or_default()).ok()
 }
 
 /// What a script's first line names, looking through `env`.
@@ -126,7 +122,8 @@ fn privilege(path: &Path) -> Option<&'static str> {
     } else if mode.contains(Mode::SGID | Mode::XGRP) {
         Some("is setgid")
     } else {
-        let size = rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]);
+        let path = CString::new(path.as_os_str().as_bytes()).ok()?;
+        let size = rustix::fs::getxattr(path.as_c_str(), c"security.capability", &mut [0u8; 0]);
         size.is_ok().then_some("has file capabilities")
     }
 }

@@ -9,8 +9,8 @@ use std::process::Command;
 use crate::failure::{Cause, Failure};
 
 /// The part of the help that says where the library comes from.
-pub const HELP: &str = "The library is the file that S2ALLOC_LIBRARY names. Without that, it is looked for beside \
-                        this command, then under this command's prefix, /usr/local and /usr.";
+pub const HELP: &str = "The library is the file that S2ALLOC_LIBRARY names. Without that, it is looked for\n\
+                        beside this command, then under this command's prefix, /usr/local and /usr.";
 
 const OVERRIDE: &str = "S2ALLOC_LIBRARY";
 /// Its name in the build tree, and the start of its every other name.

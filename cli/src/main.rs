@@ -20,7 +20,7 @@ use settings::Choices;
 
 /// Runs unmodified programs on s2alloc, a hardened memory allocator.
 #[derive(Parser)]
-#[command(name = "s2alloc", version, max_term_width = 100)]
+#[command(name = "s2alloc", version)]
 struct Arguments {
     #[command(subcommand)]
     action: Action,

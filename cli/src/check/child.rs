@@ -14,7 +14,8 @@ pub fn wait(mut child: Child) -> io::Result<ExitStatus> {
     // Were SIGCHLD among those, there would be no status to wait for.
     let mut signals =
         SignalsInfo::<WithRawSiginfo>::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
-    let (pid, handle) = (Pid::from_child(&child), signals.handle());
+    let pid = Pid::from_raw(child.id().cast_signed()).ok_or(io::ErrorKind::InvalidData)?;
+    let handle = signals.handle();
     thread::spawn(move || {
         // What the terminal sends comes from the kernel, with a positive code, and reaches the child by itself.
         let sent = signals.forever().filter(|info| info.si_code <= 0);

@@ -1,14 +1,14 @@
 //! The folder in which each process leaves its reports, and the reading of them.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{self, PathBuf};
 use std::{env, io};
 
+use rustix::rand::{GetRandomFlags, getrandom};
 use s2alloc::internal::CHECK_SUFFIX;
-use tempfile::TempDir;
 
 /// An address in a program or a library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,22 +41,40 @@ pub struct Logs {
 /// Servers change their user, so anyone may write in it. Its name is known only to the program,
 /// because the folder around it cannot be listed.
 pub struct Folder {
-    inner: TempDir,
-    _outer: TempDir,
+    inner: PathBuf,
+    outer: PathBuf,
+}
+
+/// 128 random bits, in hexadecimal.
+fn unguessable_name() -> io::Result<String> {
+    let mut bits = [0; 16];
+    getrandom(&mut bits, GetRandomFlags::empty())
+        .map_err(|error| io::Error::from_raw_os_error(error.raw_os_error()))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bits)))
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // At worst, a folder is left among the temporary files.
+        let _ = fs::remove_dir_all(&self.outer);
+    }
 }
 
 impl Folder {
     pub fn new() -> io::Result<Self> {
-        let outer = tempfile::Builder::new().prefix("s2alloc-").tempdir_in(path::absolute(env::temp_dir())?)?;
-        let inner = tempfile::Builder::new().prefix("").rand_bytes(16).tempdir_in(&outer)?;
-        fs::set_permissions(&outer, Permissions::from_mode(0o711))?;
-        fs::set_permissions(&inner, Permissions::from_mode(0o1733))?;
-        Ok(Self { inner, _outer: outer })
+        let outer = path::absolute(env::temp_dir())?.join(format!("s2alloc-{}", unguessable_name()?));
+        let inner = outer.join(unguessable_name()?);
+        DirBuilder::new().mode(0o700).create(&outer)?;
+        let folder = Self { inner, outer };
+        fs::create_dir(&folder.inner)?;
+        fs::set_permissions(&folder.inner, Permissions::from_mode(0o1733))?;
+        fs::set_permissions(&folder.outer, Permissions::from_mode(0o711))?;
+        Ok(folder)
     }
 
     /// The option that sends reports here.
     pub fn option(&self) -> OsString {
-        let pattern = self.inner.path().join(format!("%p{CHECK_SUFFIX}"));
+        let pattern = self.inner.join(format!("%p{CHECK_SUFFIX}"));
         [OsStr::new("log=\""), pattern.as_os_str(), OsStr::new("\"")].into_iter().collect()
     }
 

@@ -24,8 +24,8 @@ const PRESETS: &str = "strict,trace,verify,on_error=log";
 const FAULTS_FOUND: u8 = 99;
 
 /// The part of the help that says what is run, and how it ends.
-pub const HELP: &str = "The options are strict,trace,verify,on_error=log unless changed. The faults are printed to \
-                        standard error when the program ends. The exit status is 99 if there was any, and otherwise \
+pub const HELP: &str = "The options are strict,trace,verify,on_error=log unless changed. The faults are printed to\n\
+                        standard error when the program ends. The exit status is 99 if there was any, and otherwise\n\
                         the program's own.";
 
 /// The subcommand's arguments.

@@ -1,25 +1,14 @@
 //! Owned address space: mapping it, moving it and giving it up.
 
-use core::ffi::c_int;
 use core::mem::ManuallyDrop;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::sys::hooks::Hook;
-use crate::sys::syscall::syscall;
+use crate::sys::os::memory::{self, Access, Errno, MapFlags, MremapFlags};
 use crate::sys::{Pages, page_size};
 
-const MREMAP_DONTUNMAP: c_int = 4;
-/// Whether the kernel has refused that flag.
+/// Whether the kernel has refused `MREMAP_DONTUNMAP`.
 static FLAG_UNKNOWN: AtomicBool = AtomicBool::new(false);
-pub(in crate::sys) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
-
-/// # Safety
-/// With `MAP_FIXED`, the range is the caller's to replace.
-unsafe fn map(at: usize, len: usize, protection: c_int, flags: c_int) -> Option<usize> {
-    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: without `MAP_FIXED` the kernel picks unused addresses.
-    unsafe { syscall(libc::SYS_mmap, [at, len, protection as usize, flags as usize, usize::MAX, 0]) }.ok()
-}
 
 /// A range of addresses that is unmapped when this is dropped.
 pub(in crate::sys) struct Extent {
@@ -29,13 +18,13 @@ pub(in crate::sys) struct Extent {
 
 impl Extent {
     /// Maps `len` bytes, rounded up to whole pages.
-    pub fn new(len: usize, protection: c_int) -> Option<Self> {
+    pub fn new(len: usize, access: Access) -> Option<Self> {
         let page = page_size();
         let len = len.checked_next_multiple_of(page)?;
         // The kernel does not align to a page size that a test has made up.
         let extra = if Hook::Page.is_set() { page } else { 0 };
         // SAFETY: no `MAP_FIXED`.
-        let start = unsafe { map(0, len.checked_add(extra)?, protection, 0) }?;
+        let start = unsafe { memory::map(0, len.checked_add(extra)?, access, MapFlags::empty()) }.ok()?;
         let before = start.next_multiple_of(page) - start;
         drop(Self { start, len: before });
         drop(Self { start: start + before + len, len: extra - before });
@@ -54,7 +43,7 @@ impl Drop for Extent {
     fn drop(&mut self) {
         if self.len != 0 {
             // SAFETY: the range is ours, and every view of it borrowed us. A failure only leaks it.
-            let _ = unsafe { syscall(libc::SYS_munmap, [self.start, self.len]) };
+            let _ = unsafe { memory::unmap(self.start, self.len) };
         }
     }
 }
@@ -68,14 +57,14 @@ pub struct Reservation(Extent);
 impl Mapping {
     /// Maps at least `len` bytes of zeros.
     pub fn new(len: usize) -> Option<Self> {
-        Extent::new(len, READ_WRITE).map(Self)
+        Extent::new(len, Access::ReadWrite).map(Self)
     }
 
     /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two.
     pub fn with_second_page_aligned(len: usize, align: usize) -> Option<Self> {
         let page = page_size();
         let align = align.checked_next_power_of_two()?.max(page);
-        let mut extent = Extent::new(len.max(1).checked_add(align - page)?, READ_WRITE)?;
+        let mut extent = Extent::new(len.max(1).checked_add(align - page)?, Access::ReadWrite)?;
         let before = (extent.start + page).wrapping_neg() % align;
         drop(Extent { start: extent.start, len: before });
         (extent.start, extent.len) = (extent.start + before, extent.len - before);
@@ -105,7 +94,7 @@ impl Mapping {
     /// Drops the memory and makes every access fault, keeping the addresses.
     pub fn seal(self) -> Reservation {
         // SAFETY: the range is ours, and no view of it outlives `self`.
-        if unsafe { map(self.0.start, self.0.len, libc::PROT_NONE, libc::MAP_FIXED) }.is_none() {
+        if unsafe { memory::map(self.0.start, self.0.len, Access::None, MapFlags::FIXED) }.is_err() {
             let _ = (self.pages().discard(), self.pages().forbid());
         }
         Reservation(self.0)
@@ -115,12 +104,12 @@ impl Mapping {
     /// unless they could not be had again. Fails unless all the pages have the same protection.
     pub fn grow(&mut self, len: usize) -> Result<Option<Reservation>, ()> {
         let len = len.checked_next_multiple_of(page_size()).filter(|&len| len > self.0.len).ok_or(())?;
-        let old = self.remap(len, 0).ok_or(())?;
+        let old = self.remap(len, MremapFlags::empty()).ok_or(())?;
         if old.start == self.0.start {
             return Ok(None);
         }
         // SAFETY: no `MAP_FIXED`. Kernels that do not know the flag take the address as a hint.
-        let again = unsafe { map(old.start, old.len, libc::PROT_NONE, libc::MAP_FIXED_NOREPLACE) };
+        let again = unsafe { memory::map(old.start, old.len, Access::None, MapFlags::FIXED_NOREPLACE) }.ok();
         let again = again.map(|start| Reservation(Extent { start, len: old.len }));
         Ok(again.filter(|held| held.0.start == old.start))
     }
@@ -136,21 +125,21 @@ impl Mapping {
         if !Self::can_relocate() {
             return None;
         }
-        let old = self.remap(self.0.len, MREMAP_DONTUNMAP)?;
+        let old = self.remap(self.0.len, MremapFlags::DONTUNMAP)?;
         Some(Self(ManuallyDrop::into_inner(old)).seal())
     }
 
     /// `mremap`. The answer is the extent as it was.
-    fn remap(&mut self, len: usize, flags: c_int) -> Option<ManuallyDrop<Extent>> {
-        let (mut flags, mut target) = (flags | libc::MREMAP_MAYMOVE, None);
+    fn remap(&mut self, len: usize, flags: MremapFlags) -> Option<ManuallyDrop<Extent>> {
+        let mut target = None;
         if Hook::Page.is_set() {
             // Only a move to a place of our own choosing keeps a made-up alignment.
-            (flags, target) = (flags | libc::MREMAP_FIXED, Some(Extent::new(len, libc::PROT_NONE)?));
+            target = Some(Extent::new(len, Access::None)?);
         }
-        let to = target.as_ref().map_or(0, |target| target.start);
+        let to = target.as_ref().map(|target| target.start);
         // SAFETY: both ranges are ours, and `&mut self` shows that no view of them is alive.
-        let moved = unsafe { syscall(libc::SYS_mremap, [self.0.start, self.0.len, len, flags as usize, to]) };
-        if moved == Err(libc::EINVAL) && flags & MREMAP_DONTUNMAP != 0 {
+        let moved = unsafe { memory::remap(self.0.start, self.0.len, len, flags | MremapFlags::MAYMOVE, to) };
+        if moved == Err(Errno::INVAL) && flags.contains(MremapFlags::DONTUNMAP) {
             FLAG_UNKNOWN.store(true, Relaxed);
         }
         let start = moved.ok()?;

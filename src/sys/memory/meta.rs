@@ -5,8 +5,8 @@ use core::ops::Range;
 use core::ptr::{NonNull, with_exposed_provenance_mut};
 
 use crate::sys::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::mapping::{Extent, READ_WRITE};
-use crate::sys::syscall::syscall;
+use crate::sys::mapping::Extent;
+use crate::sys::os::memory::{self, Access};
 use crate::sys::{LINE, Link, Lock, page_size};
 
 /// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
@@ -58,13 +58,13 @@ pub(in crate::sys) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
 
 fn add_chunk(len: usize) -> Option<Range<usize>> {
     let page = page_size();
-    let extent = Extent::new(len.checked_add(2 * page)?, libc::PROT_NONE)?;
+    let extent = Extent::new(len.checked_add(2 * page)?, Access::None)?;
     let (start, len) = (extent.start + page, extent.len - 2 * page);
     // SAFETY: the extent is new and ours, and from here on it is never unmapped.
     let chunk = unsafe {
-        syscall(libc::SYS_mprotect, [start, len, READ_WRITE as usize]).ok()?;
+        memory::protect(start, len, Access::ReadWrite).ok()?;
         core::mem::forget(extent);
-        let _ = syscall(libc::SYS_madvise, [start, len, libc::MADV_NOHUGEPAGE as usize]);
+        let _ = memory::advise(start, len, linux_raw_sys::general::MADV_NOHUGEPAGE);
         let head = with_exposed_provenance_mut::<Chunk>(start);
         head.write(Chunk { len, older: NEWEST.get() });
         &*head

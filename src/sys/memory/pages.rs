@@ -1,18 +1,17 @@
 //! Whole pages of heap memory, and what the kernel can do to them in place.
 
-use core::ffi::c_int;
 use core::marker::PhantomData;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-use crate::sys::hooks::Hook;
-use crate::sys::syscall::{Outcome, syscall};
-use crate::sys::{Span, process};
+use linux_raw_sys::general::{
+    MADV_DODUMP, MADV_DOFORK, MADV_DONTNEED, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE, MADV_KEEPONFORK, MADV_NOHUGEPAGE,
+    MADV_POPULATE_READ, MADV_POPULATE_WRITE,
+};
 
-const MADV_POPULATE_READ: c_int = 22;
-const MADV_POPULATE_WRITE: c_int = 23;
-const MADV_GUARD_INSTALL: c_int = 102;
-const MADV_GUARD_REMOVE: c_int = 103;
+use crate::sys::hooks::Hook;
+use crate::sys::os::memory::{self, Access, Errno};
+use crate::sys::{Span, process};
 
 const UNTRIED: u8 = 0;
 const WORKING: u8 = 1;
@@ -85,20 +84,20 @@ impl<'a> Pages<'a> {
         (low.start + low.len == high.start).then_some(Self { len: low.len + high.len, ..low })
     }
 
-    fn advise(self, advice: c_int) -> Outcome {
+    fn advise(self, advice: u32) -> Result<(), Errno> {
         // SAFETY: no Rust value lives in heap pages, and no advice used here unmaps them.
-        unsafe { syscall(libc::SYS_madvise, [self.start, self.len, advice as usize]) }
+        unsafe { memory::advise(self.start, self.len, advice) }
     }
 
-    fn protect(self, protection: c_int) -> bool {
+    fn protect(self, access: Access) -> bool {
         // SAFETY: no Rust value lives in heap pages.
-        unsafe { syscall(libc::SYS_mprotect, [self.start, self.len, protection as usize]) }.is_ok()
+        unsafe { memory::protect(self.start, self.len, access) }.is_ok()
     }
 
     /// Gives the memory back, so that it reads as zero. Fails on locked pages.
     #[must_use]
     pub fn discard(self) -> bool {
-        self.advise(libc::MADV_DONTNEED).is_ok()
+        self.advise(MADV_DONTNEED).is_ok()
     }
 
     /// Faults the pages in with one call, where the kernel can.
@@ -110,7 +109,7 @@ impl<'a> Pages<'a> {
 
     /// Keeps transparent huge pages away, which would make sparse memory resident.
     pub fn refuse_huge_pages(self) {
-        let _ = self.advise(libc::MADV_NOHUGEPAGE);
+        let _ = self.advise(MADV_NOHUGEPAGE);
     }
 
     /// Drops the contents and makes any access fault, at no cost in mappings (Linux 6.13).
@@ -126,12 +125,12 @@ impl<'a> Pages<'a> {
         }
         // Emulators report success and do nothing, so the first marker is judged by its effect.
         match installed.map(|_| self.advise(MADV_POPULATE_READ)) {
-            Ok(Ok(_) | Err(libc::EINVAL)) | Err(libc::EINVAL) => {
+            Ok(Ok(_) | Err(Errno::INVAL)) | Err(Errno::INVAL) => {
                 let _ = MARKERS.compare_exchange(UNTRIED, MISSING, Relaxed, Relaxed);
                 false
             }
             Ok(Err(error)) => {
-                if error == libc::EFAULT {
+                if error == Errno::FAULT {
                     MARKERS.store(WORKING, Relaxed);
                 }
                 true
@@ -149,21 +148,21 @@ impl<'a> Pages<'a> {
     /// Makes any access fault, at the cost of up to two mappings.
     #[must_use]
     pub fn forbid(self) -> bool {
-        self.protect(libc::PROT_NONE)
+        self.protect(Access::None)
     }
 
     /// Undoes [`Self::forbid`], and any `mprotect` by the program.
     #[must_use]
     pub fn allow(self) -> bool {
-        self.protect(libc::PROT_READ | libc::PROT_WRITE)
+        self.protect(Access::ReadWrite)
     }
 
     /// Undoes the program's advice about forks and core dumps.
     #[must_use]
     pub fn forget_advice(self) -> bool {
         // A kernel that does not know `MADV_KEEPONFORK` has nothing for it to undo.
-        self.advise(libc::MADV_DOFORK).is_ok()
-            && self.advise(libc::MADV_DODUMP).is_ok()
-            && matches!(self.advise(libc::MADV_KEEPONFORK), Ok(_) | Err(libc::EINVAL))
+        self.advise(MADV_DOFORK).is_ok()
+            && self.advise(MADV_DODUMP).is_ok()
+            && matches!(self.advise(MADV_KEEPONFORK), Ok(_) | Err(Errno::INVAL))
     }
 }

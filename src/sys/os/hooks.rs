@@ -3,8 +3,9 @@
 //! They exist only with the `test-hooks` feature, and are set from `S2ALLOC_TEST`. Without it every
 //! question has a constant answer.
 
-use core::ffi::c_long;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use linux_raw_sys::general::{__NR_madvise, __NR_mmap, __NR_mprotect, __NR_mremap};
 
 const ENABLED: bool = cfg!(feature = "test-hooks");
 
@@ -58,12 +59,8 @@ const NAMES: [&str; 14] = [
     "fail_rate",
     "fail_only",
 ];
-const MEMORY_CALLS: [(&str, c_long); 4] = [
-    ("mmap", libc::SYS_mmap),
-    ("mremap", libc::SYS_mremap),
-    ("mprotect", libc::SYS_mprotect),
-    ("madvise", libc::SYS_madvise),
-];
+const MEMORY_CALLS: [(&str, u32); 4] =
+    [("mmap", __NR_mmap), ("mremap", __NR_mremap), ("mprotect", __NR_mprotect), ("madvise", __NR_madvise)];
 
 static VALUES: [AtomicUsize; NAMES.len()] = [const { AtomicUsize::new(0) }; NAMES.len()];
 static CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -103,13 +100,10 @@ pub fn configure(list: &str) {
     CALLS.store(0, Relaxed);
 }
 
-/// Whether this system call is to fail without being made.
+/// Whether this memory call is to fail without being made.
 #[inline(always)]
-pub fn fails(number: c_long) -> bool {
-    let counted = ENABLED
-        && MEMORY_CALLS.iter().any(|call| call.1 == number)
-        && Hook::FailOnly.value().is_none_or(|only| only == number as usize);
-    if !counted {
+pub fn fails(number: u32) -> bool {
+    if !ENABLED || Hook::FailOnly.value().is_some_and(|only| only != number as usize) {
         return false;
     }
     let ordinal = CALLS.fetch_add(1, Relaxed) + 1;

@@ -2,5 +2,6 @@
 
 pub mod hooks;
 pub mod log;
+pub mod memory;
 pub mod process;
 pub mod syscall;

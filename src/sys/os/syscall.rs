@@ -3,8 +3,6 @@
 use core::arch::asm;
 use core::ffi::{c_int, c_long};
 
-use crate::sys::hooks;
-
 /// A call's value, or its error number.
 pub type Outcome = Result<usize, c_int>;
 
@@ -14,9 +12,6 @@ pub type Outcome = Result<usize, c_int>;
 /// The call must be one that, with these arguments, breaks no Rust invariant.
 #[inline]
 pub unsafe fn syscall<const N: usize>(number: c_long, arguments: [usize; N]) -> Outcome {
-    if hooks::fails(number) {
-        return Err(libc::ENOMEM);
-    }
     let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let value: usize;
     // SAFETY: this is the kernel's calling convention; the caller vouches for the call itself.

@@ -1,0 +1,82 @@
+//! The system calls that manage private, anonymous memory. Tests can make all but `unmap` fail.
+
+use core::ffi::{c_long, c_void};
+use core::ptr::with_exposed_provenance_mut as pointer;
+
+use linux_raw_sys::general::{__NR_madvise, __NR_mmap, __NR_mprotect, __NR_mremap, PROT_NONE, PROT_READ, PROT_WRITE};
+pub(in crate::sys) use rustix::io::Errno;
+use rustix::mm::{self, MprotectFlags, ProtFlags};
+pub(in crate::sys) use rustix::mm::{MapFlags, MremapFlags};
+
+use super::hooks;
+use super::syscall::syscall;
+
+/// What may be done with a page.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(in crate::sys) enum Access {
+    None = PROT_NONE,
+    ReadWrite = PROT_READ | PROT_WRITE,
+}
+
+fn unless_a_test_fails(call: u32) -> Result<(), Errno> {
+    if hooks::fails(call) { Err(Errno::NOMEM) } else { Ok(()) }
+}
+
+/// Maps `len` bytes of zeros, and answers where.
+///
+/// # Safety
+/// With [`MapFlags::FIXED`], the range is the caller's to replace.
+pub(in crate::sys) unsafe fn map(at: usize, len: usize, access: Access, flags: MapFlags) -> Result<usize, Errno> {
+    unless_a_test_fails(__NR_mmap)?;
+    let access = ProtFlags::from_bits_retain(access as u32);
+    // SAFETY: the caller vouches for a fixed range. Otherwise the kernel picks unused addresses.
+    unsafe { mm::mmap_anonymous(pointer(at), len, access, flags | MapFlags::PRIVATE) }
+        .map(<*mut c_void>::expose_provenance)
+}
+
+/// # Safety
+/// The range is the caller's, and nothing uses it again.
+pub(in crate::sys) unsafe fn unmap(start: usize, len: usize) -> Result<(), Errno> {
+    // SAFETY: the caller vouches for the range.
+    unsafe { mm::munmap(pointer(start), len) }
+}
+
+/// Resizes or moves a mapping, to `target` if there is one, and answers where it now is.
+///
+/// # Safety
+/// The mapping and the target are the caller's, and nothing refers into either.
+pub(in crate::sys) unsafe fn remap(
+    start: usize,
+    len: usize,
+    new_len: usize,
+    flags: MremapFlags,
+    target: Option<usize>,
+) -> Result<usize, Errno> {
+    unless_a_test_fails(__NR_mremap)?;
+    // `MREMAP_DONTUNMAP` reads the target even without `MREMAP_FIXED`, and rustix's `mremap` leaves that register unset.
+    let flags = flags.bits() | target.map_or(0, |_| linux_raw_sys::general::MREMAP_FIXED);
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { syscall(c_long::from(__NR_mremap), [start, len, new_len, flags as usize, target.unwrap_or(0)]) }
+        .map_err(Errno::from_raw_os_error)
+}
+
+/// # Safety
+/// The range is the caller's, and no Rust value in it loses an access that it needs.
+pub(in crate::sys) unsafe fn protect(start: usize, len: usize, access: Access) -> Result<(), Errno> {
+    unless_a_test_fails(__NR_mprotect)?;
+    // SAFETY: the caller vouches for the range.
+    unsafe { mm::mprotect(pointer(start), len, MprotectFlags::from_bits_retain(access as u32)) }
+}
+
+/// Gives one of the kernel's `MADV_` constants. rustix's list of them lacks the guard markers.
+///
+/// # Safety
+/// The range is the caller's, and the advice changes no Rust value in it.
+pub(in crate::sys) unsafe fn advise(start: usize, len: usize, advice: u32) -> Result<(), Errno> {
+    unless_a_test_fails(__NR_madvise)?;
+    // SAFETY: the caller vouches for the range and the advice.
+    unsafe { syscall(c_long::from(__NR_madvise), [start, len, advice as usize]) }
+        .map(drop)
+        .map_err(Errno::from_raw_os_error)
+}
