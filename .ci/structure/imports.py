@@ -36,10 +36,10 @@ class Resolver:
             return {module}
         if name == "super":
             return {module.parent or module}
-        if (module, name) in visited:
-            return set()
-        visited |= {(module, name)}
         found: set[Meaning] = set(module.children.get(name, ()))
+        if (module, name) in visited:
+            return found
+        visited |= {(module, name)}
         if name in module.defined:
             found.add(module.file)
         if (module, name) in self.macros:
