@@ -1,0 +1,1 @@
+"""Runs the steps side by side, each within its time limit."""
