@@ -45,6 +45,18 @@ static inline double seconds_now(void) {
   return now.tv_sec + now.tv_nsec / 1e9;
 }
 
+struct pattern {
+  const char *name;
+  void (*run)(void);
+};
+
+static inline void run_named(const struct pattern *patterns, size_t count, const char *name) {
+  size_t i = 0;
+  while (i < count && strcmp(name, patterns[i].name) != 0) i++;
+  if (i == count) broken("the one argument is the name of a pattern");
+  patterns[i].run();
+}
+
 // For programs that are meant to be killed, thousands of times over.
 static inline void forbid_core_dumps(void) {
   setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});

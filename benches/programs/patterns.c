@@ -143,22 +143,13 @@ static void threads(void) {
   }
 }
 
-static const struct {
-  const char *name;
-  void (*run)(void);
-} patterns[] = {
+static const struct pattern patterns[] = {
     {"pair", pair},     {"churn", churn},     {"churn2", churn2},
     {"medium", medium}, {"handoff", handoff}, {"tree", tree},
     {"append", append}, {"buffers", buffers}, {"threads", threads},
 };
 
 int main(int argc, char **argv) {
-  for (size_t i = 0; argc == 2 && i < COUNT(patterns); i++) {
-    if (strcmp(argv[1], patterns[i].name) == 0) {
-      patterns[i].run();
-      printf("%ld\n", checksum);
-      return 0;
-    }
-  }
-  broken("usage: patterns NAME");
+  run_named(patterns, COUNT(patterns), argc == 2 ? argv[1] : "");
+  printf("%ld\n", checksum);
 }
