@@ -1,10 +1,9 @@
-"""What the commands in this folder share: allocators, runs, statistics and tables."""
+"""What the commands in this folder share: allocators, runs and tables."""
 
 import argparse
 import atexit
 import functools
 import json
-import math
 import os
 import platform
 import random
@@ -13,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -23,8 +22,6 @@ RELEASE = HERE.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
 PEERS_DIR = Path(os.environ.get("S2ALLOC_PEERS", Path.home() / ".cache/s2alloc/peers"))
 PROFILES = ["fast", "default", "strict", "paper"]
 PEERS = ["mimalloc-secure", "snmalloc-checks", "scudo", "hardened-light", "hardened"]
-RESAMPLES = 2000
-FEWEST_ROUNDS = 5  # below this a bootstrap interval is far too narrow, so none is given
 
 ALLOCATOR_HELP = f"""\
 An ALLOCATOR is glibc, a profile of this checkout ({", ".join(PROFILES)}), a peer that
@@ -34,6 +31,7 @@ ALLOCATOR@OPTIONS also sets S2ALLOC_OPTIONS, as in default@sweep=on."""
 
 T = TypeVar("T")
 Json = dict[str, Any]
+Command = Sequence[str | Path]
 
 
 def fail(message: str) -> NoReturn:
@@ -86,7 +84,7 @@ def require(program: str | Path) -> str:
     return shutil.which(program) or fail(f"{program} is missing; see benches/README.md")
 
 
-def output_of(command: Sequence[str | Path], **how: Any) -> str:
+def output_of(command: Command, **how: Any) -> str:
     """Runs a command that has to succeed."""
     require(command[0])
     done = subprocess.run(command, capture_output=True, text=True, check=False, **how)
@@ -192,7 +190,7 @@ class Run(NamedTuple):
     output: bytes
 
 
-def measure(command: Sequence[str | Path], under: Allocator, timeout: int = 120) -> Run:
+def measure(command: Command, under: Allocator, timeout: int = 120) -> Run:
     """One run's wall time and peak RSS. The command may start with NAME=VALUE words."""
     variables = [f"{name}={value}" for name, value in under.variables().items()]
     done = subprocess.run(
@@ -215,49 +213,9 @@ def interleaved(label: str, runs: int, items: Sequence[T]) -> Iterator[T]:
     progress("")
 
 
-class Estimate(NamedTuple):
-    """A value and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __format__(self, spec: str) -> str:
-        if self.low == self.high:
-            return format(self.value, spec)
-        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
-
-
-def bootstrap(
-    groups: Sequence[Sequence[T]], statistic: Callable[[Sequence[Sequence[T]]], float]
-) -> Estimate:
-    """A percentile interval for a statistic of several groups, each resampled on its own."""
-    value = statistic(groups)
-    if min(map(len, groups)) < FEWEST_ROUNDS:
-        return Estimate(value, value, value)
-    rng = random.Random(0)
-    draws = sorted(
-        statistic([rng.choices(group, k=len(group)) for group in groups]) for _ in range(RESAMPLES)
-    )
-    tail = RESAMPLES // 40
-    return Estimate(value, draws[tail], draws[-1 - tail])
-
-
-def estimate(values: Sequence[float], statistic: Callable[[Sequence[float]], float]) -> Estimate:
-    return bootstrap([values], lambda groups: statistic(groups[0]))
-
-
 def ratios(tops: Sequence[float], bottoms: Sequence[float]) -> list[float]:
     """Round by round, so that a slow spell of the machine cancels out."""
     return [top / bottom for top, bottom in zip(tops, bottoms, strict=True)]
-
-
-def wilson(count: int, trials: int) -> Estimate:
-    """A proportion with Wilson's score interval."""
-    z = 1.959964
-    centre = (count + z * z / 2) / (trials + z * z)
-    half = z * math.sqrt(count * (trials - count) / trials + z * z / 4) / (trials + z * z)
-    return Estimate(count / trials, max(0.0, centre - half), min(1.0, centre + half))
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
