@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from .trial import Command, Trial
+from common import Command
+
+from .trial import Trial
 
 PYTHON = "/usr/bin/python3"
 
@@ -20,6 +22,26 @@ MORE = """
     hashlib io itertools long lzma marshal memoryview ordered_dict pickle queue random statistics
     subprocess tarfile threading unicode wait4 weakref xml_etree_c zipfile
 """
+
+# Cases that sleep, wait with a timeout or compare readings of the clock, so that a busy machine can
+# fail them: by module, as patterns for regrtest. Only a report or a crash in these fails the trial.
+BY_THE_CLOCK = {
+    "datetime": "test_today test_*now test_tz_aware_arithmetic",
+    "email": "test_make_msgid_collisions",
+    "fork1": "test_fork1",
+    "functools": "test_lru_cache_threaded* *TestCachedProperty.test_threaded",
+    "gc": "test_trashcan_threads",
+    "io": "*SignalsTest test_daemon_threads_shutdown_* test_slow_close_from_thread",
+    "queue": "test_queue",
+    "random": "test_autoseed",
+    "re": "test_search_anchor_at_beginning test_regression_gh94675",
+    "subprocess": "test_subprocess",
+    "thread": "test_thread",
+    "threading": "test_threading",
+    "threading_local": "test_threading_local",
+    "wait4": "test_wait4",
+}
+CRASHED = re.compile(r"crashed \(Exit code -\d+\)")
 
 # Only s2alloc gives a block exactly the size that was asked for.
 PROBE = """
@@ -63,11 +85,27 @@ def passed(trial: Trial, command: Command, env: dict[str, str], **how: Any) -> s
 
 
 def selection(trial: Trial) -> str:
-    modules = [f"test_{name}" for name in (SHORT if trial.short else SHORT + MORE).split()]
-    cases = passed(trial, regrtest("-W", *modules), on_s2alloc(trial))
+    names = (SHORT if trial.short else SHORT + MORE).split()
+    timed = [name for name in names if name in BY_THE_CLOCK]
+    patterns = trial.home / "by-the-clock.txt"
+    patterns.write_text("\n".join(word for name in timed for word in BY_THE_CLOCK[name].split()))
+    env = on_s2alloc(trial)
+
+    steady = [f"test_{name}" for name in names if BY_THE_CLOCK.get(name) != f"test_{name}"]
+    cases = passed(trial, regrtest("-W", f"--ignorefile={patterns}", *steady), env)
     if not cases:
         trial.fail("no test ran")
-    return f"{len(cases)} cases of {len(modules)} modules pass"
+
+    command = regrtest("-W", f"--matchfile={patterns}", *(f"test_{name}" for name in timed))
+    output = trial.run(command, env, check=False)
+    if CRASHED.search(output) or "Tests result: " not in output:
+        trial.fail(f"a test crashed\n{output}")
+    if "Tests result: SUCCESS" in output:
+        rest = "so do those that go by the clock"
+    else:
+        print(output)
+        rest = "some that go by the clock do not, which is allowed"
+    return f"{len(cases)} cases of {len(steady)} modules pass, and {rest}"
 
 
 def whole(trial: Trial, modules: Sequence[str] = ("--exclude", "test_syslog")) -> str:

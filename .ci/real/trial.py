@@ -1,32 +1,18 @@
 """One program's runs on s2alloc: its folder and environment, and what they leave as evidence."""
 
-import os
-import pwd
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import common
-from common import Allocator
-
-Command = Sequence[str | Path]
+import serving
+from common import Allocator, Command
 
 TIME_LIMIT = 1200  # seconds; only there to end a deadlock
 BINDING = re.compile(r"binding file (\S+) \[\d+\] to (\S+) \[\d+\]: normal symbol `(\w+)'")
 ALLOCATING = {"malloc", "calloc", "realloc", "free", "posix_memalign"}
-# What s2alloc says, and what the loader says when it goes on without a library.
-COMPLAINT = re.compile(r"^.*(s2alloc: |from LD_PRELOAD cannot be preloaded).*$", re.MULTILINE)
-
-
-def account() -> dict[str, Any]:
-    """Arguments with which a subprocess does not run as root."""
-    if os.geteuid() != 0:
-        return {}
-    entry = pwd.getpwnam("nobody")
-    return {"user": entry.pw_uid, "group": entry.pw_gid, "extra_groups": []}
 
 
 class Trial:
@@ -40,11 +26,7 @@ class Trial:
 
     def folder(self, name: str) -> Path:
         """A new folder that the programs can write to."""
-        path = common.scratch() / self.name / name
-        path.mkdir()
-        if who := account():
-            os.chown(path, who["user"], who["group"])
-        return path
+        return serving.unprivileged_folder(common.scratch() / self.name / name)
 
     def plain(self) -> dict[str, str]:
         """An environment with nothing preloaded, and none of the user's settings."""
@@ -68,7 +50,7 @@ class Trial:
             stderr=subprocess.STDOUT,
             errors="replace",
             check=False,
-            **(defaults | account() | how),
+            **(defaults | serving.unprivileged() | how),
         )
         output = str(done.stdout)
         if check and done.returncode != 0:
@@ -83,7 +65,7 @@ class Trial:
         common.fail(f"{self.name} on {self.allocator.options}: {message}\n{self.logged()}")
 
     def expect_silence(self, output: str = "") -> None:
-        if found := COMPLAINT.search(output):
+        if found := serving.COMPLAINT.search(output):
             self.fail(found[0])
         if self.logged():
             self.fail("s2alloc reported this:")
