@@ -24,7 +24,7 @@ MORE = """
 """
 
 # Cases that sleep, wait with a timeout or compare readings of the clock, so that a busy machine can
-# fail them: by module, as patterns for regrtest. Only a report or a crash in these fails the trial.
+# fail them: by module, as patterns for regrtest. Only a report, a crash or a hang in them counts.
 BY_THE_CLOCK = {
     "datetime": "test_today test_*now test_tz_aware_arithmetic",
     "email": "test_make_msgid_collisions",
@@ -41,7 +41,7 @@ BY_THE_CLOCK = {
     "threading_local": "test_threading_local",
     "wait4": "test_wait4",
 }
-CRASHED = re.compile(r"crashed \(Exit code -\d+\)")
+CRASHED = re.compile(r"crashed \(Exit code -?\d+\)")  # which a deadlock ends in, too
 
 # Only s2alloc gives a block exactly the size that was asked for.
 PROBE = """

@@ -72,7 +72,7 @@ static void *relay_leg(void *self) {
 }
 
 // Threads replace random blocks of 8 to 1,000 bytes in a table, then end and pass it to new ones.
-static void relay(void) { in_rounds(28, RELAY_SLOTS, relay_leg); }
+static void relay(void) { in_rounds(18, RELAY_SLOTS, relay_leg); }
 
 enum { OWN_SLOTS = 2000 };
 static _Atomic(void *) survivors[8000];
@@ -96,7 +96,7 @@ static void *leave_survivors(void *argument) {
 
 // Rounds of new threads with mixed sizes. One block in eight is left for another thread to free.
 static void outlive(void) {
-  in_rounds(90, OWN_SLOTS, leave_survivors);
+  in_rounds(70, OWN_SLOTS, leave_survivors);
   struct worker last = {0};
   for (size_t i = 0; i < COUNT(survivors); i++) retire(&last, survivors[i]);
   checksum += last.sum;
@@ -143,7 +143,7 @@ static void batches(void) { in_rounds(1, 1, produce_or_consume); }
 enum { SPREAD_SLOTS = 1000 };
 
 static void *replace_widely(void *self) {
-  replace(self, SPREAD_SLOTS, 400000, 16384);
+  replace(self, SPREAD_SLOTS, 320000, 16384);
   return NULL;
 }
 
@@ -173,7 +173,7 @@ static struct number *multiply_add(struct number *x, uint32_t factor, uint32_t a
 // Arithmetic on short-lived blocks of 4 to 36 bytes, in one thread: polynomials by Horner's rule.
 static void bignum(void) {
   uint64_t seed = 1, sum = 0;
-  for (int i = 0; i < 1000000; i++) {
+  for (int i = 0; i < 1200000; i++) {
     struct number *value = must_malloc(sizeof *value);
     value->length = 0;
     uint32_t point = next_random(&seed) % 50000;
