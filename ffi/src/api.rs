@@ -4,6 +4,8 @@ use core::ffi::{c_char, c_int, c_void};
 
 use allocator::internal;
 
+use crate::library::ALLOC;
+
 /// The heap's figures. Later releases add fields only at the end.
 #[repr(C)]
 #[allow(non_camel_case_types)]
@@ -98,7 +100,7 @@ pub extern "C" fn s2alloc_sweep() -> c_int {
 /// The block is freed with free, and stays in its context through realloc.
 #[unsafe(no_mangle)]
 pub extern "C" fn s2alloc_malloc_in(context: u64, size: usize) -> *mut c_void {
-    internal::c::malloc_in(&crate::ALLOC, context, size)
+    internal::c::malloc_in(&ALLOC, context, size)
 }
 
 /// Gives the live block that `pointer` points into a random ID, unless it has one, and returns `pointer`

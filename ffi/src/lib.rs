@@ -4,31 +4,16 @@
 #![cfg_attr(panic = "abort", no_std)]
 
 mod api;
+mod library;
 mod operators;
 #[cfg(panic = "abort")]
 mod runtime;
-
-use allocator::S2Alloc;
-use allocator::internal::c;
-
-static ALLOC: S2Alloc = S2Alloc::new();
-
-allocator::route_c_malloc!(ALLOC);
-
-struct Library;
-
-impl c::Source for Library {
-    #[inline(always)]
-    fn allocator() -> &'static S2Alloc {
-        &ALLOC
-    }
-}
 
 #[used]
 #[unsafe(link_section = ".init_array.00102")]
 static LOAD: extern "C" fn() = {
     extern "C" fn load() {
-        c::start(&ALLOC);
+        allocator::internal::c::start(&library::ALLOC);
         operators::choose_route();
     }
     load

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use allocator::internal::{self, c};
 
-use crate::Library;
+use crate::library::Library;
 
 type Pointer = *mut c_void;
 type Action = unsafe extern "C" fn();

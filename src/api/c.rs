@@ -146,29 +146,27 @@ pub unsafe fn malloc_info(options: c_int, stream: Pointer) -> c_int {
     if options == 0 && front::mallinfo::write_xml(write) { 0 } else { -1 }
 }
 
-/// Defines a function that adds its caller to its first three arguments, and jumps to `$target`.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __s2alloc_stub {
-    ($name:ident => $target:path) => {
-        #[unsafe(no_mangle)]
-        #[unsafe(naked)]
-        unsafe extern "C" fn $name() {
-            #[cfg(target_arch = "x86_64")]
-            ::core::arch::naked_asm!(".cfi_startproc", "mov rcx, [rsp]", "mov r8, rsp", "jmp {}", ".cfi_endproc", sym $target);
-            #[cfg(target_arch = "aarch64")]
-            ::core::arch::naked_asm!(".cfi_startproc", "mov x3, x30", "mov x4, sp", "b {}", ".cfi_endproc", sym $target);
-        }
-    };
-}
-
 /// Makes C's `malloc` and its kin use the same heap as Rust, in the whole process.
 ///
 /// Write it once, in the program's own crate, beside the `static` that it names:
 ///
 /// ```
+/// # #![forbid(unsafe_code)]
 /// #[global_allocator]
 /// static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// s2alloc::route_c_malloc!(ALLOC);
+/// # fn main() {}
+/// ```
+///
+/// It takes nothing else, and no code of the caller's becomes `unsafe` through it:
+///
+/// ```compile_fail
+/// s2alloc::route_c_malloc!(@each [peek] () [-> u8] { *std::ptr::dangling::<u8>() });
+/// # fn main() {}
+/// ```
+///
+/// ```compile_fail,E0133
+/// static mut ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
 /// s2alloc::route_c_malloc!(ALLOC);
 /// # fn main() {}
 /// ```
@@ -176,56 +174,77 @@ macro_rules! __s2alloc_stub {
 macro_rules! route_c_malloc {
     ($allocator:path) => {
         const _: () = {
+            use ::core::ffi::{c_int, c_void};
+            use ::core::primitive::usize;
+            use $crate::internal::{c, mallinfo};
+
             struct Chosen;
 
-            impl $crate::internal::c::Source for Chosen {
+            impl c::Source for Chosen {
                 #[inline(always)]
                 fn allocator() -> &'static $crate::S2Alloc {
                     &$allocator
                 }
             }
 
-            $crate::route_c_malloc!(@allocating
-                malloc: malloc __libc_malloc;
-                calloc: calloc __libc_calloc;
-                realloc: realloc __libc_realloc;
-                reallocarray: reallocarray __libc_reallocarray;
-                memalign: memalign __libc_memalign;
-                aligned_alloc: aligned_alloc;
-                posix_memalign: posix_memalign;
-                valloc: valloc __libc_valloc;
-                pvalloc: pvalloc __libc_pvalloc;
-            );
-            use ::core::ffi::{c_int, c_void};
-            use $crate::internal::{c, mallinfo};
-            $crate::route_c_malloc!(@other
-                [free __libc_free cfree] (pointer: *mut c_void) { c::free(pointer) }
-                [free_sized] (pointer: *mut c_void, size: usize) { c::free_sized(pointer, 1, size) }
-                [free_aligned_sized] (pointer: *mut c_void, align: usize, size: usize) { c::free_sized(pointer, align, size) }
-                [malloc_usable_size] (pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) }
-                [mallopt __libc_mallopt] (_parameter: c_int, _value: c_int) -> c_int { 1 }
-                [mallinfo __libc_mallinfo] () -> mallinfo::Figures<c_int> { mallinfo::narrow() }
-                [mallinfo2] () -> mallinfo::Figures<usize> { mallinfo::wide() }
-                [malloc_trim] (_keep: usize) -> c_int { $crate::internal::trim().into() }
-                [malloc_stats] () { mallinfo::print() }
-                [malloc_info] (options: c_int, stream: *mut c_void) -> c_int { c::malloc_info(options, stream) }
-            );
+            // These two macros are local to the block, and come after the only tokens of the caller's,
+            // so the caller cannot invoke them.
+
+            /// Defines a function that adds its caller to its first three arguments, and jumps to `$target`.
+            macro_rules! stub {
+                ($name:ident => $target:ident) => {
+                    #[unsafe(no_mangle)]
+                    #[unsafe(naked)]
+                    unsafe extern "C" fn $name() {
+                        #[cfg(target_arch = "x86_64")]
+                        ::core::arch::naked_asm!(".cfi_startproc", "mov rcx, [rsp]", "mov r8, rsp", "jmp {}", ".cfi_endproc", sym c::$target::<Chosen>);
+                        #[cfg(target_arch = "aarch64")]
+                        ::core::arch::naked_asm!(".cfi_startproc", "mov x3, x30", "mov x4, sp", "b {}", ".cfi_endproc", sym c::$target::<Chosen>);
+                    }
+                };
+            }
+
+            macro_rules! export {
+                (fn $name:ident $parameters:tt -> $output:ty { $body:expr }) => {
+                    #[unsafe(no_mangle)]
+                    #[allow(unused_unsafe)]
+                    unsafe extern "C" fn $name $parameters -> $output {
+                        // SAFETY: the contract is C's, which the caller keeps.
+                        unsafe { $body }
+                    }
+                };
+            }
+
+            stub!(malloc => malloc);
+            stub!(__libc_malloc => malloc);
+            stub!(calloc => calloc);
+            stub!(__libc_calloc => calloc);
+            stub!(realloc => realloc);
+            stub!(__libc_realloc => realloc);
+            stub!(reallocarray => reallocarray);
+            stub!(__libc_reallocarray => reallocarray);
+            stub!(memalign => memalign);
+            stub!(__libc_memalign => memalign);
+            stub!(aligned_alloc => aligned_alloc);
+            stub!(posix_memalign => posix_memalign);
+            stub!(valloc => valloc);
+            stub!(__libc_valloc => valloc);
+            stub!(pvalloc => pvalloc);
+            stub!(__libc_pvalloc => pvalloc);
+            export!(fn free(pointer: *mut c_void) -> () { c::free(pointer) });
+            export!(fn __libc_free(pointer: *mut c_void) -> () { c::free(pointer) });
+            export!(fn cfree(pointer: *mut c_void) -> () { c::free(pointer) });
+            export!(fn free_sized(pointer: *mut c_void, size: usize) -> () { c::free_sized(pointer, 1, size) });
+            export!(fn free_aligned_sized(pointer: *mut c_void, align: usize, size: usize) -> () { c::free_sized(pointer, align, size) });
+            export!(fn malloc_usable_size(pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) });
+            export!(fn mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
+            export!(fn __libc_mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
+            export!(fn mallinfo() -> mallinfo::Figures<c_int> { mallinfo::narrow() });
+            export!(fn __libc_mallinfo() -> mallinfo::Figures<c_int> { mallinfo::narrow() });
+            export!(fn mallinfo2() -> mallinfo::Figures<usize> { mallinfo::wide() });
+            export!(fn malloc_trim(_keep: usize) -> c_int { $crate::internal::trim().into() });
+            export!(fn malloc_stats() -> () { mallinfo::print() });
+            export!(fn malloc_info(options: c_int, stream: *mut c_void) -> c_int { c::malloc_info(options, stream) });
         };
-    };
-    (@allocating $($target:ident: $($name:ident)+;)*) => {
-        $($($crate::__s2alloc_stub!($name => $crate::internal::c::$target::<Chosen>);)+)*
-    };
-    (@other $([$($name:ident)+] $parameters:tt $(-> $output:ty)? { $($body:tt)* })*) => {
-        $($crate::route_c_malloc!(@each [$($name)+] $parameters [$(-> $output)?] { $($body)* });)*
-    };
-    (@each [] $($rest:tt)*) => {};
-    (@each [$name:ident $($more:ident)*] $parameters:tt [$($output:tt)*] $body:tt) => {
-        #[unsafe(no_mangle)]
-        #[allow(unused_unsafe)]
-        unsafe extern "C" fn $name $parameters $($output)* {
-            // SAFETY: the contract is C's, which the caller keeps.
-            unsafe $body
-        }
-        $crate::route_c_malloc!(@each [$($more)*] $parameters [$($output)*] $body);
     };
 }

@@ -5,7 +5,7 @@
 
 use super::{Place, block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Isa, Key, Span};
+use crate::sys::{Isa, MacKey, Span};
 
 /// The most bytes that a canary takes.
 pub const LEN: usize = 8;
@@ -23,7 +23,7 @@ pub struct Canary<'a> {
 impl<'a> Canary<'a> {
     /// The canary that belongs after the block at `place` in `span`.
     #[inline(always)]
-    pub fn of(isa: impl Isa, key: &Key, span: Span<'a>, place: Place) -> Self {
+    pub fn of(isa: impl Isa, key: &MacKey, span: Span<'a>, place: Place) -> Self {
         let [mac, _] = block_mac(isa, key, span, place);
         Self { span, end: place.end(), value: mac | NOT_TEXT }
     }

@@ -6,7 +6,7 @@
 use super::random::below;
 use super::{Place, block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Isa, Key, Span};
+use crate::sys::{Isa, MacKey, Span};
 
 /// Where a freed block gets its mark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub struct Contents<'a> {
 impl<'a> Contents<'a> {
     /// The contents in `form` of a slot whose last block lay at `place`.
     #[inline(always)]
-    pub fn of(isa: impl Isa, key: &Key, form: Form, span: Span<'a>, place: Place) -> Self {
+    pub fn of(isa: impl Isa, key: &MacKey, form: Form, span: Span<'a>, place: Place) -> Self {
         let mark = if form.marking == Marking::None {
             None
         } else {

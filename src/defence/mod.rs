@@ -9,7 +9,7 @@ pub mod random;
 use core::ops::Range;
 
 use crate::report::Change;
-use crate::sys::{Isa, Key, Span};
+use crate::sys::{Isa, MacKey, Span};
 
 /// What a MAC is for. It fills the top byte of the message, so that no two uses share a value.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl Place {
 
 /// The MAC of a block's address and size. One half is its canary, and the other its mark once it is freed.
 #[inline(always)]
-fn block_mac(isa: impl Isa, key: &Key, span: Span, place: Place) -> [u64; 2] {
+fn block_mac(isa: impl Isa, key: &MacKey, span: Span, place: Place) -> [u64; 2] {
     key.mac(isa, (span.start() + place.offset) as u64, Purpose::Block.label(place.size))
 }
 

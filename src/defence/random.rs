@@ -5,7 +5,7 @@ use rand_pcg::rand_core::Rng;
 
 use super::Purpose;
 use crate::sys::atomic::{AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::{Baseline, Key};
+use crate::sys::{Baseline, MacKey, process};
 
 /// Scales 32 random bits to a number below `bound`, or to 0 if that is 0.
 #[inline(always)]
@@ -22,18 +22,22 @@ pub struct Stream {
 
 impl Stream {
     /// The next 128 bits.
-    pub fn next(&self, key: &Key) -> [u64; 2] {
-        key.mac(Baseline, self.lineage.load(Relaxed), Purpose::Stream.label(self.counter.fetch_add(1, Relaxed)))
+    pub fn next(&self, key: &MacKey) -> [u64; 2] {
+        // The number parts children that no fork handler has told. Lineages are random, so no two sums are alike.
+        let number = process::facts().lineage.as_ref().map_or(0, |lineage| lineage.number());
+        let lineage = self.lineage.load(Relaxed).wrapping_add(number);
+        key.mac(Baseline, lineage, Purpose::Stream.label(self.counter.fetch_add(1, Relaxed)))
     }
 
     /// A newly seeded generator.
-    pub fn generator(&self, key: &Key) -> Random {
+    pub fn generator(&self, key: &MacKey) -> Random {
         let [low, high] = self.next(key);
         Random(Pcg64Mcg::new(u128::from(low) | u128::from(high) << 64))
     }
 
     /// Call on both sides of a `fork`. Both draw the same number, which only the child makes its stream.
-    pub fn fork(&self, key: &Key, in_child: bool) {
+    /// This parts them even on a kernel that cannot number processes.
+    pub fn fork(&self, key: &MacKey, in_child: bool) {
         let [lineage, _] = self.next(key);
         if in_child {
             self.lineage.store(lineage, Relaxed);

@@ -7,14 +7,14 @@ use crate::heap::Heap;
 use crate::options::{self, Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
-use crate::sys::{Lock, meta};
+use crate::sys::{Lock, MacKey, meta};
 
 static STARTING: Lock<()> = Lock::new(());
 
 /// Runs when the code is loaded, though calls may come earlier. The fork handlers are registered from
 /// here because `pthread_atfork` calls `malloc` under its own lock.
 pub extern "C" fn load() {
-    process::facts();
+    MacKey::of_process();
     LOCAL.open();
     process::at_fork::<Forks>();
 }
@@ -53,7 +53,7 @@ fn make(options: &Options) -> Option<&'static Heap> {
     if let Some(heap) = heap() {
         return Some(heap);
     }
-    let secret = process::facts().entropy;
+    let key = MacKey::of_process()?;
     LOCAL.open();
     let mut options = *options;
     if options.reads_environment() {
@@ -63,7 +63,7 @@ fn make(options: &Options) -> Option<&'static Heap> {
             });
         });
     }
-    let made = Heap::new(&options, secret, reporter, reclaim())?;
+    let made = Heap::new(&options, key, reporter, reclaim())?;
     HEAP.set(Some(made));
     drop(starting);
     if options.is_on(Key::Trace) {
@@ -81,6 +81,7 @@ impl ForkHandler for Forks {
             STARTING.freeze();
             sweep::freeze();
             heap().inspect(|heap| heap.freeze());
+            trace::freeze();
             report::freeze();
             meta::freeze();
         } else {
@@ -90,6 +91,7 @@ impl ForkHandler for Forks {
             }
             meta::thaw();
             report::thaw(in_child);
+            trace::thaw(in_child);
             heap().inspect(|heap| LOCAL.with(|cache| heap.thaw(cache, in_child)));
             sweep::thaw(in_child);
             STARTING.thaw();

@@ -70,7 +70,7 @@ fn reporter(heap: &Heap, fault: &Fault, call: Call) {
     let fatal = aborts(heap) && call.entry != Entry::Verify && fault.kind != Kind::BadAccess;
     let earlier = if fatal { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
     if earlier != Some(me) {
-        report::fault(&heap.options, fault, call);
+        report::fault(&heap.options, fault, call, trace::frames);
     }
     if earlier.is_some_and(|other| other != me) {
         process::abort();

@@ -61,7 +61,7 @@ impl Cache {
         let heap = self.heap;
         let class = heap.classes.of(request.padded())?;
         let window = self.windows[class.index()].as_mut()?;
-        hot::allocate(isa, &heap.key, heap.checks(checks, class), false, window, &mut self.random, request).ok()
+        hot::allocate(isa, heap.key, heap.checks(checks, class), false, window, &mut self.random, request).ok()
     }
 
     /// Frees a sound small block, if that takes nothing but a window; with `PENS`, a context's too.
@@ -90,8 +90,8 @@ impl Cache {
             None => Vacancy::on(self.outbox.as_mut().filter(|_| found.span.len() <= OUTBOX_SLOT)?, found.candidate),
         }?;
         let place = found.place(address, claimed)?;
-        found.intact_canary(isa, &heap.key, place)?;
-        found.retire(isa, &heap.key, checks, place).then(
+        found.intact_canary(isa, heap.key, place)?;
+        found.retire(isa, heap.key, checks, place).then(
             #[inline(always)]
             || vacancy.fill(checks),
         )
@@ -110,8 +110,8 @@ impl Cache {
         let heap = self.heap;
         let found = heap.find(address)?;
         let place = found.place(address, claimed).filter(|&place| size >= place.size && found.can_hold(place, size))?;
-        let canary = found.intact_canary(isa, &heap.key, place)?;
-        found.resize(isa, &heap.key, heap.checks(checks, found.class).atomic, (place, canary), size).then_some(())
+        let canary = found.intact_canary(isa, heap.key, place)?;
+        found.resize(isa, heap.key, heap.checks(checks, found.class).atomic, (place, canary), size).then_some(())
     }
 
     /// The size of a sound small block without a named context that cannot become `size` bytes where it is.
@@ -120,7 +120,7 @@ impl Cache {
         let found =
             self.heap.find(address).filter(|found| found.class != Class::NONE || found.slot.name().is_none())?;
         let place = found.place(address, claimed).filter(|&place| !found.can_hold(place, size))?;
-        found.intact_canary(isa, &self.heap.key, place).map(|_| place.size)
+        found.intact_canary(isa, self.heap.key, place).map(|_| place.size)
     }
 
     /// Allocates in `class`, doing whatever its window needs first.

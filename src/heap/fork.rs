@@ -17,7 +17,7 @@ impl Heap {
 
     /// Ends [`Self::freeze`], in the parent or the child.
     pub fn thaw(&self, own: Option<&mut Cache>, in_child: bool) {
-        self.stream.fork(&self.key, in_child);
+        self.stream.fork(self.key, in_child);
         if in_child {
             self.pool.lock().random = self.generator();
             self.large.lists.lock().random = self.generator();

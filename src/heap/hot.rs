@@ -13,7 +13,7 @@ use crate::defence::free_check::{Contents, Form};
 use crate::defence::random::Random;
 use crate::defence::{Place, offset};
 use crate::sys::atomic::{AtomicU32, Relaxed};
-use crate::sys::{Isa, Key, Span, prefetch};
+use crate::sys::{Isa, MacKey, Span, prefetch};
 
 /// Why an allocation could not go ahead.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ pub struct Found {
 
 /// What a free slot should hold, given its record.
 #[inline(always)]
-pub fn contents(isa: impl Isa, key: &Key, form: Form, span: Span<'static>, record: Record) -> Contents<'static> {
+pub fn contents(isa: impl Isa, key: &MacKey, form: Form, span: Span<'static>, record: Record) -> Contents<'static> {
     // Apart, each arm knows its form when it is compiled.
     if form != Form::ZERO && record.state() == State::Freed {
         Contents::of(isa, key, form, span, record.place())
@@ -63,7 +63,7 @@ fn is_worth_reading(slot: Slot, span: Span, quiet: bool) -> bool {
 }
 
 #[inline(always)]
-fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot, span: Span<'static>) -> Result<(), Stall> {
+fn check_whole(isa: impl Isa, key: &MacKey, form: Form, slot: Slot, span: Span<'static>) -> Result<(), Stall> {
     let record = slot.record();
     let sound = record == Record::UNUSED || contents(isa, key, form, span, record).is_intact(isa);
     if sound { Ok(()) } else { Err(Stall::Suspect(slot)) }
@@ -71,7 +71,14 @@ fn check_whole(isa: impl Isa, key: &Key, form: Form, slot: Slot, span: Span<'sta
 
 /// Checks the head of a slot that is as long as `like`.
 #[inline(always)]
-fn patrol(isa: impl Isa, key: &Key, form: Form, quiet: bool, other: Candidate, like: Candidate) -> Result<(), Stall> {
+fn patrol(
+    isa: impl Isa,
+    key: &MacKey,
+    form: Form,
+    quiet: bool,
+    other: Candidate,
+    like: Candidate,
+) -> Result<(), Stall> {
     let slot = other.cell();
     let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
     let sound = other.span_like(like).is_some_and(
@@ -91,7 +98,7 @@ fn prefetch_head(form: Form, slot: Candidate) {
 #[inline(always)]
 fn check_turn(
     isa: impl Isa,
-    key: &Key,
+    key: &MacKey,
     checks: Checks,
     quiet: bool,
     turn: &Turn,
@@ -111,7 +118,7 @@ fn check_turn(
 
 /// Checks the slots beside `slot` that this window holds. Any other may be changing hands.
 #[inline(always)]
-fn check_neighbours(isa: impl Isa, key: &Key, checks: Checks, holder: u16, slot: Slot) -> Result<(), Stall> {
+fn check_neighbours(isa: impl Isa, key: &MacKey, checks: Checks, holder: u16, slot: Slot) -> Result<(), Stall> {
     let (sub_bag, reach) = (slot.grid(), usize::from(checks.neighbours));
     let (holders, first) = (sub_bag.holders.get(), slot.index().wrapping_sub(reach));
     // Whether a neighbour is held is a coin toss, so that is gathered without a branch.
@@ -132,7 +139,7 @@ fn check_neighbours(isa: impl Isa, key: &Key, checks: Checks, holder: u16, slot:
 #[inline(always)]
 pub fn allocate(
     isa: impl Isa,
-    key: &Key,
+    key: &MacKey,
     checks: Checks,
     quiet: bool,
     window: &mut Window,
@@ -184,7 +191,7 @@ pub fn allocate(
 
 /// Puts a block in a sound free slot, and answers with its address.
 #[inline(always)]
-pub fn hand_out(isa: impl Isa, key: &Key, slot: Slot, span: Span, random: u32, request: Request) -> usize {
+pub fn hand_out(isa: impl Isa, key: &MacKey, slot: Slot, span: Span, random: u32, request: Request) -> usize {
     let place = Place { offset: offset::draw(random, span, request.room, request.align), size: request.size };
     if request.zeroed
         && let Some(block) = span.units(place.offset, place.size as u32)
@@ -224,14 +231,14 @@ impl Found {
 
     /// The canary of the block at `place`, unless the block has overflowed.
     #[inline(always)]
-    pub fn intact_canary(self, isa: impl Isa, key: &Key, place: Place) -> Option<Canary<'static>> {
+    pub fn intact_canary(self, isa: impl Isa, key: &MacKey, place: Place) -> Option<Canary<'static>> {
         let canary = Canary::of(isa, key, self.span, place);
         if canary.is_intact() { Some(canary) } else { None }
     }
 
     /// Turns the live block at `place` into a free slot. Fails if another thread is seen to be first.
     #[inline(always)]
-    pub fn retire(self, isa: impl Isa, key: &Key, checks: Checks, place: Place) -> bool {
+    pub fn retire(self, isa: impl Isa, key: &MacKey, checks: Checks, place: Place) -> bool {
         // Made before the record's fence, the mark shares one MAC with the canary.
         let left = Contents::of(isa, key, checks.form, self.span, place);
         let first = self.record.withdraw(self.word, checks.atomic);
@@ -251,7 +258,14 @@ impl Found {
 
     /// Makes the block at `place` `size` bytes long. Fails if another thread is seen to free it first.
     #[inline(always)]
-    pub fn resize(self, isa: impl Isa, key: &Key, atomic: bool, (place, canary): (Place, Canary), size: usize) -> bool {
+    pub fn resize(
+        self,
+        isa: impl Isa,
+        key: &MacKey,
+        atomic: bool,
+        (place, canary): (Place, Canary),
+        size: usize,
+    ) -> bool {
         if !self.record.withdraw(self.word, atomic) {
             return false;
         }

@@ -65,7 +65,7 @@ impl Heap {
     pub fn tag(&self, pointer: usize) -> usize {
         let Some(id) = self.id_for(pointer) else { return pointer };
         while id.load(Relaxed) == 0 {
-            let _ = id.compare_exchange(0, self.stream.next(&self.key)[0] as u16, Relaxed, Relaxed);
+            let _ = id.compare_exchange(0, self.stream.next(self.key)[0] as u16, Relaxed, Relaxed);
         }
         usize::from(id.load(Relaxed)) << SHIFT | pointer
     }

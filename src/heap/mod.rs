@@ -46,7 +46,7 @@ use crate::defence::random::{Random, Stream};
 use crate::options::{self, Options};
 use crate::report::{Block, Call, Fault, Kind};
 use crate::sys::atomic::{AtomicU16, AtomicUsize, Relaxed};
-use crate::sys::{AddressMap, Key, Link, Lock, Reclaim, meta};
+use crate::sys::{AddressMap, Link, Lock, MacKey, Reclaim, meta};
 use arena::{ARENAS, Arena};
 use class::{CLASSES, Classes};
 use sub_bag::SubBag;
@@ -56,7 +56,7 @@ pub type Reporter = fn(&Heap, &Fault, Call);
 
 /// See the module.
 pub struct Heap {
-    key: Key,
+    key: &'static MacKey,
     classes: Classes,
     sub_bags: AddressMap<SubBag, 12>,
     /// The options in force.
@@ -91,8 +91,8 @@ pub struct Heap {
 
 impl Heap {
     /// Makes a heap, which lasts as long as the process.
-    pub fn new(options: &Options, secret: [u8; 16], reporter: Reporter, reclaim: Reclaim) -> Option<&'static Self> {
-        let (key, stream) = (Key::new(secret)?, Stream::default());
+    pub fn new(options: &Options, key: &'static MacKey, reporter: Reporter, reclaim: Reclaim) -> Option<&'static Self> {
+        let stream = Stream::default();
         let classes = Classes::new(options)?;
         let heap = meta::place(Self {
             common_checks: classes.common_checks(),
@@ -102,9 +102,9 @@ impl Heap {
             classes,
             options: *options,
             arenas: meta::fill(ARENAS, |_| Arena::default())?,
-            pool: Lock::new(pool::Pool::new(stream.generator(&key))?),
+            pool: Lock::new(pool::Pool::new(stream.generator(key))?),
             holders: meta::zeroed_slice(CLASSES)?,
-            large: large::LargeBlocks::new(stream.generator(&key))?,
+            large: large::LargeBlocks::new(stream.generator(key))?,
             sub_bags: AddressMap::new()?,
             arenas_used: AtomicUsize::new(0),
             newest: Link::new(),
@@ -208,7 +208,7 @@ impl Heap {
     }
 
     fn generator(&self) -> Random {
-        self.stream.generator(&self.key)
+        self.stream.generator(self.key)
     }
 
     #[cold]

@@ -49,7 +49,7 @@ impl Heap {
             self.report(Fault::new(if freed { Kind::DoubleFree } else { Kind::InvalidFree }, address, block()), call);
             return None;
         }
-        let canary = Canary::of(Baseline, &self.key, found.span, place);
+        let canary = Canary::of(Baseline, self.key, found.span, place);
         if !canary.is_intact() {
             let damage = self.overflow(found.slot, found.record);
             // A racing free wipes the canary, but only after it has changed the record.
@@ -69,7 +69,7 @@ impl Heap {
 
     /// The overflow that a live block has had, if any.
     pub(super) fn overflow(&self, slot: Slot, record: Record) -> Option<Fault> {
-        let canary = Canary::of(Baseline, &self.key, slot.span(), record.place());
+        let canary = Canary::of(Baseline, self.key, slot.span(), record.place());
         let wiped = self.checks(None, slot.grid().class()).form.wiped;
         let (at, change) = (!canary.is_intact()).then(|| canary.damage(wiped))??;
         Some(Fault::new(Kind::Overflow, slot.span().start() + at, slot.block(record)).with(Detail::Changed(change)))
@@ -85,7 +85,7 @@ impl Heap {
     ) {
         let Some((place, _)) = self.examine(found, address, claim, call) else { return };
         let (slot, checks) = (found.slot, self.checks(None, found.slot.grid().class()));
-        if !found.retire(Baseline, &self.key, checks, place) {
+        if !found.retire(Baseline, self.key, checks, place) {
             return self.freed_twice(slot, call);
         }
         if found.record.state() == State::Tagged {
@@ -112,7 +112,7 @@ impl Heap {
         if !found.can_hold(place, size) {
             return Resized::MustMove(place.size);
         }
-        if !found.resize(Baseline, &self.key, self.checks(None, found.class).atomic, (place, canary), size) {
+        if !found.resize(Baseline, self.key, self.checks(None, found.class).atomic, (place, canary), size) {
             self.freed_twice(found.slot, call);
             return Resized::Refused;
         }
@@ -127,7 +127,7 @@ impl Heap {
             self.freed_twice(slot, call);
             return false;
         }
-        let left = hot::contents(Baseline, &self.key, self.checks(None, slot.grid().class()).form, span, record);
+        let left = hot::contents(Baseline, self.key, self.checks(None, slot.grid().class()).form, span, record);
         if left.is_intact(Baseline) {
             return true;
         }

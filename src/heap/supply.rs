@@ -108,7 +108,7 @@ impl Heap {
         loop {
             match hot::allocate(
                 Baseline,
-                &self.key,
+                self.key,
                 self.checks(None, class),
                 supply.is_quiet(),
                 window,

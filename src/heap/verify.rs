@@ -96,6 +96,6 @@ impl Heap {
     }
 
     fn has_canary(&self, slot: Slot, record: Record) -> bool {
-        Canary::of(Baseline, &self.key, slot.span(), record.place()).is_intact()
+        Canary::of(Baseline, self.key, slot.span(), record.place()).is_intact()
     }
 }

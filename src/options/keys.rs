@@ -2,8 +2,7 @@
 
 use core::fmt::Display;
 
-use super::Options;
-use super::value::{Kind, Shown};
+use super::value::ValueKind;
 
 const K: usize = 1024;
 const ALL: usize = usize::MAX;
@@ -13,7 +12,7 @@ pub struct About {
     pub(super) key: Key,
     /// The key as it is spelled.
     pub name: &'static str,
-    pub(super) kind: Kind,
+    pub(super) kind: ValueKind,
     /// Its value in `fast`, `default`, `strict` and `paper`.
     pub(super) by_profile: [usize; 4],
     /// What it does.
@@ -21,11 +20,6 @@ pub struct About {
 }
 
 impl About {
-    /// The key's value in `options`, spelled so that it parses back.
-    pub fn value<'a>(&self, options: &'a Options) -> impl Display + use<'a> {
-        Shown { kind: self.kind, number: options.get(self.key), log: options.destination() }
-    }
-
     /// The values that the key takes, in words.
     pub fn takes(&self) -> impl Display + use<> {
         self.kind
@@ -48,38 +42,38 @@ macro_rules! keys {
 }
 
 keys! {
-    Entropy "entropy" Kind::Count(12), [4, 8, 8, 8],
+    Entropy "entropy" ValueKind::Count(12), [4, 8, 8, 8],
         "Bits of slot choice: a block is picked among at most 2^n free slots";
-    Window "window" Kind::Size(ALL, "all"), [4 * K, 16 * K, 256 * K, ALL],
+    Window "window" ValueKind::Size(ALL, "all"), [4 * K, 16 * K, 256 * K, ALL],
         "Bytes of free slots among which a block is picked";
-    OffsetReserve "offset_reserve" Kind::Percent(50), [0, 11, 25, 25],
+    OffsetReserve "offset_reserve" ValueKind::Percent(50), [0, 11, 25, 25],
         "Percent of a slot kept for the random offset; with 0 only its natural slack is used";
-    WipeLimit "wipe_limit" Kind::Size(ALL, "all"), [0, ALL, ALL, 4 * K],
+    WipeLimit "wipe_limit" ValueKind::Size(ALL, "all"), [0, ALL, ALL, 4 * K],
         "Largest slot that is wiped when freed and checked whole before reuse";
-    Neighbours "neighbours" Kind::Count(16), [0, 0, 2, 2],
+    Neighbours "neighbours" ValueKind::Count(16), [0, 0, 2, 2],
         "Free slots on each side that are checked with each allocation";
-    Quarantine "quarantine" Kind::Size(64 * K * K, ""), [0, 0, 128 * K, 0],
+    Quarantine "quarantine" ValueKind::Size(64 * K * K, ""), [0, 0, 128 * K, 0],
         "Bytes of freed slots that a thread holds back in each class, oldest out first";
-    GuardRate "guard_rate" Kind::Percent(100), [10, 10, 50, 10],
+    GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
         "Percent of sub-bags with a guard page";
-    Spare "spare" Kind::Percent(90), [0; 4],
+    Spare "spare" ValueKind::Percent(90), [0; 4],
         "Percent of slots that are never handed out";
-    SizedDelete "sized_delete" Kind::Switch, [0, 0, 1, 0],
+    SizedDelete "sized_delete" ValueKind::Switch, [0, 0, 1, 0],
         "C++ sized delete must give the block's size; free_sized and Rust's Layout always must";
-    OnError "on_error" Kind::Choice(&["abort", "log"]), [0; 4],
+    OnError "on_error" ValueKind::Choice(&["abort", "log"]), [0; 4],
         "What follows a report: SIGABRT, or going on with a repaired heap";
-    Log "log" Kind::Destination, [0; 4],
+    Log "log" ValueKind::Destination, [0; 4],
         "Where reports go; in a path, %p is the process ID";
-    Trace "trace" Kind::Switch, [0; 4],
+    Trace "trace" ValueKind::Switch, [0; 4],
         "Reports show the stacks that allocated, freed and noticed; faults on guards are explained";
-    Verify "verify" Kind::Switch, [0; 4],
+    Verify "verify" ValueKind::Switch, [0; 4],
         "Check every canary and free slot at exit";
-    Stats "stats" Kind::Switch, [0; 4],
+    Stats "stats" ValueKind::Switch, [0; 4],
         "Print the options and a table by class at exit";
-    Limit "limit" Kind::Size(ALL, "none"), [ALL; 4],
+    Limit "limit" ValueKind::Size(ALL, "none"), [ALL; 4],
         "Most bytes of slots and large blocks in use; past it, allocation fails";
-    Sweep "sweep" Kind::Switch, [0; 4],
+    Sweep "sweep" ValueKind::Switch, [0; 4],
         "Never reuse memory that is still pointed to";
-    Contexts "contexts" Kind::Switch, [0; 4],
+    Contexts "contexts" ValueKind::Switch, [0; 4],
         "Reuse a slot only for the thread, call site and stack depth that allocated it";
 }

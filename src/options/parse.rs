@@ -2,15 +2,24 @@
 
 use core::fmt::{self, Display};
 
-use super::keys::About;
-use super::value::{self, Destination, Kind, Lossy, Shown};
-use super::{KEYS, Options, PROFILES};
+use super::keys::{About, KEYS};
+use super::profile::PROFILES;
+use super::set::Options;
+use super::value::{self, Destination, Lossy, Shown, ValueKind, is_separator};
+
+/// The environment variable that holds options.
+pub const VARIABLE: &str = "S2ALLOC_OPTIONS";
 
 /// Longer words are cut to this before they are compared or quoted.
 const WORD: usize = 48;
 
-pub(super) fn is_separator(byte: u8) -> bool {
-    matches!(byte, b',' | b':' | b';' | 0x0b) || byte.is_ascii_whitespace()
+/// Applies a list as `S2ALLOC_OPTIONS` spells it. Each bad item goes to `complain`, and the rest apply.
+pub fn apply<'a>(options: &mut Options, list: &'a [u8], mut complain: impl FnMut(Mistake<'a>)) {
+    for item in items(list) {
+        if let Err(mistake) = item.apply(options) {
+            complain(mistake);
+        }
+    }
 }
 
 fn is_quote(byte: u8) -> bool {
@@ -82,7 +91,7 @@ pub fn items(mut rest: &[u8]) -> impl Iterator<Item = Item<'_>> {
 }
 
 impl<'a> Item<'a> {
-    pub(super) fn apply(self, options: &mut Options) -> Result<(), Mistake<'a>> {
+    fn apply(self, options: &mut Options) -> Result<(), Mistake<'a>> {
         let named_profile = is_spelling_of(self.name, "profile");
         let profile = if named_profile { self.value } else { self.value.is_none().then_some(self.name) };
         if let Some(&(_, profile)) =
@@ -95,9 +104,9 @@ impl<'a> Item<'a> {
         let Some(about) = KEYS.iter().find(|about| is_spelling_of(name, about.name)) else {
             return Err(Mistake { key: None, text: profile.unwrap_or(name), named_profile });
         };
-        let text = self.value.unwrap_or(if matches!(about.kind, Kind::Switch) { b"on" } else { b"" });
+        let text = self.value.unwrap_or(if matches!(about.kind, ValueKind::Switch) { b"on" } else { b"" });
         let mistake = Mistake { key: Some(about), text, named_profile };
-        if matches!(about.kind, Kind::Destination) {
+        if matches!(about.kind, ValueKind::Destination) {
             options.log = Destination::new(text).ok_or(mistake)?;
         } else {
             let number = about.kind.read(text).filter(|&number| number <= about.kind.most());

@@ -8,9 +8,14 @@ const SWITCH: &[&str] = &["off", "on", "0", "1", "false", "true", "no", "yes"];
 const UNBOUNDED: &[&str] = &["all", "none", "unlimited"];
 const UNITS: [char; 4] = ['k', 'm', 'g', 't'];
 
+/// Whether a byte ends an item of a list.
+pub(super) fn is_separator(byte: u8) -> bool {
+    matches!(byte, b',' | b':' | b';' | 0x0b) || byte.is_ascii_whitespace()
+}
+
 /// What a key takes. A number is its largest value.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ValueKind {
     Count(usize),
     Percent(usize),
     /// With the word for "no bound", if there may be none.
@@ -20,7 +25,7 @@ pub enum Kind {
     Destination,
 }
 
-impl Kind {
+impl ValueKind {
     pub const fn most(self) -> usize {
         match self {
             Self::Count(most) | Self::Percent(most) | Self::Size(most, _) => most,
@@ -82,7 +87,7 @@ impl Display for Size {
     }
 }
 
-impl Display for Kind {
+impl Display for ValueKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Count(most) => write!(out, "a number from 0 to {most}"),
@@ -101,7 +106,7 @@ impl Display for Kind {
 
 /// A value, spelled so that it parses back.
 pub struct Shown<'a> {
-    pub kind: Kind,
+    pub kind: ValueKind,
     pub number: usize,
     pub log: &'a Destination,
 }
@@ -109,13 +114,15 @@ pub struct Shown<'a> {
 impl Display for Shown<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Kind::Count(_) | Kind::Percent(_) => write!(out, "{}", self.number),
-            Kind::Size(_, word) if self.number == usize::MAX => out.write_str(word),
-            Kind::Size(..) => Size(self.number).fmt(out),
-            Kind::Switch | Kind::Choice(_) => out.write_str(self.kind.words().get(self.number).unwrap_or(&"")),
-            Kind::Destination => {
+            ValueKind::Count(_) | ValueKind::Percent(_) => write!(out, "{}", self.number),
+            ValueKind::Size(_, word) if self.number == usize::MAX => out.write_str(word),
+            ValueKind::Size(..) => Size(self.number).fmt(out),
+            ValueKind::Switch | ValueKind::Choice(_) => {
+                out.write_str(self.kind.words().get(self.number).unwrap_or(&""))
+            }
+            ValueKind::Destination => {
                 let text = self.log.text();
-                let quote = if text.iter().any(|&byte| super::parse::is_separator(byte)) { "\"" } else { "" };
+                let quote = if text.iter().any(|&byte| is_separator(byte)) { "\"" } else { "" };
                 write!(out, "{quote}{}{quote}", Lossy(text))
             }
         }

@@ -16,33 +16,42 @@ use repeats::Repeats;
 pub use sink::CHECK_SUFFIX;
 use sink::Sink;
 pub use text::Text;
+use words::Frame;
 
-use crate::features::trace;
 use crate::options::{Key, Options};
 use crate::sys::Lock;
 
 /// Room for three stacks of long paths.
 type Message = Text<{ 16 << 10 }>;
 
-struct Reporter {
+struct Outbox {
     /// The last report. It stays here, so a core dump has it.
     message: Message,
     repeats: Repeats,
 }
 
-static REPORTER: Lock<Reporter> = Lock::new(Reporter { message: Text::new(), repeats: Repeats::new() });
+static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: Repeats::new() });
 
 /// Sends one report. It takes none of the heap's locks, and may be called while they are held.
+///
+/// `frames` lists a stack's frames, innermost first.
 #[cold]
-pub fn fault(options: &Options, fault: &Fault, call: Call) {
+pub fn fault<I: Iterator<Item = Frame>>(options: &Options, fault: &Fault, call: Call, frames: fn(StackId) -> I) {
     let sink = Sink::of(options);
-    let Reporter { message, repeats } = &mut *REPORTER.lock();
+    let Outbox { message, repeats } = &mut *OUTBOX.lock();
     let tally = repeats.count(fault, call);
+    let compose = |message: &mut Message, remark: fmt::Arguments| {
+        message.clear();
+        sink.begin(message, true);
+        words::finding(message, fault, call.entry)?;
+        message.write_fmt(remark)?;
+        words::stacks(message, fault, call, frames)
+    };
     if sink.is_for_check() {
         if let Some(tally) = tally.as_ref().filter(|tally| tally.end != 0) {
             return sink.amend(tally.end, count_line(tally.count).bytes());
         }
-        let _ = compose(message, sink, fault, call, format_args!(""));
+        let _ = compose(message, format_args!(""));
         message.end_with(count_line(1).bytes());
         let end = sink.send(message.bytes());
         return tally.into_iter().for_each(|tally| tally.end = end.unwrap_or(0));
@@ -53,18 +62,10 @@ pub fn fault(options: &Options, fault: &Fault, call: Call) {
         let lines = if options.is_on(Key::Trace) { "source lines" } else { "where" };
         let step = format_args!("; to see {lines}, run the program under `s2alloc check`");
         let limited = format_args!("; seen {} times, so most repeats are left out{step}", tally.count);
-        let _ = compose(message, sink, fault, call, if tally.is_limited() { limited } else { step });
+        let _ = compose(message, if tally.is_limited() { limited } else { step });
         message.end_with(b"\n");
         sink.send(message.bytes());
     }
-}
-
-fn compose(message: &mut Message, sink: Sink, fault: &Fault, call: Call, remark: fmt::Arguments) -> fmt::Result {
-    message.clear();
-    sink.begin(message, true);
-    words::finding(message, fault, call.entry)?;
-    message.write_fmt(remark)?;
-    words::stacks(message, fault, call)
 }
 
 /// The last line of a report to `s2alloc check`. Its length never changes.
@@ -89,7 +90,7 @@ pub fn finish(options: &Options) {
     if Sink::of(options).is_for_check() {
         return;
     }
-    let repeats = &mut REPORTER.lock().repeats;
+    let repeats = &mut OUTBOX.lock().repeats;
     for tally in repeats.tallies().iter().filter(|tally| !tally.is_due()) {
         let (kind, entry) = (tally.kind.name(), tally.entry.name());
         note(options, format_args!("in all, the {kind} first noticed by {entry} was seen {} times", tally.count));
@@ -100,19 +101,17 @@ pub fn finish(options: &Options) {
     repeats.clear();
 }
 
-/// Takes the locks of reports and stacks, before a fork.
+/// Takes the lock of reports, before a fork.
 pub fn freeze() {
-    trace::freeze();
-    REPORTER.freeze();
+    OUTBOX.freeze();
 }
 
 /// Undoes [`freeze`], after a fork. A child counts its own faults.
 pub fn thaw(in_child: bool) {
     if in_child {
-        REPORTER.lock().repeats.clear();
+        OUTBOX.lock().repeats.clear();
     }
-    REPORTER.thaw();
-    trace::thaw(in_child);
+    OUTBOX.thaw();
 }
 
 #[cfg(test)]

@@ -2,8 +2,10 @@
 //!
 //! The limit is by count, not by time: a sandbox may forbid reading the clock.
 
-use super::{Block, Call, Entry, Fault, Kind, StackId};
-use crate::features::trace::mix;
+use arrayvec::ArrayVec;
+
+use super::fault::{Block, Call, Entry, Fault, Kind, StackId};
+use crate::sys::mix;
 
 /// A fault is reported this many times, and then at each power of ten.
 const BURST: u64 = 5;
@@ -38,8 +40,7 @@ impl Tally {
 
 /// Every fault so far.
 pub struct Repeats {
-    tallies: [Tally; DISTINCT],
-    len: usize,
+    tallies: ArrayVec<Tally, DISTINCT>,
     /// The count of the faults for which there was no room.
     pub others: Tally,
 }
@@ -56,31 +57,30 @@ fn key(fault: &Fault, call: Call) -> u64 {
 
 impl Repeats {
     pub const fn new() -> Self {
-        Self { tallies: [Tally::NONE; DISTINCT], len: 0, others: Tally::NONE }
+        Self { tallies: ArrayVec::new_const(), others: Tally::NONE }
     }
 
     /// Counts a fault, and gives its own tally if there is room for one.
     pub fn count(&mut self, fault: &Fault, call: Call) -> Option<&mut Tally> {
         let key = key(fault, call);
-        let place = self.tallies().iter().position(|tally| tally.key == key).unwrap_or(self.len);
-        let Some(tally) = self.tallies.get_mut(place) else {
+        let place = self.tallies.iter().position(|tally| tally.key == key).unwrap_or(self.tallies.len());
+        let first = Tally { key, kind: fault.kind, entry: call.entry, ..Tally::NONE };
+        if place == self.tallies.len() && self.tallies.try_push(first).is_err() {
             self.others.count += 1;
             return None;
-        };
-        if place == self.len {
-            *tally = Tally { key, kind: fault.kind, entry: call.entry, ..Tally::NONE };
-            self.len += 1;
         }
+        let tally = &mut self.tallies[place];
         tally.count += 1;
         Some(tally)
     }
 
     pub fn tallies(&self) -> &[Tally] {
-        &self.tallies[..self.len]
+        &self.tallies
     }
 
     /// Forgets every fault.
     pub fn clear(&mut self) {
-        (self.len, self.others) = (0, Tally::NONE);
+        self.tallies.clear();
+        self.others = Tally::NONE;
     }
 }

@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::fmt::Write;
 
-use super::Text;
+use super::text::Text;
 use crate::options::Options;
 use crate::sys::{log, process};
 
@@ -41,7 +41,7 @@ impl<'a> Sink<'a> {
     pub fn begin(self, out: &mut dyn Write, is_report: bool) {
         let priority = if is_report { SYSLOG_REPORT } else { SYSLOG_NOTE };
         let _ = match self {
-            Self::Syslog => write!(out, "<{priority}>s2alloc[{}]: ", log::process_id()),
+            Self::Syslog => write!(out, "<{priority}>s2alloc[{}]: ", process::process_id()),
             _ => out.write_str("s2alloc: "),
         };
     }
@@ -79,7 +79,7 @@ fn with_path<R>(mut pattern: &[u8], work: impl FnOnce(&CStr) -> R) -> Option<R> 
     let mut path = Text::<384>::new();
     while let [first, rest @ ..] = pattern {
         if let Some(rest) = pattern.strip_prefix(b"%p") {
-            let _ = write!(path, "{}", log::process_id());
+            let _ = write!(path, "{}", process::process_id());
             pattern = rest;
         } else {
             path.push(&[*first]);

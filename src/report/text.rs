@@ -2,39 +2,36 @@
 
 use core::fmt;
 
+use arrayvec::ArrayVec;
+
 /// Up to `N` bytes of text. What does not fit is dropped.
-pub struct Text<const N: usize> {
-    bytes: [u8; N],
-    len: usize,
-}
+pub struct Text<const N: usize>(ArrayVec<u8, N>);
 
 impl<const N: usize> Text<N> {
     /// No text.
     pub const fn new() -> Self {
-        Self { bytes: [0; N], len: 0 }
+        Self(ArrayVec::new_const())
     }
 
     /// The text so far.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.len]
+        &self.0
     }
 
     /// Erases the text.
     pub fn clear(&mut self) {
-        self.bytes[..self.len].fill(0);
-        self.len = 0;
+        self.0.fill(0);
+        self.0.clear();
     }
 
     /// Adds bytes, which need not be UTF-8.
     pub fn push(&mut self, bytes: &[u8]) {
-        let count = bytes.len().min(N - self.len);
-        self.bytes[self.len..][..count].copy_from_slice(&bytes[..count]);
-        self.len += count;
+        self.0.extend(bytes.iter().copied().take(self.0.remaining_capacity()));
     }
 
     /// Adds `ending` whole, cutting the text before it if need be.
     pub fn end_with(&mut self, ending: &[u8]) {
-        self.len = self.len.min(N.saturating_sub(ending.len()));
+        self.0.truncate(N.saturating_sub(ending.len()));
         self.push(ending);
     }
 }

@@ -2,8 +2,11 @@
 
 use core::fmt::{self, Write};
 
-use super::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId, Text};
-use crate::features::trace;
+use super::fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
+use super::text::Text;
+
+/// The path of a module, and an address in that file.
+pub type Frame = (&'static [u8], usize);
 
 impl Entry {
     /// The call, as it follows "noticed by".
@@ -92,16 +95,21 @@ fn values(out: &mut dyn Write, change: Change) -> fmt::Result {
 }
 
 /// Writes the stacks that are known, each on lines of its own.
-pub fn stacks<const N: usize>(out: &mut Text<N>, fault: &Fault, call: Call) -> fmt::Result {
+pub fn stacks<const N: usize, I: Iterator<Item = Frame>>(
+    out: &mut Text<N>,
+    fault: &Fault,
+    call: Call,
+    frames: fn(StackId) -> I,
+) -> fmt::Result {
     let Block { allocated, freed, .. } = fault.block.unwrap_or_default();
     let noticed = if call.entry == Entry::Access { "accessed" } else { "noticed" };
     [("allocated", allocated), ("freed", freed), (noticed, call.stack)]
         .into_iter()
-        .try_for_each(|(title, id)| stack(out, title, id))
+        .try_for_each(|(title, id)| stack(out, title, frames(id)))
 }
 
-fn stack<const N: usize>(out: &mut Text<N>, title: &str, stack: StackId) -> fmt::Result {
-    for (depth, (module, offset)) in trace::frames(stack).enumerate() {
+fn stack<const N: usize>(out: &mut Text<N>, title: &str, frames: impl Iterator<Item = Frame>) -> fmt::Result {
+    for (depth, (module, offset)) in frames.enumerate() {
         if depth == 0 {
             write!(out, "\n  {title} at:")?;
         }

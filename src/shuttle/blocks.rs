@@ -22,7 +22,8 @@ pub fn heap(options: Options) -> &'static Heap {
     REPORTS.take();
     LIVE.take();
     let reporter = |_: &Heap, fault: &crate::report::Fault, _| REPORTS.with_borrow_mut(|kinds| kinds.push(fault.kind));
-    Heap::new(&options.entropy(1), [7; 16], reporter, crate::api::reclaim()).unwrap()
+    Heap::new(&options.entropy(1), crate::sys::MacKey::from_secret([7; 16]).unwrap(), reporter, crate::api::reclaim())
+        .unwrap()
 }
 
 /// What has been reported since the last call.

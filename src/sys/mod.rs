@@ -4,6 +4,7 @@
 //! The one obligation that the types cannot carry is named by [`Reclaim`].
 
 mod cpu;
+mod hash;
 pub mod image;
 mod memory;
 mod os;
@@ -13,9 +14,10 @@ pub mod stack;
 mod sync;
 pub mod world;
 
-pub use cpu::aes::Key;
+pub use cpu::aes::MacKey;
 pub use cpu::isa::{Baseline, Isa, LINE, Tuned, prefetch};
 use cpu::vector;
+pub use hash::mix;
 pub use memory::grid::{Cell, Grid, Located};
 pub use memory::lifo::{Stack, Staged, Top};
 pub use memory::map::AddressMap;

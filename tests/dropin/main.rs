@@ -6,6 +6,7 @@ mod common;
 mod faults;
 mod interface;
 mod process;
+mod secrets;
 mod stress;
 
 use common::{FULL_PROFILES, Run};

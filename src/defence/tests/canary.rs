@@ -9,7 +9,7 @@ use crate::testing::assert_uniform;
 fn a_change_to_any_bit_of_the_canary_is_found_and_no_other_is() {
     let (key, span) = (key(1), slot(48));
     for place in places(48) {
-        let canary = Canary::of(Baseline, &key, span, place);
+        let canary = Canary::of(Baseline, key, span, place);
         fill(span, place);
         canary.write();
         for (at, bit) in (0..48).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
@@ -24,7 +24,7 @@ fn a_change_to_any_bit_of_the_canary_is_found_and_no_other_is() {
 fn writing_and_erasing_it_leave_the_block_alone() {
     let (key, span) = (key(1), slot(48));
     for place in places(48) {
-        let canary = Canary::of(Baseline, &key, span, place);
+        let canary = Canary::of(Baseline, key, span, place);
         fill(span, place);
         let before = bytes(span);
         canary.write();
@@ -43,7 +43,7 @@ fn its_first_byte_is_any_but_text() {
     let span = slot(16);
     let first_bytes = (0..=255).map(key).flat_map(|key| {
         places(16).map(move |place| {
-            Canary::of(Baseline, &key, span, place).write_new();
+            Canary::of(Baseline, key, span, place).write_new();
             usize::from(span.byte(place.end()).unwrap())
         })
     });
@@ -56,7 +56,7 @@ fn it_depends_on_the_key_the_address_and_the_size() {
     for span in [slot(64), slot(64)] {
         for key in [key(1), key(2)] {
             for place in places(48) {
-                Canary::of(Baseline, &key, span, place).write();
+                Canary::of(Baseline, key, span, place).write();
                 values.insert(span.word(place.end()));
                 count += 1;
             }
@@ -68,16 +68,16 @@ fn it_depends_on_the_key_the_address_and_the_size() {
 #[test]
 fn it_follows_the_address_of_the_block_and_not_that_of_the_slot() {
     let (key, whole) = (key(1), slot(64));
-    Canary::of(Baseline, &key, whole, Place { offset: 32, size: 5 }).write();
+    Canary::of(Baseline, key, whole, Place { offset: 32, size: 5 }).write();
     for (start, offset) in [(16, 16), (32, 0)] {
-        assert!(Canary::of(Baseline, &key, whole.part(start..64).unwrap(), Place { offset, size: 5 }).is_intact());
+        assert!(Canary::of(Baseline, key, whole.part(start..64).unwrap(), Place { offset, size: 5 }).is_intact());
     }
 }
 
 #[test]
 fn damage_is_described_from_its_first_byte_and_repaired() {
     let (key, span, place) = (key(1), slot(64), Place { offset: 16, size: 5 });
-    let canary = Canary::of(Baseline, &key, span, place);
+    let canary = Canary::of(Baseline, key, span, place);
     fill(span, place);
     canary.write();
     let sound = bytes(span);

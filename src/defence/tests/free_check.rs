@@ -1,7 +1,7 @@
 use super::{Place, bytes, fill, flip, key, places, slot};
 use crate::defence::canary::Canary;
 use crate::defence::free_check::{Contents, Form, Marking};
-use crate::sys::{Baseline, Key, Span};
+use crate::sys::{Baseline, MacKey, Span};
 use crate::testing::assert_uniform;
 
 const FIRST_WORD: Form = Form { wiped: false, marking: Marking::First };
@@ -10,7 +10,7 @@ const WIPED_AND_MARKED: Form = Form { wiped: true, marking: Marking::Random };
 const FORMS: [Form; 4] = [Form::ZERO, FIRST_WORD, RANDOM_WORD, WIPED_AND_MARKED];
 
 /// Frees a full block with a canary.
-fn freed(key: &Key, form: Form, span: Span<'static>, place: Place) -> Contents<'static> {
+fn freed(key: &MacKey, form: Form, span: Span<'static>, place: Place) -> Contents<'static> {
     fill(span, place);
     Canary::of(Baseline, key, span, place).write();
     let contents = Contents::of(Baseline, key, form, span, place);
@@ -28,7 +28,7 @@ fn a_write_is_found_wherever_the_form_says_and_a_patrol_finds_it_in_the_head() {
     let (key, span) = (key(1), slot(160));
     for form in FORMS {
         for place in places(160).filter(|place| place.size % 24 == 0) {
-            let contents = freed(&key, form, span, place);
+            let contents = freed(key, form, span, place);
             let mark = mark_in(span);
             assert_eq!(mark.is_some(), form.marking != Marking::None);
             assert!(contents.is_intact(Baseline) && contents.head_is_intact(Baseline) && contents.damage().is_none());
@@ -52,7 +52,7 @@ fn a_wiped_slot_is_all_zero_once_its_mark_is_erased() {
     let (key, span) = (key(1), slot(80));
     for form in [Form::ZERO, WIPED_AND_MARKED] {
         for place in places(80) {
-            let contents = freed(&key, form, span, place);
+            let contents = freed(key, form, span, place);
             assert!(contents.is_intact(Baseline), "{form:?}, {place:?}");
             contents.erase_mark();
             assert_eq!(bytes(span), [0; 80], "{form:?}, {place:?}");
@@ -65,7 +65,7 @@ fn no_form_leaves_the_canary_or_the_mark_for_the_next_block() {
     let (key, span) = (key(1), slot(48));
     for form in FORMS {
         for place in places(48) {
-            freed(&key, form, span, place).erase_mark();
+            freed(key, form, span, place).erase_mark();
             assert!(bytes(span).iter().all(|byte| matches!(byte, 0 | 0xff)), "{form:?}, {place:?}");
         }
     }
@@ -74,7 +74,7 @@ fn no_form_leaves_the_canary_or_the_mark_for_the_next_block() {
 #[test]
 fn what_an_underflow_left_outlasts_the_wipe() {
     let (span, place) = (slot(64), Place { offset: 16, size: 20 });
-    let contents = Contents::of(Baseline, &key(1), Form::ZERO, span, place);
+    let contents = Contents::of(Baseline, key(1), Form::ZERO, span, place);
     flip(span, 15, 1);
     contents.write(Baseline, place);
     assert!(!contents.is_intact(Baseline));
@@ -84,7 +84,7 @@ fn what_an_underflow_left_outlasts_the_wipe() {
 fn zeros_written_over_a_block_disturb_only_a_marked_slot() {
     let (key, span) = (key(1), slot(64));
     for form in FORMS {
-        let contents = freed(&key, form, span, Place { offset: 16, size: 40 });
+        let contents = freed(key, form, span, Place { offset: 16, size: 40 });
         span.clear(16..56);
         assert_eq!(contents.is_intact(Baseline), form == Form::ZERO, "{form:?}");
     }
@@ -95,7 +95,7 @@ fn a_random_mark_is_in_any_word_of_the_block_and_a_first_one_in_the_first() {
     let (span, place) = (slot(96), Place { offset: 32, size: 32 });
     let marks = |form| {
         (0..=255).map(move |seed| {
-            freed(&key(seed), form, span, place);
+            freed(key(seed), form, span, place);
             mark_in(span).unwrap()
         })
     };

@@ -9,11 +9,10 @@ use std::vec::Vec;
 
 use super::{Place, changes};
 use crate::report::Change;
-use crate::sys::{Key, Mapping, Span};
+use crate::sys::{MacKey, Mapping, Span};
 
-fn key(seed: u8) -> Key {
-    crate::sys::process::facts();
-    Key::new([seed; 16]).unwrap()
+fn key(seed: u8) -> &'static MacKey {
+    MacKey::from_secret([seed; 16]).unwrap()
 }
 
 /// A slot of zeros, 16 bytes into a page.

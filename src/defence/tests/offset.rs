@@ -24,7 +24,7 @@ fn positions_are_those_that_leave_a_canary_byte() {
 
 #[test]
 fn a_draw_is_uniform_over_the_aligned_positions_that_fit() {
-    let mut random = Stream::default().generator(&key(1));
+    let mut random = Stream::default().generator(key(1));
     for (len, size, align) in [(32, 15, 16), (256, 100, 16), (256, 96, 16), (256, 16, 32), (512, 79, 64), (512, 80, 64)]
     {
         let span = slot(len);

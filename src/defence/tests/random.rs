@@ -15,14 +15,14 @@ fn scaling_reaches_both_ends_and_never_the_bound() {
 
 #[test]
 fn draws_are_uniform_and_the_two_of_a_pair_are_independent() {
-    let mut random = Stream::default().generator(&key(1));
+    let mut random = Stream::default().generator(key(1));
     assert_uniform((0..100_000).map(|_| random.below(7)), 7);
     assert_uniform((0..100_000).map(|_| random.pair()).map(|(one, other)| 8 * below(one, 8) + below(other, 8)), 64);
 }
 
 #[test]
 fn a_chance_comes_at_its_rate() {
-    let mut random = Stream::default().generator(&key(1));
+    let mut random = Stream::default().generator(key(1));
     let mut hits = |percent| (0..100_000).filter(|_| random.chance(percent)).count();
     assert_eq!((hits(0), hits(100)), (0, 100_000));
     assert_near(hits(10), 10_000.0, "10%");
@@ -32,9 +32,9 @@ fn a_chance_comes_at_its_rate() {
 fn a_generator_is_seeded_with_all_128_bits_of_the_stream() {
     use rand_pcg::rand_core::Rng;
     let key = key(1);
-    let [low, high] = Stream::default().next(&key);
+    let [low, high] = Stream::default().next(key);
     let expected = rand_pcg::Pcg64Mcg::new((u128::from(high) << 64) + u128::from(low)).next_u64();
-    assert_eq!(Stream::default().generator(&key).pair(), (expected as u32, (expected >> 32) as u32));
+    assert_eq!(Stream::default().generator(key).pair(), (expected as u32, (expected >> 32) as u32));
 }
 
 #[test]
@@ -45,8 +45,8 @@ fn no_two_keys_steps_or_sides_of_a_fork_share_a_value() {
     for key in [key(1), key(2)] {
         for history in histories {
             let stream = Stream::default();
-            history.into_iter().for_each(|in_child| stream.fork(&key, in_child));
-            values.extend((0..10).map(|_| stream.next(&key)));
+            history.into_iter().for_each(|in_child| stream.fork(key, in_child));
+            values.extend((0..10).map(|_| stream.next(key)));
         }
     }
     assert_eq!(values.len(), 2 * histories.len() * 10);

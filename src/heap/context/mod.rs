@@ -123,7 +123,7 @@ impl Cache {
         let class = heap.classes.of(request.padded())?;
         let index = self.pens.table.find(context, class)?.wrapping_sub(FIRST_PEN);
         let window = self.pens.get(index as usize)?.window.as_mut()?;
-        hot::allocate(isa, &heap.key, heap.checks(checks, class), false, window, &mut self.random, request).ok()
+        hot::allocate(isa, heap.key, heap.checks(checks, class), false, window, &mut self.random, request).ok()
     }
 
     /// The index of the context's pen for `class`; or none inside, if this is a site's first small block.
@@ -166,7 +166,7 @@ impl Cache {
             let (sub_bag, slots) = heap.cut_run(heap.nursery(self.arena, class)?, 1)?;
             heap.take_among(sub_bag, slots, 1, call, |slot| taken = Some(slot.cell()));
         }
-        Some(hot::hand_out(Baseline, &heap.key, taken?, taken?.span(), self.random.pair().0, request))
+        Some(hot::hand_out(Baseline, heap.key, taken?, taken?.span(), self.random.pair().0, request))
     }
 
     /// The shelf that stands for `context` among large blocks.

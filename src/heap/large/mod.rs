@@ -52,7 +52,7 @@ impl Heap {
         let address = self.large.register(large, range).and_then(|()| {
             let body = home.body()?;
             body.fence_at(place.end() + canary::LEN, &self.guards).then_some(())?;
-            Canary::of(Baseline, &self.key, body.usable()?, place).write_new();
+            Canary::of(Baseline, self.key, body.usable()?, place).write_new();
             Some(body.usable()?.start() + offset)
         });
         let Some(address) = address else {
@@ -132,7 +132,7 @@ impl Heap {
         if let Some(fault) = self.large_overflow(block, usable, unprotect) {
             self.report(fault, call);
             usable.clear(0..place_of(block).offset);
-            Canary::of(Baseline, &self.key, usable, place_of(block)).repair();
+            Canary::of(Baseline, self.key, usable, place_of(block)).repair();
         }
         if let Some(detail) = claim.mismatch(address, block.size) {
             self.report(Fault::new(Kind::WrongSize, address, Some(block)).with(detail), call);
@@ -143,7 +143,7 @@ impl Heap {
     /// The damage to a live block's canary or, with `slack`, to the zeros in the rest of its first and last pages.
     fn large_overflow(&self, block: Block, usable: Span, slack: bool) -> Option<Fault> {
         let place = place_of(block);
-        let canary = Canary::of(Baseline, &self.key, usable, place);
+        let canary = Canary::of(Baseline, self.key, usable, place);
         let after = place.end() + canary::LEN;
         let in_slack = |range: Range<usize>| {
             let (ragged, rest) =

@@ -80,7 +80,7 @@ impl Heap {
         }
         let span = body.usable()?;
         span.clear(before.end().min(after.end())..before.end() + canary::LEN);
-        Canary::of(Baseline, &self.key, span, after).write();
+        Canary::of(Baseline, self.key, span, after).write();
         let address = span.start() + after.offset;
         large.set_block(Block { address, size, allocated: call.stack, ..old });
         let grown = span.len().saturating_sub(usable);

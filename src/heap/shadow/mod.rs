@@ -36,7 +36,8 @@ std::thread_local! {
 pub(super) fn private_heap(options: &Options, seed: u8) -> &'static Heap {
     process::facts();
     let keep = |_: &Heap, fault: &Fault, _| REPORTS.with_borrow_mut(|reports| reports.push(*fault));
-    Heap::new(options, [seed; 16], keep, crate::api::reclaim()).expect("memory for a heap")
+    let key = crate::sys::MacKey::from_secret([seed; 16]).expect("memory for a key");
+    Heap::new(options, key, keep, crate::api::reclaim()).expect("memory for a heap")
 }
 
 /// What private heaps have reported on this thread since the last call.

@@ -1,40 +1,58 @@
-//! CMAC-AES-128 of one block: inline on the CPU's AES instructions, else through the `cmac` crate.
+//! CMAC-AES-128 of one block: inline on the CPU's AES instructions, else through the `aes` crate.
 //!
 //! The CMAC of one full block is `AES(message ^ K1)`. K1 is folded into the first round key, so a
 //! MAC is a single encryption.
 
 use aes::Aes128Enc;
-use cmac::{Cmac, KeyInit, Mac};
+use aes::cipher::{BlockCipherEncrypt, KeyInit};
 
-use crate::sys::{Isa, cpu, meta, process};
+use super::wipe::without_traces;
+use crate::sys::os::entropy::draw_secret;
+use crate::sys::{Baseline, Isa, Lock, cpu, meta, process};
 
 const ROUNDS: usize = 10;
 
-/// A secret key.
-pub struct Key {
+/// A secret key. It exists only in metadata, between guard pages, and cannot be moved or copied from there.
+pub struct MacKey {
+    /// With the software cipher, only the first is used, and it is K1.
     rounds: [u128; ROUNDS + 1],
     /// Present exactly when the CPU lacks AES instructions.
-    software: Option<&'static Cmac<Aes128Enc>>,
+    software: Option<&'static Aes128Enc>,
 }
 
-impl Key {
-    /// Expands a key. Fails if the software cipher is needed and there is no memory for it.
-    pub fn new(secret: [u8; 16]) -> Option<Self> {
+impl MacKey {
+    /// The process's key, drawn at the first call that finds memory for it. Drawing needs `getrandom`,
+    /// so call this before the program can enter a sandbox.
+    pub fn of_process() -> Option<&'static Self> {
+        static KEY: Lock<Option<&MacKey>> = Lock::new(None);
         process::facts();
-        if !cpu::has_aes() {
-            return Self::in_software(secret);
-        }
-        // SAFETY: the CPU has AES instructions.
-        let mut rounds = unsafe { expand(secret) };
-        // SAFETY: likewise.
-        let zero = unsafe { hardware::encrypt_outlined(&rounds, 0) }.swap_bytes();
-        let k1 = (zero << 1) ^ ((zero >> 127) * 0x87);
-        rounds[0] ^= k1.swap_bytes();
-        Some(Self { rounds, software: None })
+        let mut key = KEY.lock();
+        *key = key.or_else(|| without_traces(|| Self::place(draw_secret(), true)));
+        *key
     }
 
-    fn in_software(secret: [u8; 16]) -> Option<Self> {
-        Some(Self { rounds: [0; ROUNDS + 1], software: Some(meta::place(Cmac::new(&secret.into()))?) })
+    /// A key for a test's private heap.
+    #[cfg(any(test, feature = "shadow"))]
+    pub fn from_secret(secret: [u8; 16]) -> Option<&'static Self> {
+        process::facts();
+        Self::place(secret, true)
+    }
+
+    /// Expands a secret into metadata.
+    fn place(secret: [u8; 16], prefer_hardware: bool) -> Option<&'static Self> {
+        let key = meta::place(Self { rounds: [0; ROUNDS + 1], software: None })?;
+        if prefer_hardware && cpu::has_aes() {
+            // SAFETY: the CPU has AES instructions.
+            key.rounds = unsafe { expand(secret) };
+        } else {
+            key.software = Some(meta::place(Aes128Enc::new(&secret.into()))?);
+        }
+        // Until K1 is folded in, the MAC is the plain cipher.
+        let [low, high] = key.mac(Baseline, 0, 0);
+        let zero = (u128::from(low) | u128::from(high) << 64).swap_bytes();
+        let k1 = (zero << 1) ^ ((zero >> 127) * 0x87);
+        key.rounds[0] ^= k1.swap_bytes();
+        Some(key)
     }
 
     /// The MAC of two little-endian words, as two little-endian words.
@@ -46,15 +64,17 @@ impl Key {
             _ if I::HAS_AES => unsafe { hardware::encrypt(&self.rounds, message) },
             // SAFETY: there is no software cipher, so the CPU has the instructions.
             None => unsafe { hardware::encrypt_outlined(&self.rounds, message) },
-            Some(cipher) => software_mac(cipher, message),
+            Some(cipher) => encrypt_in_software(cipher, message ^ self.rounds[0]),
         };
         [mac as u64, (mac >> 64) as u64]
     }
 }
 
 #[cold]
-fn software_mac(cipher: &Cmac<Aes128Enc>, message: u128) -> u128 {
-    u128::from_le_bytes(cipher.clone().chain_update(message.to_le_bytes()).finalize().into_bytes().into())
+fn encrypt_in_software(cipher: &Aes128Enc, message: u128) -> u128 {
+    let mut block = message.to_le_bytes().into();
+    cipher.encrypt_block(&mut block);
+    u128::from_le_bytes(block.into())
 }
 
 /// The AES-128 key schedule.
@@ -142,10 +162,11 @@ mod hardware {
 
 #[cfg(test)]
 mod tests {
+    use cmac::{Cmac, Mac};
     use proptest::prelude::*;
 
     use super::*;
-    use crate::sys::{Baseline, Tuned};
+    use crate::sys::Tuned;
 
     proptest! {
         #![proptest_config(crate::testing::seeded(256))]
@@ -158,9 +179,9 @@ mod tests {
             let expected = u128::from_le_bytes(cmac.finalize().into_bytes().into());
             let expected = [expected as u64, (expected >> 64) as u64];
 
-            let key = Key::new(secret).unwrap();
+            let key = MacKey::from_secret(secret).unwrap();
             prop_assert_eq!(key.mac(Baseline, first, second), expected);
-            prop_assert_eq!(Key::in_software(secret).unwrap().mac(Baseline, first, second), expected);
+            prop_assert_eq!(MacKey::place(secret, false).unwrap().mac(Baseline, first, second), expected);
             if let Some(tuned) = Tuned::get() {
                 prop_assert_eq!(key.mac(tuned, first, second), expected);
             }

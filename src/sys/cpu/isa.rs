@@ -8,6 +8,8 @@ use crate::sys::vector::{self, Vector};
 const AES: u8 = 1;
 const WIDE: u8 = 2;
 static FEATURES: AtomicU8 = AtomicU8::new(0);
+#[cfg(target_arch = "x86_64")]
+static SAVED_REGISTERS: AtomicU8 = AtomicU8::new(0);
 
 /// A set of instructions that code may be compiled for.
 ///
@@ -51,6 +53,12 @@ pub(in crate::sys) fn has_aes() -> bool {
     FEATURES.load(Relaxed) & AES != 0
 }
 
+/// The low byte of XCR0, which names the vector registers in use; 0 without AVX.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn saved_registers() -> u8 {
+    SAVED_REGISTERS.load(Relaxed)
+}
+
 /// Asks the CPU, once: under a hypervisor each question is a trap.
 pub(in crate::sys) fn detect() {
     let (aes, wide) = ask();
@@ -70,9 +78,9 @@ fn ask() -> (bool, bool) {
     // SAFETY: every x86-64 CPU has leaf 1; one with OSXSAVE has `xgetbv` and leaves up to 13.
     unsafe {
         let basic = __cpuid_count(1, 0).ecx;
-        let wide = basic & OSXSAVE_AVX == OSXSAVE_AVX
-            && _xgetbv(0) & XMM_YMM_SAVED == XMM_YMM_SAVED
-            && __cpuid_count(7, 0).ebx & BMI_AVX2 == BMI_AVX2;
+        let saved = if basic & OSXSAVE_AVX == OSXSAVE_AVX { _xgetbv(0) } else { 0 };
+        SAVED_REGISTERS.store(saved as u8, Relaxed);
+        let wide = saved & XMM_YMM_SAVED == XMM_YMM_SAVED && __cpuid_count(7, 0).ebx & BMI_AVX2 == BMI_AVX2;
         (basic & AES_NI != 0, wide)
     }
 }
@@ -81,6 +89,19 @@ fn ask() -> (bool, bool) {
 fn ask() -> (bool, bool) {
     const AES_PMULL: usize = 1 << 3 | 1 << 4;
     (crate::sys::process::auxiliary(libc::AT_HWCAP) & AES_PMULL == AES_PMULL, true)
+}
+
+/// The CPU's own clock. A program can forbid itself to read it, so this is only for the start.
+pub(in crate::sys) fn ticks() -> u64 {
+    let ticks;
+    // SAFETY: reading the counter has no effect.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("rdtsc", "shl rdx, 32", "or rax, rdx", out("rax") ticks, out("rdx") _, options(nomem, nostack));
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack));
+    }
+    ticks
 }
 
 /// The bytes in a cache line, or fewer.

@@ -3,5 +3,6 @@
 pub mod aes;
 pub mod isa;
 pub mod vector;
+mod wipe;
 
 pub(super) use isa::{LINE, detect, has_aes, prefetch};

@@ -7,6 +7,9 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use linux_raw_sys::general::{__NR_madvise, __NR_mmap, __NR_mprotect, __NR_mremap};
 
+use crate::sys::mix;
+use crate::sys::process::with_variable;
+
 const ENABLED: bool = cfg!(feature = "test-hooks");
 
 /// Something that a test can force. Its place in [`NAMES`] is its number.
@@ -33,6 +36,8 @@ pub enum Hook {
     /// glibc has no `_dl_find_object`.
     #[cfg_attr(not(target_env = "gnu"), allow(dead_code))]
     NoFindObject,
+    /// The process's secret is a published one.
+    KnownSecret,
     /// The memory call with this ordinal fails.
     Fail,
     /// Memory calls fail from this ordinal on.
@@ -43,7 +48,7 @@ pub enum Hook {
     FailOnly,
 }
 
-const NAMES: [&str; 14] = [
+const NAMES: [&str; 15] = [
     "page",
     "map_count",
     "no_aes",
@@ -54,6 +59,7 @@ const NAMES: [&str; 14] = [
     "key_tls",
     "no_write_tracking",
     "no_find_object",
+    "known_secret",
     "fail",
     "fail_from",
     "fail_rate",
@@ -82,7 +88,7 @@ impl Hook {
 /// Applies `S2ALLOC_TEST`.
 pub fn read_environment() {
     if ENABLED {
-        crate::sys::process::with_variable("S2ALLOC_TEST", |list| {
+        with_variable("S2ALLOC_TEST", |list| {
             configure(core::str::from_utf8(list).unwrap_or(""));
         });
     }
@@ -107,7 +113,7 @@ pub fn fails(number: u32) -> bool {
         return false;
     }
     let ordinal = CALLS.fetch_add(1, Relaxed) + 1;
-    let scattered = ordinal.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+    let scattered = (mix(0, ordinal) >> 40) as usize;
     Hook::Fail.value() == Some(ordinal)
         || Hook::FailFrom.value().is_some_and(|first| ordinal >= first)
         || Hook::FailRate.value().is_some_and(|rate| scattered.is_multiple_of(rate))

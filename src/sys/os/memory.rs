@@ -1,4 +1,4 @@
-//! The system calls that manage private, anonymous memory. Tests can make all but `unmap` fail.
+//! The system calls that manage anonymous memory. Tests can make all but `unmap` fail.
 
 use core::ffi::{c_long, c_void};
 use core::ptr::with_exposed_provenance_mut as pointer;
@@ -23,16 +23,16 @@ fn unless_a_test_fails(call: u32) -> Result<(), Errno> {
     if hooks::fails(call) { Err(Errno::NOMEM) } else { Ok(()) }
 }
 
-/// Maps `len` bytes of zeros, and answers where.
+/// Maps `len` bytes of zeros, private unless the flags say shared, and answers where.
 ///
 /// # Safety
 /// With [`MapFlags::FIXED`], the range is the caller's to replace.
 pub(in crate::sys) unsafe fn map(at: usize, len: usize, access: Access, flags: MapFlags) -> Result<usize, Errno> {
     unless_a_test_fails(__NR_mmap)?;
     let access = ProtFlags::from_bits_retain(access as u32);
+    let flags = if flags.contains(MapFlags::SHARED) { flags } else { flags | MapFlags::PRIVATE };
     // SAFETY: the caller vouches for a fixed range. Otherwise the kernel picks unused addresses.
-    unsafe { mm::mmap_anonymous(pointer(at), len, access, flags | MapFlags::PRIVATE) }
-        .map(<*mut c_void>::expose_provenance)
+    unsafe { mm::mmap_anonymous(pointer(at), len, access, flags) }.map(<*mut c_void>::expose_provenance)
 }
 
 /// # Safety
@@ -54,7 +54,6 @@ pub(in crate::sys) unsafe fn remap(
     target: Option<usize>,
 ) -> Result<usize, Errno> {
     unless_a_test_fails(__NR_mremap)?;
-    // `MREMAP_DONTUNMAP` reads the target even without `MREMAP_FIXED`, and rustix's `mremap` leaves that register unset.
     let flags = flags.bits() | target.map_or(0, |_| linux_raw_sys::general::MREMAP_FIXED);
     // SAFETY: the caller vouches for both ranges.
     unsafe { syscall(c_long::from(__NR_mremap), [start, len, new_len, flags as usize, target.unwrap_or(0)]) }
@@ -69,7 +68,7 @@ pub(in crate::sys) unsafe fn protect(start: usize, len: usize, access: Access) -
     unsafe { mm::mprotect(pointer(start), len, MprotectFlags::from_bits_retain(access as u32)) }
 }
 
-/// Gives one of the kernel's `MADV_` constants. rustix's list of them lacks the guard markers.
+/// Gives one of the kernel's `MADV_` constants.
 ///
 /// # Safety
 /// The range is the caller's, and the advice changes no Rust value in it.

@@ -1,4 +1,5 @@
-//! System calls, made directly: another preloaded library cannot wrap them, and `errno` is untouched.
+//! The few system calls that rustix cannot make for us. It lacks the advice for guard markers, leaves out an argument
+//! that `MREMAP_DONTUNMAP` reads, and takes `getpid` and `prlimit64` to be infallible, which in a sandbox they are not.
 
 use core::arch::asm;
 use core::ffi::{c_int, c_long};

@@ -5,9 +5,10 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 
+use rustix::thread::futex;
+
 use crate::sys::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
 use crate::sys::process::thread_id;
-use crate::sys::syscall::syscall;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -15,14 +16,22 @@ const AWAITED: u32 = 2;
 /// Critical sections are short, so a waiter spins for about as long as one before it sleeps.
 const SPINS: u32 = if cfg!(model) { 1 } else { 100 };
 
-fn futex(word: &AtomicU32, operation: i32, value: u32) {
+/// Sleeps while the lock is awaited, or not at all: the caller looks again.
+fn sleep(state: &AtomicU32) {
     #[cfg(all(test, model))]
     if crate::shuttle::is_racing() {
-        return crate::shuttle::futex(word, operation, value);
+        return crate::shuttle::futex(state, libc::FUTEX_WAIT, AWAITED);
     }
-    let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as usize;
-    // SAFETY: waiting and waking only read the word.
-    let _ = unsafe { syscall(libc::SYS_futex, [core::ptr::from_ref(word).addr(), operation, value as usize]) };
+    let _ = futex::wait(state, futex::Flags::PRIVATE, AWAITED, None);
+}
+
+#[cold]
+fn wake_one(state: &AtomicU32) {
+    #[cfg(all(test, model))]
+    if crate::shuttle::is_racing() {
+        return crate::shuttle::futex(state, libc::FUTEX_WAKE, 1);
+    }
+    let _ = futex::wake(state, futex::Flags::PRIVATE, 1);
 }
 
 /// Mutual exclusion for a `T`.
@@ -85,7 +94,7 @@ impl<T> Lock<T> {
             }
         }
         while self.state.swap(AWAITED, Acquire) != FREE {
-            futex(&self.state, libc::FUTEX_WAIT, AWAITED);
+            sleep(&self.state);
         }
         Guard { lock: self, frozen: false, this_thread: PhantomData }
     }
@@ -110,7 +119,7 @@ impl<T> Drop for Guard<'_, T> {
         if self.frozen {
             self.lock.freezer.store(thread_id(), Relaxed);
         } else if self.lock.state.swap(FREE, Release) == AWAITED {
-            futex(&self.lock.state, libc::FUTEX_WAKE, 1);
+            wake_one(&self.lock.state);
         }
     }
 }

@@ -50,9 +50,9 @@ fn the_quick_checks_pass_a_sound_block_and_nothing_else() {
     let place = Place { offset: address - found.span.start(), size: SIZE };
     assert_eq!([found.place(address, None), found.place(address, Some(SIZE))], [Some(place); 2]);
     assert_eq!([found.place(address + 16, None), found.place(address, Some(SIZE + 1))], [None; 2]);
-    assert!(found.intact_canary(Baseline, &heap.key, place).is_some());
+    assert!(found.intact_canary(Baseline, heap.key, place).is_some());
     found.span.clear(place.end()..place.end() + 1);
-    assert!(found.intact_canary(Baseline, &heap.key, place).is_none());
+    assert!(found.intact_canary(Baseline, heap.key, place).is_none());
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn in_strict_only_the_first_of_two_racing_frees_retires_the_block() {
     let (heap, address) = heap_with_block(Profile::Strict);
     let found = heap.find(address).unwrap();
     let (place, checks) = (found.record.place(), heap.checks(None, found.class));
-    assert_eq!([(); 2].map(|()| found.retire(Baseline, &heap.key, checks, place)), [true, false]);
+    assert_eq!([(); 2].map(|()| found.retire(Baseline, heap.key, checks, place)), [true, false]);
     assert_eq!(found.slot.record().state(), State::Freed);
     assert!(heap.check_free_slot(found.slot, CALL));
 }

@@ -1,0 +1,18 @@
+//! The library's one allocator, and `malloc` and its kin on it.
+
+use allocator::S2Alloc;
+use allocator::internal::c;
+
+pub static ALLOC: S2Alloc = S2Alloc::new();
+
+allocator::route_c_malloc!(ALLOC);
+
+/// Names [`ALLOC`] to the generic entry points.
+pub struct Library;
+
+impl c::Source for Library {
+    #[inline(always)]
+    fn allocator() -> &'static S2Alloc {
+        &ALLOC
+    }
+}

@@ -1,0 +1,20 @@
+//! The profiles and their names.
+
+/// A named set of values for the keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// Catches bad frees and overflows, but does not wipe freed blocks.
+    Fast,
+    /// Every guarantee, at a cost that can be left on.
+    #[default]
+    Default,
+    /// Adds a quarantine, keyed free block canaries, neighbour checks and more guards.
+    Strict,
+    /// S2Malloc's published settings, for comparison.
+    Paper,
+}
+
+/// Each profile's name, in the order of the enum.
+pub const PROFILES: [(&str, Profile); 4] =
+    [("fast", Profile::Fast), ("default", Profile::Default), ("strict", Profile::Strict), ("paper", Profile::Paper)];

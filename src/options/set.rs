@@ -1,0 +1,156 @@
+//! A whole set of options, and its setters.
+
+use core::fmt::Display;
+
+use super::keys::{About, KEYS, Key};
+use super::profile::{PROFILES, Profile};
+use super::value::{Destination, Shown};
+
+/// What follows a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnError {
+    /// The process gets SIGABRT.
+    Abort,
+    /// The heap is repaired and the program goes on.
+    Log,
+}
+
+/// The allocator's settings: a profile, and any keys that differ from it.
+///
+/// Each method sets the key of the same name in `S2ALLOC_OPTIONS`. A value out of range panics,
+/// which in a `static` is a compile error.
+///
+/// ```
+/// use s2alloc::{OnError, Options, Profile, S2Alloc};
+///
+/// #[global_allocator]
+/// static ALLOC: S2Alloc = S2Alloc::with(Options::new(Profile::Strict).on_error(OnError::Log));
+/// # fn main() {}
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Options {
+    pub(super) profile: Profile,
+    /// The keys that were set outright. They hold whichever profile is chosen, before or after.
+    pub(super) chosen: [Option<usize>; KEYS.len()],
+    pub(super) log: Destination,
+    ignore_env: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new(Profile::Default)
+    }
+}
+
+impl core::fmt::Debug for Options {
+    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        out.write_str(PROFILES[self.profile as usize].0)?;
+        KEYS.iter().try_for_each(|about| write!(out, ",{}={}", about.name, about.value(self)))
+    }
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($type:ty) => $key:ident;)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub const fn $name(self, value: $type) -> Self {
+            self.set(Key::$key, value as usize)
+        }
+    )*};
+}
+
+impl Options {
+    /// A profile's values.
+    #[must_use]
+    pub const fn new(profile: Profile) -> Self {
+        Self { profile, chosen: [None; KEYS.len()], log: Destination::STDERR, ignore_env: false }
+    }
+
+    setters! {
+        /// Bits of slot choice, up to 12.
+        entropy(u32) => Entropy;
+        /// Bytes of slots in the window; `usize::MAX` for no bound.
+        window(usize) => Window;
+        /// Percent of a slot kept for the random offset, up to 50.
+        offset_reserve(u32) => OffsetReserve;
+        /// The largest slot that is wiped and checked whole; `usize::MAX` for all.
+        wipe_limit(usize) => WipeLimit;
+        /// Free slots on each side that are checked with each allocation, up to 16.
+        neighbours(u32) => Neighbours;
+        /// Bytes of freed slots that a class holds back, up to 64 MiB.
+        quarantine(usize) => Quarantine;
+        /// Percent of sub-bags with a guard page.
+        guard_rate(u32) => GuardRate;
+        /// Percent of slots that are never handed out, up to 90.
+        spare(u32) => Spare;
+        /// Whether C++'s sized `delete` must give the right size.
+        sized_delete(bool) => SizedDelete;
+        /// What follows a report.
+        on_error(OnError) => OnError;
+        /// Whether reports show the stacks that allocated and freed the block.
+        trace(bool) => Trace;
+        /// Whether the whole heap is checked at exit.
+        verify(bool) => Verify;
+        /// Whether statistics are printed at exit.
+        stats(bool) => Stats;
+        /// The most bytes of slots and large blocks in use; `usize::MAX` or 0 for no limit.
+        limit(usize) => Limit;
+        /// Whether freed memory is kept from reuse while something points to it.
+        sweep(bool) => Sweep;
+        /// Whether a slot is reused only by the context that allocated it.
+        contexts(bool) => Contexts;
+    }
+
+    /// Where reports go: `"stderr"`, `"syslog"`, or a path of up to 255 bytes in which `%p` is the process ID.
+    #[must_use]
+    pub const fn log(mut self, destination: &str) -> Self {
+        self.log = Destination::new(destination.as_bytes()).expect("`log` takes 1 to 255 bytes, none of them NUL");
+        self
+    }
+
+    /// Whether `S2ALLOC_OPTIONS` is ignored. Otherwise it overrides these options.
+    #[must_use]
+    pub const fn ignore_env(mut self, ignore: bool) -> Self {
+        self.ignore_env = ignore;
+        self
+    }
+
+    const fn set(mut self, key: Key, value: usize) -> Self {
+        assert!(value <= KEYS[key as usize].kind.most(), "an s2alloc option is out of range");
+        self.chosen[key as usize] = Some(value);
+        self
+    }
+
+    pub(crate) fn get(&self, key: Key) -> usize {
+        self.chosen[key as usize].unwrap_or(KEYS[key as usize].by_profile[self.profile as usize])
+    }
+
+    pub(crate) fn is_on(&self, key: Key) -> bool {
+        self.get(key) != 0
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    pub(crate) fn destination(&self) -> &Destination {
+        &self.log
+    }
+
+    pub(crate) fn reads_environment(&self) -> bool {
+        !self.ignore_env
+    }
+}
+
+impl About {
+    /// The key's value in `options`, spelled so that it parses back.
+    pub fn value<'a>(&self, options: &'a Options) -> impl Display + use<'a> {
+        Shown { kind: self.kind, number: options.get(self.key), log: options.destination() }
+    }
+}
+
+/// The name of the profile that `options` start from.
+pub fn profile_name(options: &Options) -> &'static str {
+    PROFILES[options.profile as usize].0
+}

@@ -1,0 +1,47 @@
+//! What the kernel handed over at `exec`: the environment and the auxiliary vector.
+
+use core::ffi::{CStr, c_char};
+
+use super::errors::{errno, set_errno};
+
+/// An entry of the auxiliary vector, or 0.
+pub(in crate::sys) fn auxiliary(key: libc::c_ulong) -> usize {
+    let saved = errno();
+    // SAFETY: `getauxval` takes any key.
+    let value = unsafe { libc::getauxval(key) };
+    set_errno(saved);
+    value as usize
+}
+
+/// The environment. Before libc has set `environ`, it is found above the first stack frame.
+fn environment() -> *const *const c_char {
+    unsafe extern "C" {
+        static mut environ: *const *const c_char;
+        #[cfg(target_env = "gnu")]
+        static __libc_stack_end: *const usize;
+    }
+    // SAFETY: libc keeps `environ` valid or null.
+    let current = unsafe { environ };
+    #[cfg(target_env = "gnu")]
+    if current.is_null() && auxiliary(libc::AT_BASE) != 0 {
+        // SAFETY: the dynamic loader points this at `argc`, which `argv`, a null and the
+        // environment follow.
+        return unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() };
+    }
+    current
+}
+
+/// Lends `read` the value of an environment variable, unless the process is setuid or the like.
+pub fn with_variable(name: &str, read: impl FnOnce(&[u8])) {
+    let mut entry = environment();
+    if entry.is_null() || auxiliary(libc::AT_SECURE) != 0 {
+        return;
+    }
+    // SAFETY: the environment is a null-terminated array of C strings.
+    while let Some(text) = unsafe { (*entry).as_ref().map(|first| CStr::from_ptr(first)) } {
+        if let Some([b'=', value @ ..]) = text.to_bytes().strip_prefix(name.as_bytes()) {
+            return read(value);
+        }
+        entry = entry.wrapping_add(1);
+    }
+}

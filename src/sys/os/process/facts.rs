@@ -1,0 +1,51 @@
+//! Facts that take system calls to learn, and so are learnt before a sandbox can forbid those.
+
+use rustix::fs::OFlags;
+
+use super::lineage::Lineage;
+use crate::sys::hooks::{self, Hook};
+use crate::sys::os::descriptor::Descriptor;
+use crate::sys::os::syscall::syscall;
+use crate::sys::{Once, cpu};
+
+/// The kernel's own default for `vm.max_map_count`.
+const USUAL_MAX_MAPPINGS: usize = 65530;
+
+/// What is known of the process from its start.
+pub struct Facts {
+    /// `vm.max_map_count`.
+    pub max_mappings: usize,
+    /// `RLIMIT_AS` as it was at the start.
+    pub address_limit: usize,
+    /// Absent if there was no memory for it.
+    pub lineage: Option<Lineage>,
+}
+
+/// The facts, learnt at the first call.
+pub fn facts() -> &'static Facts {
+    static FACTS: Once<Facts> = Once::new();
+    FACTS.get_or_init(|| {
+        hooks::read_environment();
+        cpu::detect();
+        Facts {
+            max_mappings: Hook::MapCount.value().or_else(max_map_count).unwrap_or(USUAL_MAX_MAPPINGS),
+            address_limit: address_limit(),
+            lineage: Lineage::new(),
+        }
+    })
+}
+
+fn max_map_count() -> Option<usize> {
+    let mut text = [0u8; 24];
+    let file = Descriptor::open(c"/proc/sys/vm/max_map_count", OFlags::RDONLY)?;
+    let len = rustix::io::read(&file, &mut text).ok()?;
+    core::str::from_utf8(text.get(..len)?).ok()?.trim_ascii().parse().ok()
+}
+
+fn address_limit() -> usize {
+    let mut limits = [usize::MAX; 2];
+    let arguments = [0, libc::RLIMIT_AS as usize, 0, limits.as_mut_ptr() as usize];
+    // SAFETY: the kernel writes two words to `limits`, or fails and leaves them.
+    let _ = unsafe { syscall(libc::SYS_prlimit64, arguments) };
+    limits[0]
+}
