@@ -116,3 +116,10 @@ unsafe impl GlobalAlloc for S2Alloc {
         with_exposed_provenance_mut(job.run(self.here()))
     }
 }
+
+/// The right to run the sweep's marker on a thread that libc does not know.
+pub fn bare_jobs() -> s2alloc_inspect::BareJobs {
+    // SAFETY: the marker is the only job. It, and the methods of `SweepTarget` that it calls, only read the heap's
+    // records and update atomics: they use no TLS, libc or descriptor, and hold no lock that could be left held.
+    unsafe { s2alloc_inspect::BareJobs::vouch() }
+}

@@ -1,7 +1,7 @@
 //! The heap's life in the process: loading, the first call, `fork` and exit.
 
 use super::{HEAP, aborts, aside, call, forget_doom_of_others, heap, print_stats, reporter, verify};
-use crate::api::{LOCAL, reclaim};
+use crate::api::{LOCAL, bare_jobs, reclaim};
 use crate::features::{sweep, trace};
 use crate::heap::Heap;
 use crate::options::{self, Key, Options};
@@ -64,6 +64,9 @@ fn make(options: &Options) -> Option<&'static Heap> {
         });
     }
     let made = Heap::new(&options, key, reporter, reclaim())?;
+    if made.has_sweep {
+        sweep::start(bare_jobs());
+    }
     HEAP.set(Some(made));
     drop(starting);
     if options.is_on(Key::Trace) {

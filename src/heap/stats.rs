@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::Heap;
 use super::class::Class;
-use crate::features::sweep::{self, Quarry};
+use crate::features::sweep::{self, SweepTarget};
 use crate::report::Kind;
 use crate::sys::atomic::Relaxed;
 use crate::sys::{meta, page_size};

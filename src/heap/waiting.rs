@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use super::sub_bag::{Plane, SubBag, assign, ones, runs};
 use super::{Cache, Heap, Request};
-use crate::features::sweep::{Quarry, Sieve};
+use crate::features::sweep::{Sieve, SweepTarget};
 use crate::report::{self, Call};
 use crate::sys::atomic::{Acquire, AtomicBool, AtomicUsize, Relaxed};
 
@@ -88,7 +88,7 @@ impl Heap {
     }
 }
 
-impl Quarry for Heap {
+impl SweepTarget for Heap {
     fn begin(&self) {
         let sieve = &self.waiting.condemned;
         sieve.reset(self.live() + self.waiting());

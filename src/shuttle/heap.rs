@@ -7,7 +7,7 @@ use std::vec::Vec;
 
 use super::blocks::{self, Thread, reports};
 use super::{cut_in_at_every_step, explore, race};
-use crate::features::sweep::Quarry;
+use crate::features::sweep::SweepTarget;
 use crate::heap::Heap;
 use crate::options::{Options, Profile};
 use crate::report::Kind;

@@ -5,14 +5,9 @@
 
 mod cpu;
 mod hash;
-pub mod image;
 mod memory;
 mod os;
-pub mod segv;
-mod spare_stack;
-pub mod stack;
 mod sync;
-pub mod world;
 
 pub use cpu::aes::MacKey;
 pub use cpu::isa::{Baseline, Isa, LINE, Tuned, prefetch};

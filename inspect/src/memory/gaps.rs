@@ -1,12 +1,15 @@
-//! The memory whose words do not count: the allocator's metadata, and dead stack.
+//! The memory whose words do not count: this crate's own, what the caller leaves out, and dead stack.
 
 use core::ops::Range;
 
-use crate::sys::meta;
-use crate::sys::world::{Memory, Place, Threads, kernel_page};
+use super::reader::MemoryReader;
+use crate::os::process::kernel_page;
+use crate::os::workspace;
+use crate::threads::position::ThreadPosition;
+use crate::threads::stopper::MOST_THREADS;
 
 /// A gap that does not fit is scanned, which can only keep more blocks.
-const MOST: usize = Threads::MOST + 4096;
+const MOST: usize = MOST_THREADS + 4096;
 const WORD: usize = size_of::<usize>();
 /// libc's record of a thread is no larger than this.
 const RECORD_WORDS: usize = 256;
@@ -21,40 +24,51 @@ pub struct Gaps {
 ///
 /// No call that is safe here tells. But glibc and musl both put a thread's record at the top of its
 /// stack, with the start and the length of the whole side by side in it.
-fn own_stack(record: &[usize], place: Place) -> Option<usize> {
+fn own_stack(record: &[usize], position: ThreadPosition) -> Option<usize> {
     // On AArch64 the static TLS lies above the record.
     let headroom = if cfg!(target_arch = "x86_64") { 2 * kernel_page() } else { 256 << 10 };
     let fits = |start: usize, len: usize| {
         (start | len).is_multiple_of(kernel_page())
-            && (1..place.stack).contains(&start)
-            && place.stack < place.control_block
-            && start.checked_add(len).is_some_and(|end| end.wrapping_sub(place.control_block) <= headroom)
+            && (1..position.stack).contains(&start)
+            && position.stack < position.control_block
+            && start.checked_add(len).is_some_and(|end| end.wrapping_sub(position.control_block) <= headroom)
     };
     record.windows(2).filter(|pair| fits(pair[0], pair[1])).map(|pair| pair[0]).max()
 }
 
 /// The part of a thread's own stack that lies under its frames. On any other stack, such as a
 /// coroutine's, it has none that is known.
-fn dead_stack(memory: &Memory, first_stack: &Range<usize>, (place, is_first): (Place, bool)) -> Option<Range<usize>> {
-    let start = if is_first && first_stack.contains(&place.stack) {
+pub fn dead_stack(
+    memory: &MemoryReader,
+    first_stack: &Range<usize>,
+    (position, is_first): (ThreadPosition, bool),
+) -> Option<Range<usize>> {
+    let start = if is_first && first_stack.contains(&position.stack) {
         first_stack.start
     } else {
         let below = if cfg!(target_arch = "x86_64") { 0 } else { RECORD_WORDS * WORD };
-        own_stack(memory.read(place.control_block.checked_sub(below)?, &mut [0; RECORD_WORDS]), place)?
+        own_stack(memory.read(position.control_block.checked_sub(below)?, &mut [0; RECORD_WORDS]), position)?
     };
-    Some(start..place.stack / WORD * WORD)
+    Some(start..position.stack / WORD * WORD)
 }
 
 impl Gaps {
     /// No gaps.
     pub fn new() -> Option<Self> {
-        Some(Self { ranges: meta::zeroed_slice(MOST)?, len: 0 })
+        Some(Self { ranges: workspace::zeroed::<[_; MOST]>()?, len: 0 })
     }
 
-    /// Finds the gaps anew.
-    pub fn find(&mut self, memory: &Memory, first_stack: &Range<usize>, places: impl Iterator<Item = (Place, bool)>) {
-        let gaps = meta::chunks().chain(places.filter_map(|place| dead_stack(memory, first_stack, place)));
-        self.len = self.ranges.iter_mut().zip(gaps).map(|(entry, gap)| *entry = [gap.start, gap.end]).count();
+    /// Makes them anew, of this crate's working memory and what `list` adds.
+    pub fn set(&mut self, list: impl FnOnce(&mut dyn FnMut(Range<usize>))) {
+        self.len = 0;
+        let mut add = |gap: Range<usize>| {
+            if let Some(entry) = self.ranges.get_mut(self.len) {
+                *entry = [gap.start, gap.end];
+                self.len += 1;
+            }
+        };
+        workspace::pieces().for_each(&mut add);
+        list(&mut add);
         self.ranges[..self.len].sort_unstable();
     }
 

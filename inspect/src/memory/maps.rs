@@ -2,8 +2,9 @@
 
 use core::ops::Range;
 
-use super::file::{File, number};
-use super::{Doubt, Proc};
+use crate::doubt::Doubt;
+use crate::os::file::{File, number};
+use crate::os::proc::Proc;
 
 /// What lies behind a mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,20 +107,18 @@ fn lines(file: &File, mut each: impl FnMut(&[u8]) -> Result<(), Doubt>) -> Resul
     }
 }
 
-impl Proc {
-    /// Calls `each` with every mapping, in address order. The list is exact only while threads are stopped.
-    pub fn areas(&self, detailed: bool, mut each: impl FnMut(&Area) -> Result<(), Doubt>) -> Result<(), Doubt> {
-        let file = self.0.open(if detailed { c"smaps" } else { c"maps" }).ok_or(Doubt::NoProc)?;
-        let mut current: Option<Area> = None;
-        lines(&file, |line| {
-            if line.first().is_some_and(u8::is_ascii_uppercase) {
-                current.iter_mut().for_each(|area| area.add_detail(line));
-                return Ok(());
-            }
-            current.replace(Area::parse(line).ok_or(Doubt::NoProc)?).map_or(Ok(()), |area| each(&area))
-        })?;
-        each(&current.ok_or(Doubt::NoProc)?)
-    }
+/// Calls `each` with every mapping, in address order. The list is exact only while threads are stopped.
+pub fn areas(proc: &Proc, detailed: bool, mut each: impl FnMut(&Area) -> Result<(), Doubt>) -> Result<(), Doubt> {
+    let file = proc.file(if detailed { c"smaps" } else { c"maps" }).ok_or(Doubt::NoProc)?;
+    let mut current: Option<Area> = None;
+    lines(&file, |line| {
+        if line.first().is_some_and(u8::is_ascii_uppercase) {
+            current.iter_mut().for_each(|area| area.add_detail(line));
+            return Ok(());
+        }
+        current.replace(Area::parse(line).ok_or(Doubt::NoProc)?).map_or(Ok(()), |area| each(&area))
+    })?;
+    each(&current.ok_or(Doubt::NoProc)?)
 }
 
 #[cfg(test)]

@@ -5,21 +5,25 @@
 
 use core::ops::Range;
 
-use super::file::File;
-use super::{Area, Backing, Doubt, Proc, kernel_page};
+use linux_raw_sys::general::{self as kernel, __NR_mincore, PM_SCAN_WP_MATCHING, page_region, pm_scan_arg};
+use rustix::io::{self, Errno};
+use rustix::ioctl::opcode;
 
-use crate::sys::syscall::{Outcome, syscall};
+use super::maps::{Area, Backing};
+use crate::doubt::Doubt;
+use crate::os::file::File;
+use crate::os::proc::Proc;
+use crate::os::process::kernel_page;
+use crate::os::syscall::syscall;
 
-const PAGEMAP_SCAN: u32 = 0xc060_6610;
-const PROTECT_MATCHING: usize = 1;
+const PAGEMAP_SCAN: u32 = opcode::read_write::<pm_scan_arg>(b'f', 16);
 
-// The categories of `PAGEMAP_SCAN`.
-const TRACKED: usize = 1 << 0;
-const WRITTEN: usize = 1 << 1;
-const FILE: usize = 1 << 2;
-const PRESENT: usize = 1 << 3;
-const SWAPPED: usize = 1 << 4;
-const GUARD: usize = 1 << 8;
+// The categories of `PAGEMAP_SCAN`, as wide as its fields.
+const TRACKED: u64 = kernel::PAGE_IS_WPALLOWED as u64;
+const WRITTEN: u64 = kernel::PAGE_IS_WRITTEN as u64;
+const FILE: u64 = kernel::PAGE_IS_FILE as u64;
+const IN_USE: u64 = (kernel::PAGE_IS_PRESENT | kernel::PAGE_IS_SWAPPED) as u64;
+const GUARD: u64 = kernel::PAGE_IS_GUARD as u64;
 
 // The bits of an entry in `/proc/self/pagemap`.
 const ENTRY_PRESENT: usize = 1 << 63;
@@ -28,34 +32,11 @@ const ENTRY_FILE: usize = 1 << 61;
 
 /// Pages are protected this many at a time, just before they are read: a write that came
 /// in between would cost a second reading. It also bounds how long the kernel keeps `mmap` waiting.
-const BATCH: usize = 512;
+const BATCH: u64 = 512;
 
-/// `struct pm_scan_arg`.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct Query {
-    size: usize,
-    flags: usize,
-    start: usize,
-    end: usize,
-    walk_end: usize,
-    runs: usize,
-    capacity: usize,
-    max_pages: usize,
-    inverted: usize,
-    all_of: usize,
-    any_of: usize,
-    reported: usize,
-}
-
-/// `struct page_region`.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct Run {
-    start: usize,
-    end: usize,
-    categories: usize,
-}
+/// A query that asks for nothing.
+// SAFETY: it is plain numbers.
+const BLANK: pm_scan_arg = unsafe { core::mem::zeroed() };
 
 /// Which of the pages in use to list.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,14 +59,14 @@ type Each<'a> = &'a mut dyn FnMut(Range<usize>) -> Result<(), Doubt>;
 pub struct Pagemap {
     file: Option<File>,
     /// If the kernel has `PAGEMAP_SCAN`, the categories that it knows and that are never wanted.
-    unwanted: Option<usize>,
+    unwanted: Option<u64>,
 }
 
 impl Pagemap {
     /// Finds the best way that is allowed.
     pub fn open(proc: &Proc) -> Self {
-        let mut map = Self { file: proc.0.open(c"pagemap"), unwanted: None };
-        let knows = |&all_of: &usize| map.ask(&mut Query { all_of, ..Query::default() }, &mut []).is_ok();
+        let mut map = Self { file: proc.file(c"pagemap"), unwanted: None };
+        let knows = |&category_mask: &u64| map.ask(&mut pm_scan_arg { category_mask, ..BLANK }, &mut []).is_ok();
         map.unwanted = [GUARD, 0].into_iter().find(knows);
         map
     }
@@ -95,11 +76,11 @@ impl Pagemap {
         self.unwanted.is_some()
     }
 
-    fn ask(&self, query: &mut Query, runs: &mut [Run]) -> Outcome {
-        query.size = size_of::<Query>();
-        (query.runs, query.capacity) = (if runs.is_empty() { 0 } else { runs.as_mut_ptr() as usize }, runs.len());
+    fn ask(&self, query: &mut pm_scan_arg, runs: &mut [page_region]) -> io::Result<usize> {
+        query.size = size_of::<pm_scan_arg>() as u64;
+        (query.vec, query.vec_len) = (if runs.is_empty() { 0 } else { runs.as_mut_ptr() as u64 }, runs.len() as u64);
         // SAFETY: the kernel writes within `query` and `runs`. Protection changes no contents.
-        unsafe { self.file.as_ref().ok_or(libc::ENOENT)?.control(PAGEMAP_SCAN, query) }
+        unsafe { self.file.as_ref().ok_or(Errno::NOENT)?.control(PAGEMAP_SCAN, query) }
     }
 
     /// Calls `each` with the runs of wanted pages in a part of `area`, which is whole pages.
@@ -118,23 +99,31 @@ impl Pagemap {
         }
     }
 
-    fn scan(&self, part: Range<usize>, wanted: Wanted, unwanted: usize, each: Each) -> Result<(), Doubt> {
-        const IN_USE: usize = PRESENT | SWAPPED;
-        let all = Query { inverted: unwanted, all_of: unwanted, any_of: IN_USE, reported: IN_USE, ..Query::default() };
-        let protect = Query { flags: PROTECT_MATCHING, max_pages: BATCH, ..all };
-        let mut query = match wanted {
-            Wanted::All => all,
-            Wanted::AllToProtect => protect,
-            Wanted::WrittenToProtect => Query { all_of: unwanted | WRITTEN, ..protect },
-            Wanted::Unprotected => Query { inverted: unwanted | TRACKED, any_of: WRITTEN | TRACKED, ..all },
-            Wanted::Protected => Query { inverted: unwanted | WRITTEN, all_of: unwanted | WRITTEN | TRACKED, ..all },
+    fn scan(&self, part: Range<usize>, wanted: Wanted, unwanted: u64, each: Each) -> Result<(), Doubt> {
+        // A page is listed if, with the `inverted` categories flipped, it has `all_of` some and `any_of` others.
+        let (inverted, all_of, any_of) = match wanted {
+            Wanted::All | Wanted::AllToProtect => (0, 0, IN_USE),
+            Wanted::WrittenToProtect => (0, WRITTEN, IN_USE),
+            Wanted::Unprotected => (TRACKED, 0, WRITTEN | TRACKED),
+            Wanted::Protected => (WRITTEN, WRITTEN | TRACKED, IN_USE),
         };
-        (query.start, query.end) = (part.start, part.end);
-        let mut runs = [Run::default(); 64];
+        let mut query = pm_scan_arg {
+            start: part.start as u64,
+            end: part.end as u64,
+            category_inverted: unwanted | inverted,
+            category_mask: unwanted | all_of,
+            category_anyof_mask: any_of,
+            return_mask: IN_USE,
+            ..BLANK
+        };
+        if matches!(wanted, Wanted::AllToProtect | Wanted::WrittenToProtect) {
+            (query.flags, query.max_pages) = (PM_SCAN_WP_MATCHING.into(), BATCH);
+        }
+        let mut runs = [page_region { start: 0, end: 0, categories: 0 }; 64];
         while query.start < query.end {
             let count = self.ask(&mut query, &mut runs).map_err(|_| Doubt::Unreadable)?;
             for run in runs.iter().take(count).filter(|run| run.categories != 0) {
-                each(run.start..run.end)?;
+                each(run.start as usize..run.end as usize)?;
             }
             query.start = query.walk_end;
         }
@@ -170,7 +159,7 @@ fn in_core(mut part: Range<usize>, each: Each) -> Result<(), Doubt> {
     while !part.is_empty() {
         let count = entries.len().min(part.len() / page);
         // SAFETY: the kernel writes one byte for each of `count` pages.
-        unsafe { syscall(libc::SYS_mincore, [part.start, count * page, entries.as_mut_ptr() as usize]) }
+        unsafe { syscall(__NR_mincore, [part.start, count * page, entries.as_mut_ptr() as usize]) }
             .map_err(|_| Doubt::Unreadable)?;
         part.start = runs(part.start, &entries[..count], |entry| entry & 1 != 0, each)?;
     }

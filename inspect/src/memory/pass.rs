@@ -1,43 +1,81 @@
-//! One pass over memory, which shows its words to the heap.
+//! One pass over memory, which shows its words to a visitor.
 
 use core::ops::Range;
 
-use super::Quarry;
 use super::gaps::Gaps;
-use super::round::ROUND;
-use crate::sys::world::{Area, Backing, Doubt, Memory, Pagemap, Proc, Tracker, Wanted, kernel_page};
-use crate::sys::{LINE, prefetch};
+use super::maps::{Area, Backing, areas};
+use super::pagemap::{Pagemap, Wanted};
+use super::reader::MemoryReader;
+use super::tracker::Tracker;
+use crate::doubt::Doubt;
+use crate::os::proc::Proc;
+use crate::os::process::kernel_page;
 
-/// Words are shown to the heap this many at a time, unless they are all zero, as freed memory is.
+/// Words are shown this many at a time, unless they are all zero, as freed memory is.
 const PIECE: usize = 512;
 /// Zeros count for this part of their size in the work of a pass. They are cheap; and counted in
 /// full, a large quarantine would make for a larger one.
 const ZERO_DISCOUNT: usize = 8;
+/// A cache line.
+const LINE: usize = 64;
+
+/// Chooses the memory that a scan reads. Dead stack, devices and this crate's own memory are always left out.
+///
+/// It is called while other threads are stopped anywhere, so it must take no lock.
+pub trait RootFilter {
+    /// Calls `exclude` with the ranges that never count, such as an allocator's metadata. They do not overlap, and
+    /// their bounds are multiples of a page.
+    fn exclusions(&self, exclude: &mut dyn FnMut(Range<usize>));
+    /// Whether to pass over these bytes of one page. If writes are tracked, a later one brings the question back.
+    fn skips(&self, bytes: Range<usize>) -> bool;
+}
+
+/// Is shown what a scan reads. Like a [`RootFilter`], it must take no lock.
+pub trait WordVisitor {
+    /// Sees copies of words from memory or registers. Some come more than once, and runs of zeros may not come.
+    fn visit(&self, words: &[usize]);
+    /// Whether the scan should end early, with [`Doubt::Cancelled`].
+    fn is_cancelled(&self) -> bool;
+}
 
 /// How much a pass has read.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct ScanTally {
+    /// The bytes.
     pub bytes: usize,
     /// The bytes, with zeros discounted.
     pub work: usize,
 }
 
 /// What a pass reads with.
-pub struct Scanner<'a> {
-    pub quarry: &'a dyn Quarry,
-    pub proc: &'a Proc,
-    pub memory: &'a Memory,
+pub struct Pass<'a, 'job> {
+    pub roots: &'a dyn RootFilter,
+    pub visitor: &'a dyn WordVisitor,
+    pub proc: &'a Proc<'job>,
+    pub memory: &'a MemoryReader,
     pub pagemap: &'a Pagemap,
     pub buffer: &'a mut [usize],
 }
 
-/// The parts of `run` that are left without the pages that the heap knows to be free.
+/// Asks for the cache line at `address`. Any address will do: a prefetch never faults.
+#[inline(always)]
+fn prefetch(address: usize) {
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::x86_64::_mm_prefetch(address as *const i8, core::arch::x86_64::_MM_HINT_T0);
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// The parts of `run` that are left without the pages that the filter skips.
 ///
 /// A page is asked about after it has been protected, so whatever is put there later counts as written.
-fn occupied(quarry: &dyn Quarry, run: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+fn occupied(roots: &dyn RootFilter, run: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let page_end = move |at: usize| ((at / kernel_page() + 1) * kernel_page()).min(run.end);
-    let pass_over = move |mut at: usize, vacant: bool| {
-        while at < run.end && quarry.is_vacant(at..page_end(at)) == vacant {
+    let pass_over = move |mut at: usize, skipped: bool| {
+        while at < run.end && roots.skips(at..page_end(at)) == skipped {
             at = page_end(at);
         }
         at
@@ -52,23 +90,23 @@ fn occupied(quarry: &dyn Quarry, run: Range<usize>) -> impl Iterator<Item = Rang
     })
 }
 
-impl Scanner<'_> {
-    /// Protects and marks tracked pages while the program runs.
+impl Pass<'_, '_> {
+    /// Protects and reads tracked pages while the program runs.
     ///
     /// It may miss any page, so long as it leaves none protected that it has not read since.
-    pub fn beside(&mut self, gaps: &Gaps, tracker: &Tracker, wanted: Wanted) -> Result<Tally, Doubt> {
+    pub fn beside(&mut self, gaps: &Gaps, tracker: &Tracker, wanted: Wanted) -> Result<ScanTally, Doubt> {
         self.pass(gaps, wanted, Some(tracker))
     }
 
-    /// Marks while threads are stopped.
-    pub fn stopped(&mut self, gaps: &Gaps, wanted: Wanted) -> Result<Tally, Doubt> {
+    /// Reads while threads are stopped.
+    pub fn stopped(&mut self, gaps: &Gaps, wanted: Wanted) -> Result<ScanTally, Doubt> {
         self.pass(gaps, wanted, None)
     }
 
-    fn pass(&mut self, gaps: &Gaps, wanted: Wanted, beside: Option<&Tracker>) -> Result<Tally, Doubt> {
+    fn pass(&mut self, gaps: &Gaps, wanted: Wanted, beside: Option<&Tracker>) -> Result<ScanTally, Doubt> {
         let (page, pagemap) = (kernel_page(), self.pagemap);
-        let mut tally = Tally::default();
-        self.proc.areas(!pagemap.can_scan(), |area| {
+        let mut tally = ScanTally::default();
+        areas(self.proc, !pagemap.can_scan(), |area| {
             if area.backing == Backing::Foreign || (beside.is_some() && !area.backing.is_tracked()) {
                 return Ok(());
             }
@@ -78,8 +116,8 @@ impl Scanner<'_> {
                     part.start = part.start.next_multiple_of(page);
                 }
                 pagemap.list(area, part.start / page * page..part.end, wanted, &mut |run| {
-                    let mut occupied = occupied(self.quarry, run.start.max(part.start)..run.end);
-                    occupied.try_for_each(|run| self.mark(area, run, beside, &mut tally))
+                    let mut occupied = occupied(self.roots, run.start.max(part.start)..run.end);
+                    occupied.try_for_each(|run| self.read(area, run, beside, &mut tally))
                 })?;
             }
             Ok(())
@@ -87,15 +125,15 @@ impl Scanner<'_> {
         Ok(tally)
     }
 
-    fn mark(
+    fn read(
         &mut self,
         area: &Area,
         mut run: Range<usize>,
         beside: Option<&Tracker>,
-        tally: &mut Tally,
+        tally: &mut ScanTally,
     ) -> Result<(), Doubt> {
         while !run.is_empty() {
-            if ROUND.is_cancelled() {
+            if self.visitor.is_cancelled() {
                 return Err(Doubt::Cancelled);
             }
             let count = self.buffer.len().min(run.len() / size_of::<usize>());
@@ -109,7 +147,7 @@ impl Scanner<'_> {
                     tally.work += size_of_val(piece) / ZERO_DISCOUNT;
                 } else {
                     tally.work += size_of_val(piece);
-                    self.quarry.mark(piece);
+                    self.visitor.visit(piece);
                 }
             }
             tally.bytes += size_of_val(words);

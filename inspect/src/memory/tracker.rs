@@ -5,19 +5,20 @@
 
 use core::ops::Range;
 
-use super::file::{File, number};
-use super::{Doubt, Pagemap, Proc, Wanted};
-use crate::sys::hooks::Hook;
-use crate::sys::syscall::{Outcome, syscall};
+use linux_raw_sys::general::{
+    __NR_uname, UFFD_API, UFFD_FEATURE_WP_ASYNC, UFFD_FEATURE_WP_UNPOPULATED, UFFD_USER_MODE_ONLY,
+    UFFDIO_REGISTER_MODE_WP, uffdio_api, uffdio_range, uffdio_register, uffdio_writeprotect,
+};
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
+use rustix::io::{self, Errno};
+use rustix::mm::{UserfaultfdFlags, userfaultfd};
 
-const USER_MODE_ONLY: usize = 1;
-const API: usize = 0xaa;
-const FEATURE_ASYNC: usize = 1 << 15;
-const FEATURE_UNPOPULATED: usize = 1 << 13;
-const MODE_WRITE_PROTECT: usize = 2;
-const UFFDIO_API: u32 = 0xc018_aa3f;
-const UFFDIO_REGISTER: u32 = 0xc020_aa00;
-const UFFDIO_WRITEPROTECT: u32 = 0xc018_aa06;
+use super::maps::areas;
+use super::pagemap::{Pagemap, Wanted};
+use crate::doubt::Doubt;
+use crate::os::file::{File, number};
+use crate::os::proc::Proc;
+use crate::os::syscall::syscall;
 
 /// Tracking, which ends when this is dropped.
 pub struct Tracker {
@@ -32,20 +33,23 @@ fn kernel_is_at_least(version: [usize; 2]) -> bool {
     const RELEASE: usize = 2;
     let mut names = [[0u8; 65]; 6];
     // SAFETY: the kernel writes six names of 65 bytes.
-    let _ = unsafe { syscall(libc::SYS_uname, [names.as_mut_ptr() as usize]) };
+    let _ = unsafe { syscall(__NR_uname, [names.as_mut_ptr() as usize]) };
     names[RELEASE].split(|byte| !byte.is_ascii_digit()).map_while(|part| number(part, 10)).ge(version)
+}
+
+fn kernel_range(range: &Range<usize>) -> uffdio_range {
+    uffdio_range { start: range.start as u64, len: range.len() as u64 }
 }
 
 impl Tracker {
     /// Starts to track private mappings, unless the kernel cannot or the program has a userfaultfd of its own.
     pub fn start(proc: &Proc, pagemap: &Pagemap) -> Option<Self> {
-        if Hook::NoWriteTracking.is_set() {
-            return None;
-        }
-        // SAFETY: the first call touches no memory, and the second is given a `uffdio_api`.
+        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(UFFD_USER_MODE_ONLY);
+        let features = (UFFD_FEATURE_WP_ASYNC | UFFD_FEATURE_WP_UNPOPULATED).into();
+        // SAFETY: the descriptor only ever tracks writes, and the request takes a `uffdio_api`.
         let file = unsafe {
-            let file = File(syscall(libc::SYS_userfaultfd, [libc::O_CLOEXEC as usize | USER_MODE_ONLY]).ok()?);
-            file.control(UFFDIO_API, &mut [API, FEATURE_ASYNC | FEATURE_UNPOPULATED, 0]).ok()?;
+            let file = File::from(userfaultfd(flags).ok()?);
+            file.control(UFFDIO_API, &mut uffdio_api { api: UFFD_API.into(), features, ioctls: 0 }).ok()?;
             file
         };
         let tracker = Self { file, is_old_kernel: !kernel_is_at_least([6, 13]) };
@@ -60,7 +64,7 @@ impl Tracker {
     /// fail alike where that is untracked, and where an untracked one has just taken the place of its start.
     fn clear_stale(&self, proc: &Proc, pagemap: &Pagemap) -> Result<(), Doubt> {
         let mut lift = |run| self.unprotect(run).map(drop).map_err(|_| Doubt::Unreadable);
-        proc.areas(false, |area| {
+        areas(proc, false, |area| {
             if area.backing.is_tracked() {
                 pagemap.list(area, area.range.clone(), Wanted::Protected, &mut lift)?;
             }
@@ -73,9 +77,11 @@ impl Tracker {
         if self.is_old_kernel { Ok(()) } else { self.cover(proc) }
     }
 
-    fn register(&self, range: &Range<usize>) -> Outcome {
+    fn register(&self, range: &Range<usize>) -> io::Result<usize> {
+        let mut request =
+            uffdio_register { range: kernel_range(range), mode: UFFDIO_REGISTER_MODE_WP.into(), ioctls: 0 };
         // SAFETY: this is a `uffdio_register`, and tracking changes no contents.
-        unsafe { self.file.control(UFFDIO_REGISTER, &mut [range.start, range.len(), MODE_WRITE_PROTECT, 0]) }
+        unsafe { self.file.control(UFFDIO_REGISTER, &mut request) }
     }
 
     /// Registers whole stretches, holes included. The list is stale, and a bound that fell inside
@@ -85,7 +91,7 @@ impl Tracker {
         let mut close = |stretch: Option<Range<usize>>| {
             refused |= stretch.is_some_and(|stretch| self.register(&stretch).is_err());
         };
-        proc.areas(false, |area| {
+        areas(proc, false, |area| {
             if area.backing.is_tracked() {
                 stretch.get_or_insert(area.range.clone()).end = area.range.end;
             } else {
@@ -98,8 +104,8 @@ impl Tracker {
             return Ok(());
         }
         // One mapping that cannot be tracked fails its whole stretch.
-        proc.areas(false, |area| {
-            let is_taken = area.backing.is_tracked() && self.register(&area.range) == Err(libc::EBUSY);
+        areas(proc, false, |area| {
+            let is_taken = area.backing.is_tracked() && self.register(&area.range) == Err(Errno::BUSY);
             if is_taken { Err(Doubt::Unreadable) } else { Ok(()) }
         })
     }
@@ -116,7 +122,7 @@ impl Tracker {
 
     fn unprotect_all(&self, proc: &Proc) -> Result<(), Doubt> {
         const STEP: usize = 16 << 20;
-        proc.areas(false, |area| {
+        areas(proc, false, |area| {
             let Range { start, end } = area.range;
             if area.backing.is_tracked() {
                 // A huge mapping is mostly holes.
@@ -128,8 +134,10 @@ impl Tracker {
     }
 
     /// Makes pages count as written. It fails at the first that is untracked, and so does already.
-    pub fn unprotect(&self, pages: Range<usize>) -> Outcome {
+    pub fn unprotect(&self, pages: Range<usize>) -> io::Result<usize> {
         // SAFETY: this is a `uffdio_writeprotect`, and lifting protection changes no contents.
-        unsafe { self.file.control(UFFDIO_WRITEPROTECT, &mut [pages.start, pages.len(), 0]) }
+        unsafe {
+            self.file.control(UFFDIO_WRITEPROTECT, &mut uffdio_writeprotect { range: kernel_range(&pages), mode: 0 })
+        }
     }
 }

@@ -1,46 +1,43 @@
-//! A stack to borrow in a signal handler. The one that Rust gives its handlers leaves about 4 KiB.
+//! Stacks to run on, other than a thread's own.
 
 use core::arch::naked_asm;
 
-use super::syscall::syscall;
-use super::{Lock, meta};
+use super::mask::SignalMask;
+use super::workspace;
 
-/// Several times what an unoptimized report takes. Pages that are not reached cost nothing.
-const WORDS: usize = 16 << 10;
+/// A scan needs about 40 KiB, and an unoptimized report less. Pages that are not reached cost nothing.
+const WORDS: usize = (252 << 10) / size_of::<usize>();
 
-/// See the module.
-pub struct SpareStack(Lock<&'static mut [usize]>);
+/// A stack with a guard below it, so that whatever runs too deep faults.
+pub struct GuardedStack(&'static mut [usize; WORDS]);
 
-impl SpareStack {
+impl GuardedStack {
     /// A new stack, if there is memory for it.
     pub fn new() -> Option<Self> {
-        Some(Self(Lock::new(meta::zeroed_slice(WORDS)?)))
+        workspace::zeroed().map(Self)
     }
 
-    /// Runs `work` on this stack, or if another thread has it, on the caller's.
-    pub fn run(&self, mut work: &mut dyn FnMut()) {
+    /// The first stack pointer, aligned for a call.
+    pub fn top(&mut self) -> *mut usize {
+        self.0.as_mut_ptr_range().end
+    }
+
+    /// Runs `work` on this stack, or if signals cannot be blocked, on the caller's.
+    pub fn run(&mut self, mut work: &mut dyn FnMut()) {
         extern "C" fn relay(work: &mut &mut dyn FnMut()) {
             work();
         }
-        let Some(mut stack) = self.0.try_lock() else { return work() };
-        let (all, mut before) = (u64::MAX, 0u64);
-        let set = libc::SIG_SETMASK as usize;
-        // SAFETY: the stack is ours while the lock is held. Signals are blocked meanwhile, because the
-        // kernel would take the alternate stack for unused, and start the next handler over this one.
-        unsafe {
-            if syscall(libc::SYS_rt_sigprocmask, [set, &raw const all as usize, &raw mut before as usize, 8]).is_err() {
-                return work();
-            }
-            call_on(&mut work, relay, stack.as_mut_ptr_range().end.map_addr(|end| end & !15));
-            let _ = syscall(libc::SYS_rt_sigprocmask, [set, &raw const before as usize, 0, 8]);
-        }
+        // The kernel would take an alternate signal stack for unused, and start the next handler over the caller.
+        let Some(_mask) = SignalMask::block_all() else { return work() };
+        // SAFETY: the stack is borrowed for the call, and is guarded.
+        unsafe { call_on(&mut work, relay, self.top()) };
     }
 }
 
 /// Calls `function(argument)` with the stack pointer at `top`. A walk finds its way back by the frame pointer.
 ///
 /// # Safety
-/// `top` is the aligned end of enough memory that nothing else uses.
+/// `top` is the aligned end of a guarded stack that nothing else uses.
 #[unsafe(naked)]
 unsafe extern "C" fn call_on(
     argument: &mut &mut dyn FnMut(),
@@ -75,4 +72,43 @@ unsafe extern "C" fn call_on(
         "ret",
         ".cfi_endproc",
     );
+}
+
+#[cfg(test)]
+pub mod tests {
+    use core::hint::black_box;
+
+    use super::*;
+    use crate::testing::in_child;
+
+    /// Uses at least `kib` KiB of stack.
+    pub fn descend(kib: usize) {
+        let room = black_box([1u8; 1024]);
+        if kib > 1 {
+            descend(kib - 1);
+        }
+        black_box(&room);
+    }
+
+    /// The bytes of stack that `work` takes.
+    pub fn depth_of(work: &mut dyn FnMut()) -> usize {
+        const PAINT: usize = 0x5a5a_5a5a_5a5a_5a5a;
+        let mut stack = GuardedStack::new().unwrap();
+        stack.0.fill(PAINT);
+        stack.run(work);
+        stack.0.iter().skip_while(|&&word| word == PAINT).count() * size_of::<usize>()
+    }
+
+    #[test]
+    fn an_overflow_of_a_borrowed_stack_faults() {
+        // Mappings are handed out downwards, so without guards the second would take the first's overflow.
+        let [mut stack, _below] = [(); 2].map(|()| GuardedStack::new().unwrap());
+        for (kib, outcome) in [(64, Ok(true)), (260, Err(libc::SIGSEGV))] {
+            let survives = || {
+                stack.run(&mut || descend(kib));
+                true
+            };
+            assert_eq!(in_child(survives), outcome);
+        }
+    }
 }

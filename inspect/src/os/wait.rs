@@ -1,9 +1,11 @@
 //! Telling the time, and waiting.
 
-use core::ptr::from_ref;
+use core::sync::atomic::{AtomicU32, Ordering::Acquire};
 
-use crate::sys::atomic::{Acquire, AtomicU32};
-use crate::sys::syscall::syscall;
+use linux_raw_sys::general::{__NR_clock_gettime, CLOCK_MONOTONIC};
+use rustix::thread::futex::{self, Flags, Timespec};
+
+use super::syscall::syscall;
 
 /// Nanoseconds in a millisecond.
 pub const MILLISECOND: usize = 1_000_000;
@@ -13,17 +15,15 @@ const SECOND: usize = 1000 * MILLISECOND;
 pub fn now() -> usize {
     let mut time = [0usize; 2];
     // SAFETY: the kernel writes two words to `time`.
-    let _ = unsafe { syscall(libc::SYS_clock_gettime, [libc::CLOCK_MONOTONIC as usize, time.as_mut_ptr() as usize]) };
+    let _ = unsafe { syscall(__NR_clock_gettime, [CLOCK_MONOTONIC as usize, time.as_mut_ptr() as usize]) };
     time[0] * SECOND + time[1]
 }
 
 /// Sleeps for up to `nanoseconds`, unless `word` has changed from `value`.
 pub fn briefly(word: &AtomicU32, value: u32, nanoseconds: usize) {
-    let limit = [nanoseconds / SECOND, nanoseconds % SECOND];
+    let limit = Timespec { tv_sec: (nanoseconds / SECOND) as _, tv_nsec: (nanoseconds % SECOND) as _ };
     // Not a private futex: the wake that the kernel sends when a thread ends is not.
-    let arguments = [from_ref(word) as usize, libc::FUTEX_WAIT as usize, value as usize, limit.as_ptr() as usize];
-    // SAFETY: the kernel only reads the word and the limit.
-    let _ = unsafe { syscall(libc::SYS_futex, arguments) };
+    let _ = futex::wait(word, Flags::empty(), value, Some(&limit));
 }
 
 /// Sleeps until `word` has changed from `value`.
@@ -35,12 +35,10 @@ pub fn for_change(word: &AtomicU32, value: u32) {
 
 /// Wakes all who sleep on `word`.
 pub fn wake(word: &AtomicU32) {
-    // SAFETY: waking touches no memory.
-    let _ =
-        unsafe { syscall(libc::SYS_futex, [from_ref(word) as usize, libc::FUTEX_WAKE as usize, i32::MAX as usize]) };
+    let _ = futex::wake(word, Flags::empty(), i32::MAX as u32);
 }
 
 /// Lets other threads run for a moment.
-pub(super) fn nap() {
+pub(crate) fn nap() {
     briefly(&AtomicU32::new(0), 0, 20_000);
 }

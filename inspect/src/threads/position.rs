@@ -2,14 +2,14 @@
 
 use core::arch::naked_asm;
 
-use crate::sys::process::thread_id;
+use crate::os::process::thread_pointer;
 
 /// The bytes under the stack pointer that a function may use without moving it.
 pub(super) const RED_ZONE: usize = if cfg!(target_arch = "x86_64") { 128 } else { 0 };
 
 /// Where a thread that is not running stands.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct ThreadPosition {
     /// The lowest address in use on the stack that it was running on.
     pub stack: usize,
     /// Its thread pointer.
@@ -60,12 +60,12 @@ unsafe extern "C" fn spill(context: *mut (), then: unsafe extern "C" fn(*mut (),
     );
 }
 
-/// Calls `body` with a place above which lie all of the caller's registers and frames, and none of `body`'s.
+/// Calls `body` with a position above which lie all of the caller's registers and frames, and none of `body`'s.
 #[inline(always)]
-pub fn with_place<F: FnMut(Place)>(mut body: F) {
-    unsafe extern "C" fn enter<F: FnMut(Place)>(body: *mut (), stack: usize) {
-        // SAFETY: this is the `F` that `with_place` lent.
-        unsafe { (*body.cast::<F>())(Place { stack, control_block: thread_id() }) }
+pub fn with_position<F: FnMut(ThreadPosition)>(mut body: F) {
+    unsafe extern "C" fn enter<F: FnMut(ThreadPosition)>(body: *mut (), stack: usize) {
+        // SAFETY: this is the `F` that `with_position` lent.
+        unsafe { (*body.cast::<F>())(ThreadPosition { stack, control_block: thread_pointer() }) }
     }
     // SAFETY: `spill` keeps the C calling convention, and `enter` gets the type that it expects.
     unsafe { spill((&raw mut body).cast(), enter::<F>) }

@@ -4,30 +4,36 @@
 //! "all" signals. Our handler is there only during a stop, and passes libc's own uses on.
 
 use core::ffi::{c_int, c_void};
-use core::ptr::{from_mut, from_ref};
+use core::ptr::{from_mut, from_ref, null_mut};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
-use super::caller::RED_ZONE;
-use super::threads::{Brake, State, Thread, Threads};
-use super::{Place, process_id, wait};
-use crate::sys::Link;
-use crate::sys::atomic::{AcqRel, Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use crate::sys::process::thread_id;
-use crate::sys::syscall::syscall;
+use linux_raw_sys::general::{
+    __NR_rt_sigaction, __NR_rt_sigreturn, __NR_rt_tgsigqueueinfo, __NR_tgkill, SA_ONSTACK, SA_RESTART, SA_RESTORER,
+    SA_SIGINFO, SI_TIMER,
+};
+use rustix::io::Errno;
 
-/// glibc's `SIGSETXID`, and musl's `SIGCANCEL`.
-pub(super) const NUMBER: usize = 33;
-/// `SI_TIMER`. `execve` drops such signals, where any other would stay pending and kill the new program.
-const CODE: c_int = -2;
-const SA_RESTORER: usize = 0x0400_0000;
+use super::brake::{Brake, MOST_THREADS, StopState, ThreadEntry};
+use super::position::{RED_ZONE, ThreadPosition};
+use crate::os::mask::STOP_SIGNAL;
+use crate::os::process::{process_id, thread_pointer};
+use crate::os::syscall::syscall;
+use crate::os::wait;
+
+/// `execve` drops a timer's signals, where any other would stay pending and kill the new program.
+const CODE: c_int = SI_TIMER;
 /// No signal frame is larger.
 const LARGEST_FRAME: usize = 64 << 10;
 
-type Answers = [AtomicUsize; Threads::MOST];
+pub type Answers = [AtomicUsize; MOST_THREADS];
 
 /// The number of the stop, which changes when it ends.
 static STOP: AtomicU32 = AtomicU32::new(0);
-/// For each thread, its [`ticket`] until it swaps that for the address of its [`Place`].
-static ANSWERS: Link<Answers> = Link::new();
+/// For each thread, its [`ticket`] until it swaps that for the address of its [`ThreadPosition`].
+static ANSWERS: AtomicPtr<Answers> = AtomicPtr::new(null_mut());
+/// The process in which a brake is on, or zero. The child of a fork finds its parent's ID here, and takes over.
+static BRAKING: AtomicUsize = AtomicUsize::new(0);
 /// The handler that ours stands in for.
 static DISPLACED: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 /// The threads that are in the handler.
@@ -41,7 +47,7 @@ fn ticket(stop: u32) -> usize {
 /// A `siginfo_t`, with our own use of its fields.
 #[repr(C)]
 #[derive(Default)]
-struct Message {
+struct StopMessage {
     number: c_int,
     error: c_int,
     code: c_int,
@@ -56,7 +62,7 @@ struct Message {
 /// The kernel's `struct sigaction`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-struct Action {
+struct KernelAction {
     handler: usize,
     flags: usize,
     restorer: usize,
@@ -67,29 +73,29 @@ struct Action {
 ///
 /// # Safety
 /// The new action, if any, is fit for the signal.
-unsafe fn swap_action(new: Option<&Action>) -> Option<Action> {
-    let mut old = Action::default();
-    let arguments = [NUMBER, new.map_or(0, |new| from_ref(new) as usize), from_mut(&mut old) as usize, 8];
+unsafe fn swap_action(new: Option<&KernelAction>) -> Option<KernelAction> {
+    let mut old = KernelAction::default();
+    let arguments = [STOP_SIGNAL, new.map_or(0, |new| from_ref(new) as usize), from_mut(&mut old) as usize, 8];
     // SAFETY: the kernel reads one action and writes one.
-    unsafe { syscall(libc::SYS_rt_sigaction, arguments) }.ok().map(|_| old)
+    unsafe { syscall(__NR_rt_sigaction, arguments) }.ok().map(|_| old)
 }
 
 #[unsafe(naked)]
 unsafe extern "C" fn restorer() {
     #[cfg(target_arch = "x86_64")]
-    core::arch::naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn);
+    core::arch::naked_asm!("mov rax, {}", "syscall", const __NR_rt_sigreturn);
     #[cfg(target_arch = "aarch64")]
-    core::arch::naked_asm!("mov x8, {}", "svc 0", const libc::SYS_rt_sigreturn);
+    core::arch::naked_asm!("mov x8, {}", "svc 0", const __NR_rt_sigreturn);
 }
 
-type Handler = unsafe extern "C" fn(c_int, &Message, *mut c_void);
+type StopHandler = unsafe extern "C" fn(c_int, &StopMessage, *mut c_void);
 
-unsafe extern "C" fn handle(number: c_int, message: &Message, context: *mut c_void) {
+unsafe extern "C" fn handle(number: c_int, message: &StopMessage, context: *mut c_void) {
     if message.code != CODE || message.sender != from_ref(&STOP).addr() {
         let displaced = DISPLACED.load(Acquire);
         if displaced > libc::SIG_IGN {
             // SAFETY: it was this signal's handler.
-            unsafe { core::mem::transmute::<usize, Handler>(displaced)(number, message, context) };
+            unsafe { core::mem::transmute::<usize, StopHandler>(displaced)(number, message, context) };
         }
         return;
     }
@@ -102,11 +108,12 @@ unsafe extern "C" fn handle(number: c_int, message: &Message, context: *mut c_vo
     // The saved registers lie just under the interrupted frame, unless they are on an alternate stack.
     let is_below = interrupted.wrapping_sub(context.addr()) < LARGEST_FRAME;
     let stack = if is_below { context.addr() } else { interrupted.saturating_sub(RED_ZONE) };
-    let place = Place { stack, control_block: thread_id() };
+    let position = ThreadPosition { stack, control_block: thread_pointer() };
 
     INSIDE.fetch_add(1, Relaxed);
-    let answer = ANSWERS.get().and_then(|answers| answers.get(message.index as usize));
-    let address = from_ref(&place).expose_provenance();
+    // SAFETY: only null and `&'static Answers` are ever stored.
+    let answer = unsafe { ANSWERS.load(Acquire).as_ref() }.and_then(|answers| answers.get(message.index as usize));
+    let address = from_ref(&position).expose_provenance();
     if answer.is_some_and(|answer| answer.compare_exchange(ticket(message.stop), address, AcqRel, Relaxed).is_ok()) {
         wait::for_change(&STOP, message.stop);
     }
@@ -116,24 +123,43 @@ unsafe extern "C" fn handle(number: c_int, message: &Message, context: *mut c_vo
 /// Whether a process has a thread of this ID.
 pub(super) fn exists(process: usize, id: usize) -> bool {
     // SAFETY: signal 0 is never sent.
-    unsafe { syscall(libc::SYS_tgkill, [process, id, 0]) != Err(libc::ESRCH) }
+    unsafe { syscall(__NR_tgkill, [process, id, 0]) != Err(Errno::SRCH) }
 }
 
-/// The brake. Dropping it lets the threads go. There is one at a time.
-pub(super) struct Signaller {
-    answers: &'static Answers,
-    displaced: Action,
+/// The right to the statics above. The end of a second stop would let go of threads whose stacks the first still reads.
+struct BrakeTurn {
     process: usize,
 }
 
-impl Signaller {
+impl BrakeTurn {
+    fn take() -> Option<Self> {
+        let process = process_id();
+        (BRAKING.swap(process, Acquire) != process).then(|| Self { process })
+    }
+}
+
+impl Drop for BrakeTurn {
+    fn drop(&mut self) {
+        BRAKING.store(0, Release);
+    }
+}
+
+/// The brake. Dropping it lets the threads go.
+pub(super) struct SignalBrake {
+    answers: &'static Answers,
+    displaced: KernelAction,
+    turn: BrakeTurn,
+}
+
+impl SignalBrake {
     pub fn install(answers: &'static Answers) -> Option<Self> {
-        let handler = handle as Handler as usize;
-        let flags = (libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK) as usize | SA_RESTORER;
-        let ours = Action { handler, flags, restorer: restorer as *const () as usize, mask: u64::MAX };
-        ANSWERS.set(Some(answers));
+        let handler = handle as StopHandler as usize;
+        let flags = (SA_SIGINFO | SA_RESTART | SA_ONSTACK | SA_RESTORER) as usize;
+        let ours = KernelAction { handler, flags, restorer: restorer as *const () as usize, mask: u64::MAX };
+        let turn = BrakeTurn::take()?;
+        ANSWERS.store(from_ref(answers).cast_mut(), Release);
         // A fork in the middle of a stop leaves ours in place.
-        let remember = |action: &Action| {
+        let remember = |action: &KernelAction| {
             if action.handler != handler {
                 DISPLACED.store(action.handler, Release);
             }
@@ -144,38 +170,39 @@ impl Signaller {
             // libc may have put its handler in meanwhile.
             swap_action(Some(&ours)).inspect(remember)?
         };
-        Some(Self { answers, displaced, process: process_id() })
+        Some(Self { answers, displaced, turn })
     }
 }
 
-impl Brake for Signaller {
+impl Brake for SignalBrake {
     fn ask(&mut self, index: usize, id: usize) -> bool {
         let (stop, sender) = (STOP.load(Relaxed), from_ref(&STOP).addr());
         self.answers[index].store(ticket(stop), Release);
-        let message = Message { code: CODE, index: index as u32, stop, sender, ..Message::default() };
+        let message = StopMessage { code: CODE, index: index as u32, stop, sender, ..StopMessage::default() };
         // SAFETY: the kernel reads a `siginfo_t`, and our handler is in place.
-        unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, [self.process, id, NUMBER, from_ref(&message) as usize]) }.is_ok()
+        unsafe { syscall(__NR_rt_tgsigqueueinfo, [self.turn.process, id, STOP_SIGNAL, from_ref(&message) as usize]) }
+            .is_ok()
     }
 
-    fn check(&mut self, index: usize, thread: &mut Thread) {
+    fn check(&mut self, index: usize, thread: &mut ThreadEntry) {
         let answer = self.answers[index].load(Acquire);
         if answer != ticket(STOP.load(Relaxed)) {
-            // SAFETY: the handler put the address of its place there, and waits until the stop ends.
-            thread.place = unsafe { *core::ptr::with_exposed_provenance(answer) };
-            thread.state = State::Stopped;
+            // SAFETY: the handler put the address of its position there, and waits until the stop ends.
+            thread.position = unsafe { *core::ptr::with_exposed_provenance(answer) };
+            thread.state = StopState::Stopped;
         }
     }
 }
 
-impl Drop for Signaller {
+impl Drop for SignalBrake {
     fn drop(&mut self) {
         // SAFETY: ignoring is fit for any signal, and the displaced action was fit for this one.
         unsafe {
             // libc may have put its handler in meanwhile.
-            if swap_action(None).is_some_and(|current| current.handler == handle as Handler as usize) {
+            if swap_action(None).is_some_and(|current| current.handler == handle as StopHandler as usize) {
                 if self.displaced.handler == libc::SIG_DFL {
                     // This drops a signal that is still pending. libc's handlers pass over one.
-                    swap_action(Some(&Action { handler: libc::SIG_IGN, ..Action::default() }));
+                    swap_action(Some(&KernelAction { handler: libc::SIG_IGN, ..KernelAction::default() }));
                 }
                 swap_action(Some(&self.displaced));
             }
@@ -195,5 +222,25 @@ pub fn drain() {
     let start = wait::now();
     while INSIDE.load(Acquire) != 0 && wait::now() - start < 200 * wait::MILLISECOND {
         wait::nap();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os::workspace;
+    use crate::testing::in_child;
+
+    #[test]
+    fn a_process_has_one_brake_at_a_time() {
+        let answers: &Answers = workspace::zeroed().unwrap();
+        let can_install = || SignalBrake::install(answers).is_some();
+        let check = || {
+            let first = SignalBrake::install(answers);
+            let is_alone = first.is_some() && !can_install() && in_child(can_install) == Ok(true);
+            drop(first);
+            is_alone && can_install()
+        };
+        assert_eq!(in_child(check), Ok(true));
     }
 }

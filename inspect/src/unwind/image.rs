@@ -1,16 +1,17 @@
 //! The program and its libraries, as they are loaded.
 //!
-//! An image is lent only for an address that was found on the running thread's stack, so a correct
-//! program does not unload it meanwhile.
+//! An image is lent only while it cannot be unloaded: under the loader's lock, or for code that this thread is running.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::with_exposed_provenance;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
+use linux_raw_sys::general::__NR_getcwd;
+use rustix::fs::{CWD, readlinkat_raw};
 
-use super::process::{auxiliary, thread_id};
-use super::syscall::syscall;
+use crate::os::process::{auxiliary, thread_pointer};
+use crate::os::syscall::syscall;
 
 /// glibc's `_dl_find_object`, which takes no lock, or zero.
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
@@ -40,12 +41,12 @@ impl<'a> Image<'a> {
         loaded.find(|header| address.wrapping_sub(self.start(header)) < header.p_filesz as usize)
     }
 
-    /// The bytes from `address` to the end of its segment, if that is read-only.
-    pub fn bytes(&self, address: usize) -> Option<&'a [u8]> {
+    /// The start and the bytes of the segment that holds `address`, if that is read-only.
+    pub(crate) fn constant_segment(&self, address: usize) -> Option<(usize, &'a [u8])> {
         let segment = self.segment(address).filter(|it| it.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R)?;
-        let len = self.start(segment) + segment.p_filesz as usize - address;
+        let (start, len) = (self.start(segment), segment.p_filesz as usize);
         // SAFETY: the loader mapped the segment readable, and nothing writes to it.
-        Some(unsafe { core::slice::from_raw_parts(with_exposed_provenance(address), len) })
+        Some((start, unsafe { core::slice::from_raw_parts(with_exposed_provenance(start), len) }))
     }
 
     /// The address of `.eh_frame_hdr`.
@@ -65,7 +66,7 @@ impl<'a> Image<'a> {
 
     /// Whether this code is part of the image.
     pub fn holds_allocator(&self) -> bool {
-        self.segment(prepare as fn() as usize).is_some()
+        self.segment(freeze as fn() as usize).is_some()
     }
 }
 
@@ -76,17 +77,16 @@ unsafe fn text<'a>(name: *const c_char) -> &'a [u8] {
     if name.is_null() { &[] } else { unsafe { CStr::from_ptr(name) }.to_bytes() }
 }
 
-/// Looks for `_dl_find_object`. Linking to it would keep the library from loading before glibc 2.35.
+/// Looks for `_dl_find_object`, which spares the loader's lock.
+///
+/// Linking to it would keep the library from loading before glibc 2.35.
 pub fn prepare() {
     #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
     {
         // SAFETY: the version is a constant C string.
         let version = core::str::from_utf8(unsafe { text(libc::gnu_get_libc_version()) }).unwrap_or("");
         // A `dlsym` that fails allocates, so it is not tried where it would.
-        if version.split('.').map(|part| part.parse().unwrap_or(0)).ge([2u32, 35])
-            && auxiliary(libc::AT_BASE) != 0
-            && !super::hooks::Hook::NoFindObject.is_set()
-        {
+        if version.split('.').map(|part| part.parse().unwrap_or(0)).ge([2u32, 35]) && auxiliary(libc::AT_BASE) != 0 {
             // SAFETY: the name is a C string.
             let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()) };
             FIND_OBJECT.store(found.expose_provenance(), SeqCst);
@@ -109,7 +109,7 @@ pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
             (*visit.cast::<&mut dyn FnMut(&Image) -> bool>())(&image).into()
         }
     }
-    if !LOADER_STUCK.load(SeqCst) && FORKER.load(SeqCst) != thread_id() {
+    if !LOADER_STUCK.load(SeqCst) && FORKER.load(SeqCst) != thread_pointer() {
         LISTING.fetch_add(1, SeqCst);
         // SAFETY: `relay` takes this pointer, which outlives the call.
         unsafe { libc::dl_iterate_phdr(Some(relay), (&raw mut visit).cast()) };
@@ -119,7 +119,7 @@ pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
 
 /// Keeps this thread away from the loader's lock until [`thaw`]: other fork handlers may allocate.
 pub fn freeze() {
-    FORKER.store(thread_id(), SeqCst);
+    FORKER.store(thread_pointer(), SeqCst);
 }
 
 /// Undoes [`freeze`], after a fork.
@@ -139,7 +139,7 @@ struct LinkMap {
 
 /// glibc's `struct dl_find_object`.
 #[repr(C)]
-struct Found {
+struct FoundObject {
     flags: u64,
     start: *const Elf64_Ehdr,
     end: usize,
@@ -148,7 +148,10 @@ struct Found {
 }
 
 /// Lends `read` the image that holds the code at `address`.
-pub fn containing<R>(address: usize, mut read: impl FnMut(&Image) -> Option<R>) -> Option<R> {
+///
+/// # Safety
+/// That image is not unloaded during the call.
+pub(crate) unsafe fn containing<R>(address: usize, mut read: impl FnMut(&Image) -> Option<R>) -> Option<R> {
     let find = FIND_OBJECT.load(SeqCst);
     if find == 0 {
         let mut result = None;
@@ -158,9 +161,9 @@ pub fn containing<R>(address: usize, mut read: impl FnMut(&Image) -> Option<R>) 
     // SAFETY: `find` has this type, and fills in `found` if it succeeds. The kernel tells where the
     // program's headers are; a library starts with its file header, which tells where its own are.
     let image = unsafe {
-        let find: unsafe extern "C" fn(usize, *mut Found) -> c_int =
+        let find: unsafe extern "C" fn(usize, *mut FoundObject) -> c_int =
             core::mem::transmute(with_exposed_provenance::<()>(find));
-        let mut found: Found = core::mem::zeroed();
+        let mut found: FoundObject = core::mem::zeroed();
         if find(address, &mut found) != 0 {
             return None;
         }
@@ -184,19 +187,16 @@ pub fn containing<R>(address: usize, mut read: impl FnMut(&Image) -> Option<R>) 
 
 /// The path of the program, in `room` if `/proc` tells it.
 pub fn program_path(room: &mut [u8]) -> &[u8] {
-    let link = c"/proc/self/exe".as_ptr() as usize;
-    // SAFETY: the kernel writes within `room`. `AT_EXECFN` is null or lasts as long as the process.
-    unsafe {
-        match syscall(libc::SYS_readlinkat, [libc::AT_FDCWD as usize, link, room.as_mut_ptr() as usize, room.len()]) {
-            Ok(len) => room.get(..len).unwrap_or(&[]),
-            Err(_) => text(with_exposed_provenance(auxiliary(libc::AT_EXECFN))),
-        }
+    match readlinkat_raw(CWD, c"/proc/self/exe", &mut *room) {
+        Ok(len) => room.get(..len).unwrap_or(&[]),
+        // SAFETY: `AT_EXECFN` is null or lasts as long as the process.
+        Err(_) => unsafe { text(with_exposed_provenance(auxiliary(libc::AT_EXECFN))) },
     }
 }
 
 /// The working directory, in `room`.
 pub fn working_directory(room: &mut [u8]) -> Option<&[u8]> {
     // SAFETY: the kernel writes within `room`.
-    let len = unsafe { syscall(libc::SYS_getcwd, [room.as_mut_ptr() as usize, room.len()]) }.ok()?;
+    let len = unsafe { syscall(__NR_getcwd, [room.as_mut_ptr() as usize, room.len()]) }.ok()?;
     room.get(..len.checked_sub(1)?)
 }

@@ -6,10 +6,13 @@
 use core::arch::asm;
 use core::marker::PhantomData;
 use core::mem::offset_of;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::atomic::{AtomicUsize, Relaxed};
-use super::process::{auxiliary, thread_id};
-use super::syscall::syscall;
+use linux_raw_sys::general::{__NR_futex, FUTEX_WAIT_PRIVATE};
+use rustix::io::Errno;
+
+use crate::os::process::{auxiliary, thread_pointer};
+use crate::os::syscall::syscall;
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;
@@ -57,10 +60,11 @@ impl Registers {
 fn is_readable(address: usize) -> bool {
     const UNLIKELY: usize = 0x5a2c_93e7;
     let no_time = [0usize; 2];
-    let wait = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG) as usize;
+    let wait = FUTEX_WAIT_PRIVATE as usize;
+    // rustix takes a reference, which a wild address must not become.
     // SAFETY: a wait only reads the word, and this one ends at once.
-    let outcome = unsafe { syscall(libc::SYS_futex, [address, wait, UNLIKELY, no_time.as_ptr() as usize]) };
-    matches!(outcome, Err(libc::EAGAIN | libc::ETIMEDOUT))
+    let outcome = unsafe { syscall(__NR_futex, [address, wait, UNLIKELY, no_time.as_ptr() as usize]) };
+    matches!(outcome, Err(Errno::AGAIN | Errno::TIMEDOUT))
 }
 
 /// The page that ends the stack on which this thread began, if `sp` could be on it. libc puts a
@@ -71,7 +75,7 @@ fn top_page(sp: usize) -> Option<usize> {
     if FIRST.load(Relaxed) == 0 {
         FIRST.store(auxiliary(libc::AT_RANDOM), Relaxed);
     }
-    let above = [thread_id(), FIRST.load(Relaxed)].map(|top| top.wrapping_sub(sp));
+    let above = [thread_pointer(), FIRST.load(Relaxed)].map(|top| top.wrapping_sub(sp));
     let distance = above[0].min(above[1]);
     (distance < DEEPEST).then(|| (sp + distance) / PAGE)
 }
@@ -81,10 +85,11 @@ fn top_page(sp: usize) -> Option<usize> {
 fn own_stack_end(sp: usize) -> Option<usize> {
     const COUNT: usize = 2 * DEEPEST / PAGE;
     /// For some stacks, the top page times `COUNT`, plus how many pages from there down are readable.
-    static CHECKED: [AtomicUsize; 512] = [const { AtomicUsize::new(0) }; 512];
+    /// Its length is prime, since stacks lie at even distances.
+    static CHECKED: [AtomicUsize; 509] = [const { AtomicUsize::new(0) }; 509];
 
     let top = top_page(sp)?;
-    let entry = &CHECKED[top.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - CHECKED.len().ilog2())];
+    let entry = &CHECKED[top as u32 as usize % CHECKED.len()];
     let known = entry.load(Relaxed);
     let mut pages = if known / COUNT == top { known % COUNT } else { 0 };
     while pages <= top - sp / PAGE {
@@ -98,17 +103,20 @@ fn own_stack_end(sp: usize) -> Option<usize> {
 }
 
 /// Reads words for one walk, on one thread.
-pub struct Memory {
+pub struct StackReader {
     /// The start and the length of what is known to be readable. Both are multiples of a word.
     start: usize,
     len: usize,
     this_thread: PhantomData<*const ()>,
 }
 
-impl Memory {
+impl StackReader {
     /// Starts from what is known about the stack that the caller runs on.
+    ///
+    /// # Safety
+    /// A page that is readable when it is first read stays mapped while the reader lives: the kernel is asked once.
     #[inline(always)]
-    pub fn new() -> Self {
+    pub unsafe fn new() -> Self {
         let sp = Registers::here().sp;
         let start = sp / PAGE * PAGE;
         Self { start, len: own_stack_end(sp).map_or(PAGE, |end| end - start), this_thread: PhantomData }
@@ -124,8 +132,8 @@ impl Memory {
             (self.start, self.len) = (Self::readable_page(address)?, PAGE);
         }
         let word;
-        // SAFETY: the page is readable. The load is in assembly because the word may be anyone's,
-        // uninitialized or changing.
+        // SAFETY: the page was readable, and `new`'s caller vouches that it still is. The load is in assembly because
+        // the word may be anyone's, uninitialized or changing.
         unsafe {
             #[cfg(target_arch = "x86_64")]
             asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(readonly, nostack, preserves_flags));

@@ -3,19 +3,21 @@
 //! Nobody waits for a round while holding the lock, and nobody but `stop` waits at all for a marker
 //! that is still marking.
 
-use super::Quarry;
+use s2alloc_inspect::{BareJobs, Doubt, SignalMask, ThreadPosition, Worker, wait};
+
 use super::marker::Marker;
 use super::pace::{Load, Pace};
 use super::round::ROUND;
+use super::target::SweepTarget;
 use crate::report::Entry;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::log::process_id;
 use crate::sys::process::thread_id;
-use crate::sys::world::{self, Doubt, Muted, Place, Worker, process_id, wait};
 use crate::sys::{Guard, Lock};
 
 /// The state of sweeping.
 pub static CONTROL: Lock<Control> =
-    Lock::new(Control { worker: None, begun: None, pace: Pace::new(), warned: false, forking: false });
+    Lock::new(Control { jobs: None, worker: None, begun: None, pace: Pace::new(), warned: false, forking: false });
 /// The count of bytes ever freed at which [`look`] is next called.
 pub static NEXT_LOOK: AtomicUsize = AtomicUsize::new(0);
 /// Sweeps completed.
@@ -29,8 +31,10 @@ static ENDER: AtomicUsize = AtomicUsize::new(0);
 /// The process that sweeps, or zero before the first look.
 static OWNER: AtomicUsize = AtomicUsize::new(0);
 
-/// See [`CONTROL`].
+/// What the program's threads share about sweeping, under one lock.
 pub struct Control {
+    /// The right to start a marker.
+    pub jobs: Option<BareJobs>,
     worker: Option<Worker<Marker>>,
     /// The bytes ever freed when the sweep began that has yet to be ended.
     begun: Option<usize>,
@@ -40,8 +44,8 @@ pub struct Control {
     pub forking: bool,
 }
 
-fn load(quarry: &dyn Quarry) -> Load {
-    Load { waiting: quarry.waiting(), live: quarry.live(), freed: quarry.freed() }
+fn load(target: &dyn SweepTarget) -> Load {
+    Load { waiting: target.waiting(), live: target.live(), freed: target.freed() }
 }
 
 /// Whether this is not the child of a `vfork`, or of a fork that ran no handlers. Neither has the
@@ -52,20 +56,21 @@ fn is_owner() -> bool {
 }
 
 impl Control {
-    fn warn(&mut self, quarry: &dyn Quarry, reason: &str) {
+    fn warn(&mut self, target: &dyn SweepTarget, reason: &str) {
         if !core::mem::replace(&mut self.warned, true) {
-            quarry.warn(format_args!("sweep: {reason}; freed memory is not reused until a sweep completes"));
+            target.warn(format_args!("sweep: {reason}; freed memory is not reused until a sweep completes"));
         }
     }
 
-    fn begin(&mut self, quarry: &'static dyn Quarry, exact: bool) {
+    fn begin(&mut self, target: &'static dyn SweepTarget, exact: bool) {
         if self.worker.is_none() {
-            self.worker = Marker::new(quarry).and_then(|marker| Worker::new(marker, Marker::work));
+            self.worker =
+                self.jobs.and_then(|jobs| Worker::new(jobs, c"s2alloc-sweep", Marker::new(target)?, Marker::work));
         }
-        self.begun = Some(quarry.freed());
-        quarry.begin();
+        self.begun = Some(target.freed());
+        target.begin();
         if let Some(marker) = self.worker.as_mut().map(Worker::join) {
-            (marker.exact, marker.doubt) = (exact, Doubt::NoMarker);
+            (marker.exact, marker.doubt) = (exact, Doubt::NoThread);
         }
         ROUND.open();
         if !self.worker.as_mut().is_some_and(Worker::start) {
@@ -74,14 +79,14 @@ impl Control {
     }
 
     /// Ends the sweep, if its marking is over.
-    fn end(&mut self, quarry: &dyn Quarry) {
+    fn end(&mut self, target: &dyn SweepTarget) {
         let Some(begun) = self.begun.take_if(|_| !ROUND.is_open()) else { return };
         ROUND.answer();
         let scanned = ROUND.scanned();
         ENDER.store(thread_id(), Relaxed);
-        quarry.end(scanned.is_some(), Entry::Sweep.into());
+        target.end(scanned.is_some(), Entry::Sweep.into());
         ENDER.store(0, Relaxed);
-        let now = load(quarry);
+        let now = load(target);
         let held = now.waiting.saturating_sub(now.freed.saturating_sub(begun));
         self.pace.swept(held, scanned);
         NEXT_LOOK.store(now.freed, Relaxed);
@@ -90,14 +95,14 @@ impl Control {
             SWEEPS.fetch_add(1, Relaxed);
             return;
         }
-        let reason = match self.worker.as_mut().map_or(Doubt::NoMarker, |worker| worker.join().doubt) {
-            Doubt::NoMarker => "cannot start a thread",
+        let reason = match self.worker.as_mut().map_or(Doubt::NoThread, |worker| worker.join().doubt) {
+            Doubt::NoThread => "cannot start a thread",
             Doubt::NoProc => "cannot read /proc",
             Doubt::Unstoppable => "cannot stop a thread",
             Doubt::Unreadable => "cannot read all memory",
             Doubt::Cancelled => return,
         };
-        self.warn(quarry, reason);
+        self.warn(target, reason);
     }
 
     /// Takes up work after a fork. The child drops a sweep that was under way.
@@ -107,7 +112,7 @@ impl Control {
             OWNER.store(process_id(), Relaxed);
             self.worker.take_if(|worker| worker.is_busy());
             self.begun = None;
-            world::forget_threads();
+            s2alloc_inspect::forget_threads();
             if ROUND.is_open() {
                 ROUND.close(None);
             }
@@ -117,66 +122,70 @@ impl Control {
 }
 
 /// Waits for the marker, without the lock, and then ends the sweep unless another thread has.
-fn see_out(control: Guard<'static, Control>, quarry: &dyn Quarry, place: Place) -> Guard<'static, Control> {
+fn see_out(
+    control: Guard<'static, Control>,
+    target: &dyn SweepTarget,
+    position: ThreadPosition,
+) -> Guard<'static, Control> {
     // A handler would run the program's code on a thread that counts as stopped.
-    let muted = Muted::new();
-    let seat = ROUND.sit(place);
+    let mask = SignalMask::block_all_but_stop();
+    let seat = ROUND.sit(position);
     drop(control);
     if let Some(seat) = seat {
         seat.wait();
     }
-    drop(muted);
+    drop(mask);
     let mut control = CONTROL.lock();
-    control.end(quarry);
+    control.end(target);
     control
 }
 
 /// Does what is due.
 #[inline(never)]
-pub fn look(quarry: &'static dyn Quarry, place: Place) {
-    let must_wait = quarry.waiting() >= CAP.load(Relaxed) && ENDER.load(Relaxed) != thread_id();
+pub fn look(target: &'static dyn SweepTarget, position: ThreadPosition) {
+    let must_wait = target.waiting() >= CAP.load(Relaxed) && ENDER.load(Relaxed) != thread_id();
     let Some(mut control) = CONTROL.try_lock().or_else(|| must_wait.then(|| CONTROL.lock())) else { return };
     if control.forking || ROUND.is_cancelled() {
         return;
     }
     if !is_owner() {
         // A child of `vfork` is gone long before it has freed this much.
-        if control.begun.is_none() && quarry.waiting() >= 2 * control.pace.cap(load(quarry)) {
-            control.warn(quarry, "this process was forked without the fork handlers");
+        if control.begun.is_none() && target.waiting() >= 2 * control.pace.cap(load(target)) {
+            control.warn(target, "this process was forked without the fork handlers");
         }
         return;
     }
-    control.end(quarry);
-    let load = load(quarry);
+    control.end(target);
+    let load = load(target);
     let cap = control.pace.cap(load);
     CAP.store(cap, Relaxed);
     if load.waiting < cap {
         NEXT_LOOK.store(control.pace.next_look(load), Relaxed);
     }
     if control.pace.should_start(load, wait::now()) && control.begun.is_none() {
-        control.begin(quarry, false);
+        control.begin(target, false);
     }
     if control.begun.is_some() && (ROUND.is_calling() || load.waiting >= cap) {
-        see_out(control, quarry, place);
+        see_out(control, target, position);
     }
 }
 
 /// Runs a sweep that begins after this call does, and tells whether it completed.
 #[inline(never)]
-pub fn sweep_now(quarry: &'static dyn Quarry, place: Place) -> bool {
+pub fn sweep_now(target: &'static dyn SweepTarget, position: ThreadPosition) -> bool {
     if !is_owner() {
         return false;
     }
     let mut control = CONTROL.lock();
     while control.begun.is_some() && !control.forking {
-        control = see_out(control, quarry, place);
+        control = see_out(control, target, position);
     }
     if control.forking || ROUND.is_cancelled() {
         return false;
     }
     let before = SWEEPS.load(Relaxed);
-    control.begin(quarry, true);
-    let mut control = see_out(control, quarry, place);
+    control.begin(target, true);
+    let mut control = see_out(control, target, position);
     if control.begun.is_none() {
         // The caller may count its threads next.
         control.worker.as_mut().map(Worker::join);
@@ -195,6 +204,6 @@ pub fn stop() {
     // thread, with `exit` called by a signal handler.
     if let Some(worker) = CONTROL.try_lock().as_mut().and_then(|control| control.worker.as_mut()) {
         worker.join();
-        world::drain();
+        s2alloc_inspect::drain();
     }
 }

@@ -5,8 +5,9 @@
 
 use core::sync::atomic::AtomicBool;
 
+use s2alloc_inspect::{ThreadPosition, task_id, wait};
+
 use crate::sys::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use crate::sys::world::{Place, task_id, wait};
 
 /// Threads that find no seat are stopped like any other.
 const SEATS: usize = 64;
@@ -21,7 +22,7 @@ pub static ROUND: Round = Round {
     scanned: AtomicUsize::new(0),
 };
 
-/// See the module. [`Self::open`] and [`Self::sit`] are called under the sweep's lock.
+/// The marker's progress, and the threads that wait for it. [`Self::open`] and [`Self::sit`] are called under the sweep's lock.
 pub struct Round {
     /// Odd while the marker is at work.
     number: AtomicU32,
@@ -29,7 +30,7 @@ pub struct Round {
     calling: AtomicBool,
     cancelled: AtomicBool,
     taken: AtomicU32,
-    /// A thread's ID and place. Addresses are inverted, or a sweep would find them here.
+    /// A thread's ID and position. Addresses are inverted, or a sweep would find them here.
     seats: [[AtomicUsize; 3]; SEATS],
     /// The bytes that the last round scanned, or zero if it was incomplete.
     scanned: AtomicUsize,
@@ -91,11 +92,11 @@ impl Round {
     }
 
     /// Seats this thread, if the round is still open. It must run none of the program's code until it has waited.
-    pub fn sit(&self, place: Place) -> Option<Seat> {
+    pub fn sit(&self, position: ThreadPosition) -> Option<Seat> {
         let number = Some(self.number.load(Acquire)).filter(|number| number % 2 == 1)?;
         let taken = self.taken.load(Relaxed);
         if let Some(seat) = self.seats.get(taken as usize) {
-            for (word, value) in seat.iter().zip([task_id(), !place.stack, !place.control_block]) {
+            for (word, value) in seat.iter().zip([task_id(), !position.stack, !position.control_block]) {
                 word.store(value, Relaxed);
             }
             self.taken.store(taken + 1, Release);
@@ -105,10 +106,10 @@ impl Round {
     }
 
     /// Where a thread stands, if it has a seat.
-    pub fn place_of(&self, id: usize) -> Option<Place> {
+    pub fn position_of(&self, id: usize) -> Option<ThreadPosition> {
         let mut seats = self.seats.iter().take(self.taken.load(Acquire) as usize);
         let [_, stack, control_block] = seats.find(|seat| seat[0].load(Relaxed) == id)?;
-        Some(Place { stack: !stack.load(Relaxed), control_block: !control_block.load(Relaxed) })
+        Some(ThreadPosition { stack: !stack.load(Relaxed), control_block: !control_block.load(Relaxed) })
     }
 
     /// Makes this round fail soon, and lets no other start.

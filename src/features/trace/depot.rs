@@ -13,7 +13,7 @@ pub const SHORT: usize = 6;
 
 type Frames = &'static [Option<&'static Site>];
 
-struct Stack {
+struct KeptStack {
     hash: u64,
     frames: Frames,
 }
@@ -21,7 +21,7 @@ struct Stack {
 /// An open hash table. A stack's number is one more than its place.
 pub struct Depot {
     hashes: &'static [AtomicU64],
-    stacks: &'static [Link<Stack>],
+    stacks: &'static [Link<KeptStack>],
     count: AtomicUsize,
 }
 
@@ -66,7 +66,7 @@ impl Depot {
                 return None;
             }
             let frames = meta::fill(walk.frames().len(), |index| walk.frames()[index])?;
-            let is_new = self.stacks[place].replace(None, meta::place(Stack { hash: walk.hash() | 1, frames })?);
+            let is_new = self.stacks[place].replace(None, meta::place(KeptStack { hash: walk.hash() | 1, frames })?);
             // The hash comes last, so a number always has its frames. The loser of a race stores the
             // winner's, since after a fork the winner may be gone.
             self.hashes[place].store(self.stacks[place].get()?.hash, Release);

@@ -4,21 +4,20 @@
 //! are read once for each return address, and what they say is kept as a rule of a few numbers.
 #![forbid(unsafe_code)]
 
-mod bytes;
+mod budget;
 mod depot;
-mod eh_frame;
 mod module;
-mod rule;
 mod site;
 mod walk;
+
+use s2alloc_inspect::{FaultWatch, image};
 
 use depot::Depot;
 use site::{Role, Sites};
 use walk::Walk;
 
 use crate::report::StackId;
-use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::{Once, image, segv};
+use crate::sys::{Lock, Once};
 
 /// Places in the depot: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
 const PLACES: usize = 1 << 19;
@@ -29,19 +28,8 @@ struct Tracer {
 }
 
 static TRACER: Once<Tracer> = Once::new();
-
-/// Bytes of metadata that may still be taken.
-struct Budget(AtomicUsize);
-
-impl Budget {
-    const fn new(bytes: usize) -> Self {
-        Self(AtomicUsize::new(bytes))
-    }
-
-    fn spend(&self, bytes: usize) -> Option<()> {
-        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).ok().map(drop)
-    }
-}
+/// Our handler of SIGSEGV, until it steps aside for good. Held while the action is changed.
+static WATCH: Lock<Option<FaultWatch>> = Lock::new(None);
 
 /// Adds a word to a hash, whose top bits are the best.
 #[inline(always)]
@@ -54,13 +42,17 @@ pub fn mix(hash: u64, word: usize) -> u64 {
 pub fn start(explain: fn(usize) -> bool) {
     if let Some((sites, depot)) = Sites::new().zip(Depot::new(PLACES)) {
         TRACER.get_or_init(|| Tracer { sites, depot });
-        segv::observe(explain);
+        if let Some(watch) = FaultWatch::new(explain) {
+            *WATCH.lock() = Some(watch);
+        }
     }
 }
 
 /// Removes the handler of SIGSEGV, before this code is unloaded.
 pub fn stop() {
-    segv::stop();
+    if let Some(watch) = WATCH.lock().take() {
+        watch.stop();
+    }
 }
 
 /// Keeps the caller's stack; within `explain`, the stack of the faulting access.
@@ -81,7 +73,7 @@ fn keep(tracer: &Tracer, walk: &mut Walk) -> StackId {
     let is_starting = walk.frames().iter().flatten().any(|site| site.role == Role::Starting);
     let (stack, is_new) = tracer.depot.add(walk).unwrap_or_default();
     if is_new && !is_starting {
-        segv::stay_in_front();
+        WATCH.try_lock().and_then(|mut watch| watch.as_mut()?.stay_in_front());
     }
     stack
 }
@@ -89,19 +81,19 @@ fn keep(tracer: &Tracer, walk: &mut Walk) -> StackId {
 /// A stack's frames, innermost first: the path of a module, and an address in that file.
 pub fn frames(stack: StackId) -> impl Iterator<Item = (&'static [u8], usize)> {
     let sites = TRACER.get().map_or(&[][..], |tracer| tracer.depot.frames(stack));
-    sites.iter().flatten().map(|site| (site.module.path, site.pc.wrapping_sub(site.module.bias)))
+    sites.iter().flatten().map(|site| (site.module.path, site.pc().wrapping_sub(site.module.bias)))
 }
 
-/// See [`crate::sys::Lock::freeze`].
+/// Keeps the handler in place, and this thread from the loader's lock, before a fork.
 pub fn freeze() {
-    segv::freeze();
+    WATCH.freeze();
     image::freeze();
 }
 
-/// See [`crate::sys::Lock::thaw`].
+/// Undoes [`freeze`], after a fork.
 pub fn thaw(in_child: bool) {
     image::thaw(in_child);
-    segv::thaw();
+    WATCH.thaw();
 }
 
 #[cfg(test)]

@@ -1,7 +1,11 @@
 //! The files that code was loaded from. A record outlives its file, so that old stacks keep their names.
 
-use super::{Budget, mix};
-use crate::sys::image::{self, Image};
+use s2alloc_inspect::LiveCode;
+use s2alloc_inspect::image::{self, Image};
+
+use super::budget::ByteBudget;
+use super::mix;
+use crate::sys::hooks::Hook;
 use crate::sys::{Link, meta};
 
 /// Longer paths are cut. This much is taken from the stack.
@@ -29,23 +33,25 @@ fn identity(image: &Image) -> u64 {
 }
 
 impl Module {
-    /// Whether the code at `pc` is still this module's.
-    pub fn still_holds(&self, pc: usize) -> bool {
-        image::containing(pc, |image| Some(identity(image))) == Some(self.identity)
+    /// Whether `code` is still this module's.
+    pub fn still_holds(&self, code: LiveCode) -> bool {
+        code.with_image(|image| Some(identity(image))) == Some(self.identity)
     }
 }
 
 /// Every module that has been seen.
 pub struct Modules {
     newest: Link<Module>,
-    budget: Budget,
+    budget: ByteBudget,
 }
 
 impl Modules {
     /// The modules that are loaded now, which are taken to be permanent.
     pub fn new() -> Self {
-        let modules = Self { newest: Link::new(), budget: Budget::new(2 << 20) };
-        image::prepare();
+        let modules = Self { newest: Link::new(), budget: ByteBudget::new(2 << 20) };
+        if !Hook::NoFindObject.is_set() {
+            image::prepare();
+        }
         image::each(&mut |image| modules.add(image, true).is_none());
         modules
     }

@@ -1,11 +1,12 @@
 //! Addresses in code that stacks pass through. Each is looked up in the unwind tables only once.
 
+use s2alloc_inspect::image::Image;
+use s2alloc_inspect::{LiveCode, UnwindRule, observing_function};
+
+use super::budget::ByteBudget;
+use super::mix;
 use super::module::{Module, Modules};
-use super::rule::{self, Rule};
-use super::{Budget, eh_frame, mix};
-use crate::sys::image::{self, Image};
-use crate::sys::stack::Memory;
-use crate::sys::{Link, meta, segv};
+use crate::sys::{Link, meta};
 
 const BUCKETS: usize = 1 << 15;
 
@@ -27,10 +28,9 @@ pub enum Role {
 /// One address in a module's code. It fills one cache line.
 #[repr(align(64))]
 pub struct Site {
-    pub pc: usize,
     pub module: &'static Module,
-    /// How to find the caller, if there is one to find.
-    pub rule: Option<Rule>,
+    /// The address, and how to find the caller from there.
+    pub rule: UnwindRule,
     pub role: Role,
     /// A copy of the module's own flag, which spares a load for each frame.
     is_permanent: bool,
@@ -40,20 +40,27 @@ pub struct Site {
     callers: [Link<Site>; 2],
 }
 
+const _: () = assert!(size_of::<Site>() == 64);
+
 impl Site {
-    /// The site at `pc` in the bucket that starts with `first`.
     #[inline(always)]
-    fn among(first: Option<&'static Site>, pc: usize, callee: Option<&Site>) -> Option<&'static Site> {
+    pub fn pc(&self) -> usize {
+        self.rule.address()
+    }
+
+    /// The site of `code` in the bucket that starts with `first`.
+    #[inline(always)]
+    fn among(first: Option<&'static Site>, code: LiveCode, callee: Option<&Site>) -> Option<&'static Site> {
         core::iter::successors(first, |site| site.next).find(|site| {
             let is_checked = || callee.is_some_and(|callee| core::ptr::eq(callee.module, site.module));
-            site.pc == pc && (site.is_permanent || is_checked() || site.module.still_holds(pc))
+            site.pc() == code.address() && (site.is_permanent || is_checked() || site.module.still_holds(code))
         })
     }
 
     /// The site at `pc`, if it is one of this one's usual callers.
     #[inline(always)]
     pub fn usual_caller(&self, pc: usize) -> Option<&'static Site> {
-        self.callers.iter().find_map(|caller| caller.get().filter(|caller| caller.pc == pc))
+        self.callers.iter().find_map(|caller| caller.get().filter(|caller| caller.pc() == pc))
     }
 
     /// Makes `caller` a usual one if there is room. Links never change, so threads share them cheaply.
@@ -73,7 +80,7 @@ impl Site {
 pub struct Sites {
     buckets: &'static [Link<Site>; BUCKETS],
     modules: Modules,
-    budget: Budget,
+    budget: ByteBudget,
     knows_allocator: bool,
 }
 
@@ -81,7 +88,7 @@ impl Sites {
     pub fn new() -> Option<Self> {
         let modules = Modules::new();
         let knows_allocator = modules.all().any(|module| module.is_allocator);
-        Some(Self { buckets: meta::zeroed()?, modules, budget: Budget::new(16 << 20), knows_allocator })
+        Some(Self { buckets: meta::zeroed()?, modules, budget: ByteBudget::new(16 << 20), knows_allocator })
     }
 
     /// Whether the allocator's own frames can be told from the program's.
@@ -94,23 +101,23 @@ impl Sites {
         &self.buckets[(mix(0, pc) >> (u64::BITS - BUCKETS.ilog2())) as usize]
     }
 
-    /// The site at `pc`, if that is in a module. `callee` is the site before it in this walk.
+    /// The site of `code`, if that is in a module. `callee` is the site before it in this walk.
     #[inline]
-    pub fn get(&self, pc: usize, callee: Option<&Site>) -> Option<&'static Site> {
-        Site::among(self.bucket(pc).get(), pc, callee).or_else(|| self.add(pc))
+    pub fn get(&self, code: LiveCode, callee: Option<&Site>) -> Option<&'static Site> {
+        Site::among(self.bucket(code.address()).get(), code, callee).or_else(|| self.add(code))
     }
 
-    /// Makes the site at `pc`, unless another thread is first. The loser of a race wastes its own.
+    /// Makes the site of `code`, unless another thread is first. The loser of a race wastes its own.
     #[cold]
     #[inline(never)]
-    fn add(&self, pc: usize) -> Option<&'static Site> {
-        let bucket = self.bucket(pc);
+    fn add(&self, code: LiveCode) -> Option<&'static Site> {
+        let bucket = self.bucket(code.address());
         loop {
             let first = bucket.get();
-            if let Some(site) = Site::among(first, pc, None) {
+            if let Some(site) = Site::among(first, code, None) {
                 return Some(site);
             }
-            let site = image::containing(pc, |image| self.describe(image, pc))?;
+            let site = code.with_image(|image| self.describe(image, code))?;
             self.budget.spend(size_of::<Site>())?;
             let site = meta::place(Site { next: first, ..site })?;
             if bucket.replace(first, site) {
@@ -119,13 +126,12 @@ impl Sites {
         }
     }
 
-    fn describe(&self, image: &Image, pc: usize) -> Option<Site> {
+    fn describe(&self, image: &Image, code: LiveCode) -> Option<Site> {
         let module = self.modules.of(image)?;
-        let function = image.unwind_index().and_then(|index| eh_frame::find(|at| image.bytes(at), index, pc));
-        let start = function.as_ref().map(|function| function.start);
-        let role = if Memory::new().is_signal_return(pc + 1) {
+        let (rule, start) = code.look_up(image);
+        let role = if rule.is_signal_return() {
             Role::SignalReturn
-        } else if start == Some(segv::observing_function()) {
+        } else if start == Some(observing_function()) {
             Role::Observer
         } else if module.is_allocator {
             Role::Allocator
@@ -134,16 +140,7 @@ impl Sites {
         } else {
             Role::Plain
         };
-        let rule = function.and_then(|function| rule::at(&function, pc));
-        Some(Site {
-            pc,
-            module,
-            rule,
-            role,
-            is_permanent: module.is_permanent,
-            next: None,
-            callers: Default::default(),
-        })
+        Some(Site { module, rule, role, is_permanent: module.is_permanent, next: None, callers: Default::default() })
     }
 }
 

@@ -2,18 +2,10 @@ use core::hint::black_box;
 use std::collections::BTreeSet;
 use std::vec::Vec;
 
-use proptest::collection::vec;
-use proptest::prelude::*;
-
-use super::bytes::Bytes;
 use super::depot::{Depot, SHORT};
-use super::eh_frame::{self, Function};
-use super::rule;
 use super::site::Sites;
 use super::walk::{LINKED_DEPTH, Walk};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::stack::{Memory, Registers};
-use crate::testing::seeded;
 
 #[inline(never)]
 fn walk(sites: &Sites) -> Walk {
@@ -38,7 +30,7 @@ fn descend(sites: &Sites, depth: usize, path: usize) -> Walk {
 }
 
 fn addresses(frames: &[Option<&super::site::Site>]) -> Vec<usize> {
-    frames.iter().flatten().map(|site| site.pc).collect()
+    frames.iter().flatten().map(|site| site.pc()).collect()
 }
 
 #[test]
@@ -100,48 +92,4 @@ fn a_stack_that_was_kept_whole_keeps_its_number_in_a_filling_depot() {
     let (sites, depot) = (Sites::new().unwrap(), Depot::new(8).unwrap());
     let kept: Vec<_> = (0..black_box(5)).map(|round| depot.add(&mut descend(&sites, 10, round % 4)).unwrap()).collect();
     assert_eq!(kept[4], (kept[0].0, false));
-}
-
-#[test]
-fn only_readable_words_are_read() {
-    let (on_stack, on_heap) = (black_box([7usize]), std::vec![9usize]);
-    let address = |words: &[usize]| words.as_ptr().expose_provenance();
-    let mut memory = Memory::new();
-    assert_eq!(memory.word(address(&on_stack)), Some(7));
-    assert_eq!(memory.word(address(&on_heap)), Some(9));
-    let guard = crate::sys::meta::zeroed::<u8>().and(crate::sys::meta::chunks().next()).unwrap().end;
-    for wild in [0, 8, guard, address(&on_stack) + 1, 1 << 55, usize::MAX - 7] {
-        assert_eq!(memory.word(wild), None, "{wild:#x}");
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded(2000))]
-
-    #[test]
-    fn any_instructions_give_no_rule_or_one_that_goes_up_the_stack(
-        code in vec(prop_oneof![0..0x18u8, any::<u8>()], 0..12),
-        fp in 0..4096usize,
-    ) {
-        let sp = if cfg!(target_arch = "x86_64") { 7 } else { 31 };
-        let common = [0x0c, sp, 16, 0x80 | 16, 1];
-        let [common, own] = [&common[..], &code].map(|rest| Bytes { rest, address: 0 });
-        let function = Function { start: 0, code_unit: 1, data_unit: -8, return_register: 16, common, own };
-        let frame = Registers { fp, link: 0, ..Registers::here() };
-        let caller = rule::at(&function, 100).and_then(|rule| rule.step(frame, &mut Memory::new()));
-        prop_assert!(caller.is_none_or(|caller| caller.sp >= frame.sp));
-    }
-
-    #[test]
-    fn a_damaged_table_gives_no_function_or_one_that_starts_before_the_address(place in 0..60usize, byte: u8) {
-        let mut table = [
-            &[1, 0x1b, 0x03, 0x3b, 16, 0, 0, 0, 1, 0, 0, 0, 100, 0, 0, 0, 40, 0, 0, 0][..],
-            &[16, 0, 0, 0, 0, 0, 0, 0, 1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b, 0, 0, 0],
-            &[16, 0, 0, 0, 24, 0, 0, 0, 52, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0, 0],
-        ].concat();
-        let start = |table: &[u8], pc| eh_frame::find(|at| table.get(at..), 0, pc).map(|function| function.start);
-        prop_assert_eq!([99, 100, 108, 109].map(|pc| start(&table, pc)), [None, Some(100), Some(100), None]);
-        table[place] = byte;
-        prop_assert!(start(&table, 104).is_none_or(|start| start as isize <= 104));
-    }
 }

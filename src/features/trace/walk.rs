@@ -1,8 +1,9 @@
 //! Walks up the running thread's stack.
 
+use s2alloc_inspect::{Frame, with_frame};
+
 use super::mix;
 use super::site::{Role, Site, Sites};
-use crate::sys::stack::{Memory, Registers};
 
 /// The frames that are kept. An unoptimized Rust or C++ container takes a dozen to reach `malloc`.
 const DEPTH: usize = 20;
@@ -45,25 +46,30 @@ impl Walk {
     /// no unwind table, such as a JIT compiler's.
     #[inline(always)]
     pub fn take(&mut self, sites: &Sites) {
-        let mut memory = Memory::new();
-        let mut frame = Registers::here();
+        with_frame(
+            #[inline(always)]
+            |frame| self.take_from(frame, sites),
+        );
+    }
+
+    #[inline(always)]
+    fn take_from(&mut self, mut frame: Frame, sites: &Sites) {
         let depth = if sites.knows_allocator() { DEPTH } else { LINKED_DEPTH };
         let (mut len, mut hash) = (0, 0);
         let mut in_observer = false;
-        let mut site = sites.get(frame.pc, None);
+        let mut site = sites.get(frame.code(), None);
         for _ in 0..STEPS {
             let Some(callee) = site else { break };
-            let Some(caller) = callee.rule.as_ref().and_then(|rule| rule.step(frame, &mut memory)) else { break };
-            frame = caller;
-            site = callee.usual_caller(frame.pc);
+            let Some(()) = frame.step(&callee.rule) else { break };
+            site = callee.usual_caller(frame.code().address());
             if site.is_none() {
-                site = sites.get(frame.pc, Some(callee));
+                site = sites.get(frame.code(), Some(callee));
                 match site {
                     Some(Site { role: Role::Observer, .. }) => (len, hash, in_observer) = (0, 0, true),
                     Some(Site { role: Role::SignalReturn, .. }) | None => {
-                        let Some(interrupted) = beyond_signal(frame, site.is_some()) else { break };
-                        (frame, in_observer) = (interrupted, false);
-                        site = sites.get(frame.pc, None);
+                        let Some(()) = frame.cross_signal(site.map(|site| &site.rule)) else { break };
+                        in_observer = false;
+                        site = sites.get(frame.code(), None);
                     }
                     Some(caller) => callee.meet(caller),
                 }
@@ -78,12 +84,4 @@ impl Walk {
         }
         (self.len, self.hash) = (len, hash);
     }
-}
-
-/// The frame that a signal interrupted, if `frame` is where its handler returns. Under an emulator
-/// that lies in no module, and so is not known beforehand.
-#[cold]
-fn beyond_signal(frame: Registers, is_known: bool) -> Option<Registers> {
-    let mut memory = Memory::new();
-    (is_known || memory.is_signal_return(frame.pc.wrapping_add(1))).then(|| memory.interrupted(frame.sp))?
 }

@@ -5,7 +5,7 @@ use std::vec::Vec;
 use super::calls::Wish;
 use super::script::Script;
 use super::{CALL, Live, Model, NO_FAILURES, THREADS};
-use crate::features::sweep::Quarry;
+use crate::features::sweep::SweepTarget;
 use crate::heap::{Claim, untag};
 use crate::options::Key;
 use crate::report::Kind;

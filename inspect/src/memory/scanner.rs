@@ -1,0 +1,157 @@
+//! Showing a visitor every word that the process holds.
+//!
+//! Where writes can be tracked, a scan reads all memory beside the program, then what was written meanwhile, until
+//! that is little; and it stops the threads only for the rest. Otherwise it stops them for all of it. Either way,
+//! every word that exists during the stop has been seen.
+
+use core::ops::Range;
+
+use super::gaps::{Gaps, dead_stack};
+use super::maps::{Backing, areas};
+use super::pagemap::{Pagemap, Wanted};
+use super::pass::{Pass, RootFilter, ScanTally, WordVisitor};
+use super::reader::MemoryReader;
+use super::tracker::Tracker;
+use crate::doubt::Doubt;
+use crate::os::proc::Proc;
+use crate::os::process::kernel_page;
+use crate::os::task::BareThread;
+use crate::os::workspace;
+use crate::threads::position::ThreadPosition;
+use crate::threads::stopper::Stopper;
+
+/// Words are copied this many at a time: few system calls, and still within the CPU's cache.
+const BUFFER_WORDS: usize = 8192;
+/// So few written bytes can be left for the stop.
+const FEW: usize = 1 << 20;
+
+/// Tells, by its ID, where a thread stands that waits of its own accord and will go on waiting. It needs no stopping.
+type Seated<'a> = &'a dyn Fn(usize) -> Option<ThreadPosition>;
+
+/// What is kept from one scan to the next. Its memory is never given back.
+pub struct Scanner {
+    stopper: Stopper,
+    gaps: Gaps,
+    /// It starts a page: the kernel copies with a string move, which on some CPUs is several times slower unless
+    /// both sides are aligned alike.
+    buffer: &'static mut [usize; BUFFER_WORDS],
+}
+
+/// One scan. [`Self::stop_and_read`] alone sees every word; the steps before it only shorten the stop.
+pub struct Scan<'a, 'job> {
+    scanner: &'a mut Scanner,
+    roots: &'a dyn RootFilter,
+    visitor: &'a dyn WordVisitor,
+    memory: MemoryReader,
+    pagemap: Pagemap,
+    tracker: Option<Tracker>,
+    first_stack: Range<usize>,
+    /// The pages that are left for the stop.
+    rest: Wanted,
+    proc: Proc<'job>,
+}
+
+impl Scanner {
+    /// Sets memory aside.
+    pub fn new() -> Option<Self> {
+        kernel_page();
+        Some(Self { stopper: Stopper::new()?, gaps: Gaps::new()?, buffer: workspace::zeroed()? })
+    }
+
+    /// Begins a scan, which will show `visitor` the memory that `roots` lets through and the threads' registers.
+    pub fn begin<'a, 'job>(
+        &'a mut self,
+        thread: BareThread<'job>,
+        roots: &'a dyn RootFilter,
+        visitor: &'a dyn WordVisitor,
+    ) -> Result<Scan<'a, 'job>, Doubt> {
+        let proc = Proc::open(thread)?;
+        let (memory, pagemap) = (MemoryReader::new(proc.file(c"mem"))?, Pagemap::open(&proc));
+        let mut first_stack = 0..0;
+        areas(&proc, false, |area| {
+            if area.backing == Backing::Stack {
+                first_stack = area.range.clone();
+            }
+            Ok(())
+        })?;
+        Ok(Scan { scanner: self, roots, visitor, memory, pagemap, tracker: None, first_stack, rest: Wanted::All, proc })
+    }
+}
+
+impl Scan<'_, '_> {
+    /// Starts to track writes, and tells whether the system allows that.
+    pub fn track_writes(&mut self) -> bool {
+        if self.tracker.is_none() && self.pagemap.can_scan() {
+            self.tracker = Tracker::start(&self.proc, &self.pagemap);
+        }
+        self.tracker.is_some()
+    }
+
+    /// Stops the threads for a moment, to find their dead stack. Without this, [`Self::read_ahead`] goes by the last
+    /// scan's, and may show words that are dead.
+    pub fn find_dead_stack(&mut self, seated: Seated) -> Result<(), Doubt> {
+        self.stop(seated, None).map(drop)
+    }
+
+    /// Reads beside the program for as long as that shortens the stop, if writes are tracked. The answer is the
+    /// first pass's.
+    pub fn read_ahead(&mut self) -> Option<ScanTally> {
+        let Self { roots, visitor, ref proc, ref memory, ref pagemap, .. } = *self;
+        let (tracker, Scanner { gaps, buffer, .. }) = (self.tracker.as_ref()?, &mut *self.scanner);
+        if gaps.is_empty() {
+            gaps.set(|add| roots.exclusions(add));
+        }
+        // A pass that fails may leave pages protected and unread.
+        self.rest = Wanted::All;
+        let mut pass = Pass { roots, visitor, proc, memory, pagemap, buffer: *buffer };
+        let all = pass.beside(gaps, tracker, Wanted::AllToProtect).ok()?;
+        let mut last = all.bytes;
+        while last > FEW {
+            tracker.extend(proc).ok()?;
+            let written = pass.beside(gaps, tracker, Wanted::WrittenToProtect).ok()?.bytes;
+            if written > last / 2 {
+                break;
+            }
+            last = written;
+        }
+        self.rest = Wanted::Unprotected;
+        Some(all)
+    }
+
+    /// Stops the threads, and reads their registers and all that has not been read or has changed since.
+    pub fn stop_and_read(&mut self, seated: Seated) -> Result<ScanTally, Doubt> {
+        self.stop(seated, Some(self.rest))
+    }
+
+    /// Stops the threads, finds the gaps anew, and reads the `wanted` pages, if any.
+    fn stop(&mut self, seated: Seated, wanted: Option<Wanted>) -> Result<ScanTally, Doubt> {
+        let Self { roots, visitor, ref proc, ref memory, ref pagemap, ref first_stack, .. } = *self;
+        let Scanner { stopper, gaps, buffer } = &mut *self.scanner;
+        let mut pass = Pass { roots, visitor, proc, memory, pagemap, buffer: *buffer };
+        let mut tally = ScanTally::default();
+        let registers = |words: &[usize]| {
+            if wanted.is_some() {
+                visitor.visit(words);
+            }
+        };
+        stopper.stopped(proc, seated, &registers, &mut |threads| {
+            gaps.set(|add| {
+                roots.exclusions(add);
+                threads.filter_map(|thread| dead_stack(memory, first_stack, thread)).for_each(add);
+            });
+            if let Some(wanted) = wanted {
+                tally = pass.stopped(gaps, wanted)?;
+            }
+            Ok(())
+        })?;
+        Ok(tally)
+    }
+
+    /// Ends the tracking of writes, which takes a walk of the page tables. Unless the process `is_small`, that is
+    /// done in steps, so as not to stall its page faults as dropping the scan would.
+    pub fn finish(self, is_small: bool) {
+        if let Some(tracker) = self.tracker {
+            tracker.finish(&self.proc, is_small);
+        }
+    }
+}

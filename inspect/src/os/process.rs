@@ -1,0 +1,59 @@
+//! What the kernel and libc tell about this process and this thread.
+
+use core::arch::asm;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use linux_raw_sys::general::{__NR_getpid, __NR_gettid};
+
+use super::syscall::syscall;
+
+/// The ID of this process.
+pub fn process_id() -> usize {
+    // SAFETY: the call has no effect.
+    unsafe { syscall(__NR_getpid, []) }.unwrap_or(0)
+}
+
+/// The kernel's ID of this thread.
+pub fn task_id() -> usize {
+    // SAFETY: the call has no effect.
+    unsafe { syscall(__NR_gettid, []) }.unwrap_or(0)
+}
+
+/// The address of libc's control block for this thread.
+#[inline]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: reads the thread pointer, which every thread has.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, qword ptr fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, preserves_flags));
+    }
+    pointer
+}
+
+/// Runs `work`, which may call libc, and puts `errno` back.
+pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: libc gives each thread an `errno`.
+    let saved = unsafe { *libc::__errno_location() };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = saved };
+    result
+}
+
+/// An entry of the auxiliary vector, or 0.
+pub fn auxiliary(key: libc::c_ulong) -> usize {
+    // SAFETY: `getauxval` takes any key.
+    keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
+}
+
+/// The kernel's page size. The first call uses `errno`, so it is made before a bare thread starts.
+pub fn kernel_page() -> usize {
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    if SIZE.load(Relaxed) == 0 {
+        SIZE.store(auxiliary(libc::AT_PAGESZ).max(4096), Relaxed);
+    }
+    SIZE.load(Relaxed)
+}

@@ -1,0 +1,23 @@
+//! What the unit tests share.
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Settings under which a property test runs the same cases every time.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(0x5232_616c), failure_persistence: None, ..Config::default() }
+}
+
+/// How the child of a fork ends that runs `body`: with its answer as the status, or by a signal.
+pub fn in_child(body: impl FnOnce() -> bool) -> Result<bool, i32> {
+    let mut status = 0;
+    // SAFETY: the child takes no lock, and ends without running the parent's destructors.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            libc::_exit(body().into());
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+    }
+    if libc::WIFEXITED(status) { Ok(libc::WEXITSTATUS(status) == 1) } else { Err(libc::WTERMSIG(status)) }
+}
