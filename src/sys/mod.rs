@@ -21,7 +21,6 @@ pub use memory::mapping::{Mapping, Reclaim, Reservation};
 pub use memory::meta;
 pub use memory::pages::{Pages, page_size};
 pub use memory::span::Span;
-use os::syscall;
 pub use os::{hooks, log, process};
 pub use sync::atomic;
 pub use sync::local::{Attempt, Job, Lane, Local, Tenant};

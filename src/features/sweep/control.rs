@@ -11,8 +11,7 @@ use super::round::ROUND;
 use super::target::SweepTarget;
 use crate::report::Entry;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::log::process_id;
-use crate::sys::process::thread_id;
+use crate::sys::process::{process_id, thread_id};
 use crate::sys::{Guard, Lock};
 
 /// The state of sweeping.

@@ -31,12 +31,6 @@ static TRACER: Once<Tracer> = Once::new();
 /// Our handler of SIGSEGV, until it steps aside for good. Held while the action is changed.
 static WATCH: Lock<Option<FaultWatch>> = Lock::new(None);
 
-/// Adds a word to a hash, whose top bits are the best.
-#[inline(always)]
-pub fn mix(hash: u64, word: usize) -> u64 {
-    (hash.rotate_left(29) ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
 /// Starts to keep stacks, and to show `explain` the address of each faulting access. It answers
 /// whether it has reported the fault, which then takes the course that it would have taken.
 pub fn start(explain: fn(usize) -> bool) {

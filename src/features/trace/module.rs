@@ -4,9 +4,8 @@ use s2alloc_inspect::LiveCode;
 use s2alloc_inspect::image::{self, Image};
 
 use super::budget::ByteBudget;
-use super::mix;
 use crate::sys::hooks::Hook;
-use crate::sys::{Link, meta};
+use crate::sys::{Link, meta, mix};
 
 /// Longer paths are cut. This much is taken from the stack.
 const LONGEST_PATH: usize = 1024;

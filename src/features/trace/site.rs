@@ -4,9 +4,8 @@ use s2alloc_inspect::image::Image;
 use s2alloc_inspect::{LiveCode, UnwindRule, observing_function};
 
 use super::budget::ByteBudget;
-use super::mix;
 use super::module::{Module, Modules};
-use crate::sys::{Link, meta};
+use crate::sys::{Link, meta, mix};
 
 const BUCKETS: usize = 1 << 15;
 

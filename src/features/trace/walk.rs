@@ -2,8 +2,8 @@
 
 use s2alloc_inspect::{Frame, with_frame};
 
-use super::mix;
 use super::site::{Role, Site, Sites};
+use crate::sys::mix;
 
 /// The frames that are kept. An unoptimized Rust or C++ container takes a dozen to reach `malloc`.
 const DEPTH: usize = 20;
