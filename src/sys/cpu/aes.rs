@@ -162,11 +162,41 @@ mod hardware {
 
 #[cfg(test)]
 mod tests {
+    use core::hint::black_box;
+    use std::os::unix::fs::FileExt;
+
     use cmac::{Cmac, Mac};
     use proptest::prelude::*;
 
     use super::*;
     use crate::sys::Tuned;
+
+    /// Runs `work` far down the stack, where the search will not overwrite what it leaves, and answers where.
+    #[inline(never)]
+    fn far_down(work: &dyn Fn()) -> usize {
+        let padding = [0u8; 64 << 10];
+        let bottom = black_box(&padding).as_ptr().addr();
+        work();
+        black_box(bottom)
+    }
+
+    /// In a real process later calls overwrite most of these traces by luck, so the stack is searched at once.
+    #[test]
+    fn making_a_key_leaves_nothing_of_it_on_the_stack() {
+        static SECRET: [u8; 16] = *b"not on the stack";
+        let is_left_by = |work: &dyn Fn()| {
+            let mut dead = std::vec![0; 64 << 10];
+            let start = far_down(work) - dead.len();
+            std::fs::File::open("/proc/self/mem").unwrap().read_exact_at(&mut dead, start as u64).unwrap();
+            dead.windows(8).any(|bytes| SECRET.chunks(8).any(|half| half == bytes))
+        };
+        process::facts();
+        for prefer_hardware in [true, false] {
+            let make = || assert!(MacKey::place(black_box(SECRET), prefer_hardware).is_some());
+            assert!(is_left_by(&make), "the search is blind");
+            assert!(!is_left_by(&|| without_traces(make)));
+        }
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded(256))]

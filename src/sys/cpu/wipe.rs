@@ -62,3 +62,28 @@ fn wipe_registers() {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_leaves_nothing_in_a_vector_register() {
+        crate::sys::process::facts();
+        let left: u64;
+        // SAFETY: the one writes a register that it declares, and the other only reads it.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            {
+                without_traces(|| asm!("pcmpeqd xmm13, xmm13", out("xmm13") _));
+                asm!("movq {}, xmm13", out(reg) left);
+            }
+            #[cfg(target_arch = "aarch64")]
+            {
+                without_traces(|| asm!("movi v29.16b, #255", out("v29") _));
+                asm!("fmov {}, d29", out(reg) left);
+            }
+        }
+        assert_eq!(left, 0);
+    }
+}
