@@ -98,7 +98,7 @@ pub mod internal {
     pub use crate::api::c;
     pub use crate::front::{check, checks_sized_delete, mallinfo, size_of, tag, trim};
     pub use crate::heap::untag;
-    pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name};
+    pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
     pub use crate::report::CHECK_SUFFIX;
     pub use crate::sys::process::write_error;
     #[cfg(feature = "shadow")]

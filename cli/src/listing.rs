@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 
 use s2alloc::Options;
-use s2alloc::internal::{KEYS, profile_name};
+use s2alloc::internal::{KEYS, profile_name, value_of};
 
 use crate::failure::{Cause, Failure};
 
@@ -13,7 +13,7 @@ pub fn print(options: &Options) -> Result<(), Failure> {
         ["KEY", "VALUE", "MEANING"].map(String::from),
         ["profile", profile_name(options), "Where the keys that are not set get their values"].map(String::from),
     ];
-    rows.extend(KEYS.iter().map(|key| [key.name.into(), key.value(options).to_string(), key.meaning.into()]));
+    rows.extend(KEYS.iter().map(|key| [key.name.into(), value_of(key, options).to_string(), key.meaning.into()]));
     match io::stdout().write_all(aligned(&rows).as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::new(Cause::Setup, format!("cannot write the list: {error}")))

@@ -55,7 +55,9 @@ fn the_documented_table_is_the_table_of_keys() {
     let names = PROFILES.map(|(name, _)| format!("`{name}`")).join(" | ");
     let mut table = format!("| Key | {names} | Takes | Meaning |\n|{}\n", " --- |".repeat(PROFILES.len() + 3));
     for key in &KEYS {
-        let values = PROFILES.map(|(_, profile)| key.value(&Options::new(profile)).to_string()).join(" | ");
+        let values = PROFILES
+            .map(|(_, profile)| s2alloc::internal::value_of(key, &Options::new(profile)).to_string())
+            .join(" | ");
         table += &format!("| `{}` | {values} | {} | {} |\n", key.name, key.takes(), key.meaning);
     }
     let page = include_str!("../../docs/options.md");

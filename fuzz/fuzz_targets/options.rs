@@ -2,7 +2,7 @@
 #![no_main]
 
 use s2alloc::Options;
-use s2alloc::internal::{KEYS, apply};
+use s2alloc::internal::{KEYS, apply, value_of};
 
 libfuzzer_sys::fuzz_target!(|list: &[u8]| {
     let mut options = Options::default();
@@ -17,8 +17,8 @@ libfuzzer_sys::fuzz_target!(|list: &[u8]| {
 
     // A path is shown with its unprintable bytes replaced, so it need not come back the same.
     for about in KEYS.iter().filter(|about| about.name != "log") {
-        let (shown, mut again) = (about.value(&options).to_string(), Options::default());
+        let (shown, mut again) = (value_of(about, &options).to_string(), Options::default());
         apply(&mut again, format!("{}={shown}", about.name).as_bytes(), |mistake| panic!("{mistake}"));
-        assert_eq!(about.value(&again).to_string(), shown);
+        assert_eq!(value_of(about, &again).to_string(), shown);
     }
 });

@@ -46,7 +46,7 @@ impl Default for Options {
 impl core::fmt::Debug for Options {
     fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         out.write_str(PROFILES[self.profile as usize].0)?;
-        KEYS.iter().try_for_each(|about| write!(out, ",{}={}", about.name, about.value(self)))
+        KEYS.iter().try_for_each(|about| write!(out, ",{}={}", about.name, value_of(about, self)))
     }
 }
 
@@ -143,11 +143,9 @@ impl Options {
     }
 }
 
-impl About {
-    /// The key's value in `options`, spelled so that it parses back.
-    pub fn value<'a>(&self, options: &'a Options) -> impl Display + use<'a> {
-        Shown { kind: self.kind, number: options.get(self.key), log: options.destination() }
-    }
+/// A key's value in `options`, spelled so that it parses back.
+pub fn value_of<'a>(about: &About, options: &'a Options) -> impl Display + use<'a> {
+    Shown { kind: about.kind, number: options.get(about.key), log: options.destination() }
 }
 
 /// The name of the profile that `options` start from.

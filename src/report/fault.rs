@@ -65,6 +65,23 @@ pub enum Entry {
     Access,
 }
 
+impl Entry {
+    /// The call, as it follows "noticed by".
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Malloc => "malloc",
+            Self::Free => "free",
+            Self::Realloc => "realloc",
+            Self::Trim => "malloc_trim",
+            Self::Verify => "verify",
+            Self::Sweep => "a sweep",
+            Self::Check => "a pointer check",
+            Self::ThreadExit => "a thread's exit",
+            Self::Access => "the access itself",
+        }
+    }
+}
+
 /// The call that is being served.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {

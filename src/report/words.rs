@@ -8,23 +8,6 @@ use super::text::Text;
 /// The path of a module, and an address in that file.
 pub type Frame = (&'static [u8], usize);
 
-impl Entry {
-    /// The call, as it follows "noticed by".
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Malloc => "malloc",
-            Self::Free => "free",
-            Self::Realloc => "realloc",
-            Self::Trim => "malloc_trim",
-            Self::Verify => "verify",
-            Self::Sweep => "a sweep",
-            Self::Check => "a pointer check",
-            Self::ThreadExit => "a thread's exit",
-            Self::Access => "the access itself",
-        }
-    }
-}
-
 struct Bytes(usize);
 
 impl fmt::Display for Bytes {

@@ -27,40 +27,6 @@ pub struct Finding {
     pub noticed: Vec<Frame>,
 }
 
-impl Frame {
-    fn is_in(&self, prefixes: &[&str]) -> bool {
-        let name = self.function.as_deref().unwrap_or("").trim_start_matches('<');
-        prefixes.iter().any(|prefix| name.starts_with(prefix))
-    }
-
-    /// A Rust program's copy of the allocator is in its own module, so only names tell its frames.
-    fn is_allocator(&self) -> bool {
-        self.is_in(&["s2alloc::", "__rustc::", "__rust_alloc", "__rust_dealloc", "__rust_realloc", "__rdl_"])
-    }
-
-    /// Whether the frame is in Rust's or C++'s standard library.
-    fn is_standard(&self) -> bool {
-        let folders = ["/library/core/", "/library/alloc/", "/library/std/", "/rust/deps/", "/include/c++/"];
-        match &self.file {
-            Some(file) => folders.iter().any(|folder| file.contains(folder)),
-            None => self.is_in(&["core::", "alloc::", "std::", "operator new", "operator delete"]),
-        }
-    }
-
-    fn is_below_main(&self) -> bool {
-        let rust = |name: &str| name.contains("__rust_begin_short_backtrace");
-        self.is_in(&["__libc_start_", "start_thread"]) || self.function.as_deref().is_some_and(rust)
-    }
-
-    /// The same for the copies that a compiler makes of one line.
-    fn identity(&self) -> String {
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => format!("{file}:{line}"),
-            _ => format!("{}+{}", self.module, self.offset),
-        }
-    }
-}
-
 /// The frames worth reading: from the function of the standard library that the program called, out to `main`.
 fn resolve(places: &[Place], symbols: &mut Symbols) -> Vec<Frame> {
     let mut frames: Vec<_> = places.iter().flat_map(|place| symbols.frames(place)).collect();
