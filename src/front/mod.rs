@@ -3,6 +3,7 @@
 //! Addresses are plain numbers here, and 0 is failure.
 #![forbid(unsafe_code)]
 
+#[path = "general.rs"]
 mod aside;
 mod calls;
 mod life;

@@ -5,33 +5,57 @@
 //! lists, metadata.
 #![forbid(unsafe_code)]
 
+#[path = "small/arena.rs"]
 mod arena;
+#[path = "cache/bins.rs"]
 mod cache;
+#[path = "small/class.rs"]
 mod class;
+#[path = "../features/contexts/mod.rs"]
 mod context;
 mod fork;
+#[path = "space/guards.rs"]
 mod guards;
+#[path = "small/checks.rs"]
 mod hot;
+#[path = "../features/ids/mod.rs"]
 mod ids;
 mod large;
+#[path = "../features/limit/mod.rs"]
 mod limit;
+#[path = "small/list.rs"]
 mod list;
+#[path = "space/pool.rs"]
 mod pool;
+#[path = "small/quarantine.rs"]
 mod quarantine;
+#[path = "space/reclaim.rs"]
 mod reclaim;
+#[path = "../sys/memory/record.rs"]
 mod record;
+#[path = "space/region.rs"]
 mod region;
+#[path = "space/release.rs"]
 mod release;
 mod request;
 #[cfg(any(test, feature = "shadow"))]
+#[path = "../shadow/mod.rs"]
 pub mod shadow;
+#[path = "small/damage.rs"]
 mod small;
+#[path = "../features/stats/mod.rs"]
 mod stats;
+#[path = "small/sub_bag.rs"]
 mod sub_bag;
+#[path = "small/blocks.rs"]
 mod supply;
+#[path = "cache/registry.rs"]
 mod threads;
+#[path = "../features/verify/mod.rs"]
 mod verify;
+#[path = "../features/sweep/parked.rs"]
 mod waiting;
+#[path = "small/reserve.rs"]
 mod window;
 
 pub use cache::Cache;
@@ -219,4 +243,5 @@ impl Heap {
 }
 
 #[cfg(test)]
+#[path = "../tests/mod.rs"]
 mod tests;

@@ -1,5 +1,6 @@
 //! Heap memory and metadata.
 
+#[path = "slots.rs"]
 pub mod grid;
 pub mod lifo;
 pub mod map;
