@@ -47,23 +47,27 @@ mod options;
 #[allow(unsafe_code)]
 mod sys;
 
+#[cfg(any(test, feature = "shadow"))]
+mod shadow;
 #[cfg(all(test, model))]
 mod shuttle;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 
-pub use api::S2Alloc;
 pub use api::checked::Checked;
-pub use heap::Stats;
+pub use api::global::S2Alloc;
+pub use features::stats::Stats;
 pub use options::{OnError, Options, Profile};
 
-/// Checks every canary, and every free slot that no other running thread holds. Each fault is
+/// Checks every canary, and every free slot but those of threads that are in the allocator now. Each fault is
 /// reported, and the answer is their number; the program goes on whatever `on_error` says.
 pub fn verify() -> usize {
     front::verify()
 }
 
-/// The heap's figures. Counting takes time in proportion to the heap.
+/// The heap's figures. They come from counters, so the time taken does not grow with the heap.
 #[must_use]
 pub fn stats() -> Stats {
     front::stats()
@@ -96,11 +100,11 @@ pub fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::c;
+    pub use crate::features::ids::untag;
     pub use crate::front::{check, checks_sized_delete, mallinfo, size_of, tag, trim};
-    pub use crate::heap::untag;
     pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
     pub use crate::report::CHECK_SUFFIX;
     pub use crate::sys::process::write_error;
     #[cfg(feature = "shadow")]
-    pub use crate::{heap::shadow::Trial, sys::meta::unmap_metadata};
+    pub use crate::{shadow::Trial, sys::meta::unmap_metadata};
 }

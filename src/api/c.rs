@@ -6,9 +6,11 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::with_exposed_provenance_mut;
 
-use super::{Copier, S2Alloc};
-use crate::front::{self, Aligned, Caller, Plain, Reallocate, Zeroed};
-use crate::sys::{page_size, process};
+use super::global::S2Alloc;
+use super::realloc::reallocate;
+use crate::front::{self, Aligned, Caller, Plain, Zeroed};
+use crate::heap::request::Claim;
+use crate::sys::{Disowned, page_size, process};
 
 /// Names the allocator whose options C's calls start the heap with.
 pub trait Source {
@@ -31,7 +33,7 @@ macro_rules! allocating {
         /// # Safety
         /// As in C.
         pub unsafe extern "C" fn $name<S: Source>($a: usize, $b: usize, $c: usize, site: usize, stack: usize) -> usize {
-            let $caller = Caller { options: &S::allocator().options, site, stack, name: None };
+            let $caller = Caller { options: &S::allocator().options, site, stack };
             $body
         }
     )*};
@@ -53,10 +55,12 @@ allocating! {
         match (pointer, size) {
             (0, _) => front::allocate(Plain { size }, caller),
             (_, 0) => {
-                front::free(pointer);
+                // SAFETY: the caller gives the block up.
+                front::free(unsafe { Disowned::new(pointer) });
                 0
             }
-            _ => Reallocate { pointer, size, claims: (), mover: Copier }.run(caller),
+            // SAFETY: likewise.
+            _ => unsafe { reallocate(pointer, Claim::default(), size, caller) },
         }
     }
 
@@ -110,7 +114,8 @@ allocating! {
 /// As in C.
 #[inline(always)]
 pub unsafe fn free(pointer: Pointer) {
-    front::free(pointer.expose_provenance());
+    // SAFETY: the caller gives the block up.
+    front::free(unsafe { Disowned::new(pointer.expose_provenance()) });
 }
 
 /// `free_aligned_sized`.
@@ -119,7 +124,8 @@ pub unsafe fn free(pointer: Pointer) {
 /// As in C.
 #[inline(always)]
 pub unsafe fn free_sized(pointer: Pointer, align: usize, size: usize) {
-    front::free_sized(pointer.expose_provenance(), size, align);
+    // SAFETY: the caller gives the block up.
+    front::free_sized(unsafe { Disowned::new(pointer.expose_provenance()) }, size, align);
 }
 
 /// `malloc` in a named context.
@@ -239,9 +245,9 @@ macro_rules! route_c_malloc {
             export!(fn malloc_usable_size(pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) });
             export!(fn mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
             export!(fn __libc_mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
-            export!(fn mallinfo() -> mallinfo::Figures<c_int> { mallinfo::narrow() });
-            export!(fn __libc_mallinfo() -> mallinfo::Figures<c_int> { mallinfo::narrow() });
-            export!(fn mallinfo2() -> mallinfo::Figures<usize> { mallinfo::wide() });
+            export!(fn mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow() });
+            export!(fn __libc_mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow() });
+            export!(fn mallinfo2() -> mallinfo::Mallinfo<usize> { mallinfo::wide() });
             export!(fn malloc_trim(_keep: usize) -> c_int { $crate::internal::trim().into() });
             export!(fn malloc_stats() -> () { mallinfo::print() });
             export!(fn malloc_info(options: c_int, stream: *mut c_void) -> c_int { c::malloc_info(options, stream) });

@@ -3,9 +3,9 @@
 //! Near the end of a slot fewer bytes fit. One word that ends no later than the slot holds them,
 //! shifted so that the block's own bytes are not compared. The block must end before its slot does.
 
-use super::{Place, block_mac, byte_of, changes};
+use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Isa, MacKey, Span};
+use crate::sys::{Isa, MacKey, Place, Readable, Span};
 
 /// The most bytes that a canary takes.
 pub const LEN: usize = 8;
@@ -14,16 +14,16 @@ const NOT_TEXT: u64 = 0x80;
 
 /// One block's canary.
 #[derive(Clone, Copy)]
-pub struct Canary<'a> {
-    span: Span<'a>,
+pub struct Canary<M> {
+    span: M,
     end: usize,
     value: u64,
 }
 
-impl<'a> Canary<'a> {
+impl<M: Readable> Canary<M> {
     /// The canary that belongs after the block at `place` in `span`.
     #[inline(always)]
-    pub fn of(isa: impl Isa, key: &MacKey, span: Span<'a>, place: Place) -> Self {
+    pub fn of(isa: impl Isa, key: &MacKey, span: M, place: Place) -> Self {
         let [mac, _] = block_mac(isa, key, span, place);
         Self { span, end: place.end(), value: mac | NOT_TEXT }
     }
@@ -32,30 +32,6 @@ impl<'a> Canary<'a> {
     #[inline(always)]
     fn shift(self) -> u32 {
         (self.end - self.span.word_place(self.end)) as u32 * 8
-    }
-
-    /// Writes the canary after a new block, whose last bytes may become zero.
-    #[inline(always)]
-    pub fn write_new(self) {
-        self.span.set_word(self.end, self.value.wrapping_shl(self.shift()));
-    }
-
-    /// Writes the canary, leaving the block's bytes as they are.
-    #[inline(always)]
-    pub fn write(self) {
-        self.merge(self.value);
-    }
-
-    /// Zeroes the canary, leaving the block's bytes as they are.
-    #[inline(always)]
-    pub fn erase(self) {
-        self.merge(0);
-    }
-
-    #[inline(always)]
-    fn merge(self, value: u64) {
-        let kept = self.span.word(self.end) & !u64::MAX.wrapping_shl(self.shift());
-        self.span.set_word(self.end, kept | value.wrapping_shl(self.shift()));
     }
 
     /// Whether the canary is as it was written.
@@ -69,6 +45,27 @@ impl<'a> Canary<'a> {
         changes(self.span, self.end..self.span.len(), |at| {
             byte_of(self.value, self.end, at).or(zero_slack.then_some(0))
         })
+    }
+}
+
+impl<'a> Canary<Span<'a>> {
+    /// Writes the canary after a new block, whose last bytes may become zero.
+    #[inline(always)]
+    pub fn write_new(self) {
+        self.span.set_word(self.end, self.value.wrapping_shl(self.shift()));
+    }
+
+    /// Writes the canary, leaving the block's bytes as they are.
+    #[inline(always)]
+    pub fn write(self) {
+        let kept = self.span.word(self.end) & !u64::MAX.wrapping_shl(self.shift());
+        self.span.set_word(self.end, kept | self.value.wrapping_shl(self.shift()));
+    }
+
+    /// Zeroes the canary of the block at `place`, leaving the block's bytes as they are.
+    #[inline(always)]
+    pub fn erase(span: Span<'a>, place: Place) {
+        Self { span, end: place.end(), value: 0 }.write();
     }
 
     /// Undoes an overflow, as far as the end of the span.

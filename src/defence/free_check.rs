@@ -4,9 +4,12 @@
 //! bytes of a MAC somewhere in the block that was freed, which a write of zeros also disturbs.
 
 use super::random::below;
-use super::{Place, block_mac, byte_of, changes};
+use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Isa, MacKey, Span};
+use crate::sys::{Isa, MacKey, Place, Readable, Span};
+
+/// No page is smaller than this.
+const PAGE: usize = 4096;
 
 /// Where a freed block gets its mark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +59,18 @@ impl<'a> Contents<'a> {
         Self { span, wiped: form.wiped, mark }
     }
 
+    /// The mark's offset and value, if there is one.
+    #[inline(always)]
+    pub fn mark(self) -> Option<(usize, u64)> {
+        self.mark
+    }
+
+    /// The contents in `form` of a slot whose [`Self::mark`] is known.
+    #[inline(always)]
+    pub fn with(span: Span<'a>, form: Form, mark: Option<(usize, u64)>) -> Self {
+        Self { span, wiped: form.wiped, mark }
+    }
+
     /// Leaves these contents in a slot whose block lay at `place`. The slack is not wiped, so that
     /// what an underflow left there is found later.
     #[inline(always)]
@@ -70,6 +85,15 @@ impl<'a> Contents<'a> {
         if let Some((at, value)) = self.mark {
             self.span.set_word(at, value);
         }
+    }
+
+    /// [`Self::write`] for a block of many pages. Those that are zero already are only read, and so stay out
+    /// of memory if the program never touched them.
+    pub fn write_sparsely(self, isa: impl Isa, place: Place) {
+        if let Some(block) = self.span.units(place.offset, place.size as u32).filter(|_| self.wiped) {
+            wipe_touched(isa, block);
+        }
+        Self { wiped: false, ..self }.write(isa, place);
     }
 
     /// Whether the slot is as it was left.
@@ -109,4 +133,19 @@ impl<'a> Contents<'a> {
         let marked = |at| self.mark.and_then(|(start, value)| byte_of(value, start, at));
         changes(self.span, 0..self.span.len(), |at| marked(at).or(self.wiped.then_some(0)))
     }
+}
+
+/// Zeroes `span` without writing to any page whose part of it is zero already.
+pub fn wipe_touched(isa: impl Isa, span: Span) {
+    // Neighbouring pages are wiped together, which is quicker.
+    let (mut dirty, mut at) = (0, 0);
+    while at < span.len() {
+        let end = at + PAGE - (span.start() + at) % PAGE;
+        if span.part(at..end).is_some_and(|page| page.head_is_zero(isa) && page.is_zero(isa)) {
+            span.clear(dirty..at);
+            dirty = end;
+        }
+        at = end;
+    }
+    span.clear(dirty..at);
 }

@@ -5,11 +5,12 @@ pub mod canary;
 pub mod free_check;
 pub mod offset;
 pub mod random;
+pub mod secrets;
 
 use core::ops::Range;
 
 use crate::report::Change;
-use crate::sys::{Isa, MacKey, Span};
+use crate::sys::{Isa, MacKey, Place, Readable};
 
 /// What a MAC is for. It fills the top byte of the message, so that no two uses share a value.
 #[derive(Clone, Copy)]
@@ -25,32 +26,19 @@ impl Purpose {
     }
 }
 
-/// Where a block lies within its slot or mapping.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    /// The bytes before it.
-    pub offset: usize,
-    /// The bytes in it.
-    pub size: usize,
-}
-
-impl Place {
-    /// The offset of the first byte past the block.
-    #[inline(always)]
-    pub fn end(self) -> usize {
-        self.offset + self.size
-    }
-}
-
 /// The MAC of a block's address and size. One half is its canary, and the other its mark once it is freed.
 #[inline(always)]
-fn block_mac(isa: impl Isa, key: &MacKey, span: Span, place: Place) -> [u64; 2] {
+fn block_mac(isa: impl Isa, key: &MacKey, span: impl Readable, place: Place) -> [u64; 2] {
     key.mac(isa, (span.start() + place.offset) as u64, Purpose::Block.label(place.size))
 }
 
 /// The first byte in `range` that is not as `expected`, and what changed from there on.
 #[cold]
-pub fn changes(span: Span, range: Range<usize>, expected: impl Fn(usize) -> Option<u8>) -> Option<(usize, Change)> {
+pub fn changes(
+    span: impl Readable,
+    range: Range<usize>,
+    expected: impl Fn(usize) -> Option<u8>,
+) -> Option<(usize, Change)> {
     let changed =
         |at: usize| span.byte(at).filter(|&byte| range.contains(&at) && expected(at).is_some_and(|was| was != byte));
     let first = range.clone().find(|&at| changed(at).is_some())?;

@@ -1,10 +1,7 @@
 //! Randomized in-slot offsets: a block starts at any position that fits it and its canary.
 
 use super::random::below;
-use crate::sys::Span;
-
-/// The alignment of every slot and block.
-pub const ALIGNMENT: usize = 16;
+use crate::sys::{ALIGNMENT, Readable, Span};
 
 /// The largest block for a slot of `len` bytes. It leaves room for one canary byte, for `reserve`
 /// percent of the slot and, unless that is 0, for a second position.
@@ -21,7 +18,10 @@ pub fn positions(len: usize, size: usize, align: usize) -> usize {
 /// A uniform pick among the positions in `span` that meet `align`, a power of two from 16 up. The
 /// span must have `align - 16` bytes more than one position takes.
 #[inline(always)]
-pub fn draw(random: u32, span: Span, size: usize, align: usize) -> usize {
+pub fn draw(random: impl FnOnce() -> u32, span: Span, size: usize, align: usize) -> usize {
     let first = span.start().wrapping_neg() & (align - ALIGNMENT);
-    first + below(random, positions(span.len() - first, size, align)) * align
+    match positions(span.len() - first, size, align) {
+        1 => first,
+        count => first + below(random(), count) * align,
+    }
 }

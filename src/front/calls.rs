@@ -1,11 +1,19 @@
-//! Allocating, freeing and checking: an attempt in the thread's own cache, and then the slow way.
+//! `malloc` and `free`: an attempt in the thread's lane, and if that fails, the general path.
 
-use super::{abort_if_doomed, aside, call, checks_of, heap, serve_allocation, start};
-use crate::api::LOCAL;
-use crate::heap::{Cache, Claim, Heap, Request, untag};
-use crate::options::{Options, Profile};
-use crate::report::{Entry, Kind};
-use crate::sys::{Attempt, Job, Lane, Tuned, process};
+use super::faults::call;
+use super::lanes::{ANY, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, STRICT, checks_of};
+use super::life::start;
+use super::serve::{serve, serve_allocation};
+use super::thread::ThreadState;
+use crate::features::contexts::Context;
+use crate::heap::request::{Claim, Request};
+use crate::options::{Key, Options, Profile};
+use crate::report::Entry;
+use crate::sys::local::{self, Job};
+use crate::sys::{Disowned, Tuned, process};
+
+/// For a call that cannot be the first, or that is a mistake if it is.
+pub(super) const NO_OPTIONS: &Options = &Options::new(Profile::Default);
 
 /// Who is allocating.
 #[derive(Clone, Copy)]
@@ -16,13 +24,6 @@ pub struct Caller<'a> {
     pub site: usize,
     /// The stack pointer there.
     pub stack: usize,
-    /// The context that it has named for this call.
-    pub name: Option<u64>,
-}
-
-impl Caller<'_> {
-    /// For a thread that is in a lane, and so has a heap and no use for call sites.
-    pub(super) const UNKNOWN: Self = Self { options: &Options::new(Profile::Default), site: 0, stack: 0, name: None };
 }
 
 /// A kind of request that fits in two registers, and so gets code of its own.
@@ -65,152 +66,159 @@ impl Shape for Request {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Allocate<S>(S);
-
-impl<S: Shape> Attempt<Cache> for Allocate<S> {
-    type Output = usize;
-
-    #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<usize> {
-        cache.try_allocate(isa, checks_of(lane), self.0.request())
-    }
-}
-
-impl<S: Shape> Job<Cache> for Allocate<S> {
-    #[inline(never)]
-    fn fall_back(self) -> usize {
-        allocate_slowly(self.0.request())
-    }
-}
-
-/// An allocation with `contexts=on`.
-#[derive(Clone, Copy)]
-struct AllocateAt<S> {
-    shape: S,
-    site: usize,
-    stack: usize,
-}
-
-impl<S: Shape> Attempt<Cache> for AllocateAt<S> {
-    type Output = usize;
-
-    #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<usize> {
-        let context = aside::site_context(process::thread_id(), self.site, self.stack);
-        cache.try_allocate_in(isa, checks_of(lane), context, self.shape.request())
-    }
-}
-
-impl<S: Shape> Job<Cache> for AllocateAt<S> {
-    #[inline(never)]
-    fn fall_back(self) -> usize {
-        let caller = Caller { site: self.site, stack: self.stack, ..Caller::UNKNOWN };
-        heap()
-            .and_then(|heap| aside::allocate_slowly(heap, &self.shape.request(), &caller, Entry::Malloc.into()))
-            .unwrap_or_else(out_of_memory)
-    }
-}
-
 /// Allocates a block. On failure `errno` is `ENOMEM`.
 #[inline(always)]
 pub fn allocate<S: Shape>(shape: S, caller: Caller) -> usize {
     #[inline(never)]
-    fn without_lane<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
-        aside::allocate(shape, &Caller { options, site, stack, name: None }).unwrap_or_else(out_of_memory)
+    fn in_other_lanes<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
+        local::run::<STRICT, _>(Allocate(shape), |_| {
+            local::run::<DEFAULT_WITH_CONTEXTS, _>(AllocateFor { shape, origin: Origin::Site { site, stack } }, |job| {
+                local::run::<GENERAL, _>(job, |job| allocate_slowly(&shape.request(), job.origin, options))
+            })
+        })
     }
-    #[inline(never)]
-    fn by_site<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
-        LOCAL.run_fourth(AllocateAt { shape, site, stack }, || without_lane(shape, site, stack, options))
-    }
-    LOCAL.run(Allocate(shape), || by_site(shape, caller.site, caller.stack, caller.options))
+    local::run::<PLAIN, _>(Allocate(shape), |_| in_other_lanes(shape, caller.site, caller.stack, caller.options))
 }
 
 /// Allocates a block in a named context.
 #[inline(never)]
 pub fn allocate_named<S: Shape>(shape: S, name: u64, options: &Options) -> usize {
-    aside::allocate(shape, &Caller { options, name: Some(name), ..Caller::UNKNOWN }).unwrap_or_else(out_of_memory)
+    local::run::<ANY, _>(AllocateFor { shape, origin: Origin::Named(name) }, |job| {
+        allocate_slowly(&shape.request(), job.origin, options)
+    })
 }
 
-/// Allocates for a thread that is in a lane, and so has no use for contexts or stacks.
-#[inline(never)]
-fn allocate_slowly(request: Request) -> usize {
-    heap()
-        .and_then(|heap| serve_allocation(heap, &request, |cache| heap.allocate(cache, request, Entry::Malloc.into())))
-        .unwrap_or_else(out_of_memory)
-}
+/// An allocation in a lane that has no contexts.
+struct Allocate<S>(S);
 
-#[cold]
-pub(super) fn out_of_memory() -> usize {
-    process::set_errno(libc::ENOMEM);
-    0
-}
-
-/// A pointer, and the size that the caller says it has, if `SIZED`.
-#[derive(Clone, Copy)]
-struct Free<const SIZED: bool>(usize, usize);
-
-impl<const SIZED: bool> Attempt<Cache> for Free<SIZED> {
-    type Output = ();
+impl<S: Shape> Job for Allocate<S> {
+    type Output = usize;
 
     #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, cache: &mut Cache) -> Option<()> {
-        match lane {
-            Lane::Fourth => cache.try_free::<true>(isa, checks_of(lane), self.0, SIZED.then_some(self.1)),
-            _ => cache.try_free::<false>(isa, checks_of(lane), self.0, SIZED.then_some(self.1)),
+    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
+        own.try_allocate(isa, checks_of(LANE), None, self.0.request())
+    }
+
+    #[inline(never)]
+    fn fall_back(self) -> usize {
+        allocate_slowly(&self.0.request(), Origin::Site { site: 0, stack: 0 }, NO_OPTIONS)
+    }
+}
+
+/// What a call itself says of its context.
+#[derive(Clone, Copy)]
+enum Origin {
+    Site { site: usize, stack: usize },
+    Named(u64),
+}
+
+impl Origin {
+    /// The context, for a thread that has `entered` a name or not, where call sites are contexts if `by_site`.
+    #[inline(always)]
+    fn context(self, entered: Option<u64>, by_site: bool, has_cache: bool) -> Option<Context> {
+        match (self, entered) {
+            (Self::Named(name), _) | (_, Some(name)) => Some(Context::Named(name)),
+            (Self::Site { site, stack }, None) => {
+                // A thread's pointer lies at the base of its stack. Those that share a cache differ by their stacks' addresses.
+                let base = if has_cache { process::thread_id() } else { 0 };
+                by_site.then(|| Context::Site { site, depth: base.wrapping_sub(stack) })
+            }
         }
     }
 }
 
-impl<const SIZED: bool> Job<Cache> for Free<SIZED> {
+/// An allocation that may have a context.
+struct AllocateFor<S> {
+    shape: S,
+    origin: Origin,
+}
+
+impl<S: Shape> Job for AllocateFor<S> {
+    type Output = usize;
+
+    #[inline(always)]
+    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
+        let context = match LANE {
+            DEFAULT_WITH_CONTEXTS => self.origin.context(None, true, true),
+            _ => self.origin.context(own.contexts.name, own.cache.common.options.is_on(Key::Contexts), true),
+        };
+        own.try_allocate(isa, checks_of(LANE), context, self.shape.request())
+    }
+
+    #[inline(never)]
+    fn fall_back(self) -> usize {
+        allocate_slowly(&self.shape.request(), self.origin, NO_OPTIONS)
+    }
+}
+
+#[inline(never)]
+fn allocate_slowly(request: &Request, origin: Origin, options: &Options) -> usize {
+    let Some(allocator) = start(options) else { return out_of_memory() };
+    let (call, by_site) = (call(allocator.options(), Entry::Malloc), allocator.options().is_on(Key::Contexts));
+    let address = serve_allocation(allocator, request.size, |own| {
+        let context = origin.context(own.as_ref().and_then(|own| own.contexts.name), by_site, own.is_some());
+        allocator.allocate(own, context, *request, call)
+    });
+    address.unwrap_or_else(out_of_memory)
+}
+
+/// Fails a call for want of memory.
+#[cold]
+pub fn out_of_memory() -> usize {
+    process::set_errno(libc::ENOMEM);
+    0
+}
+
+/// Frees a block, unless the pointer is null.
+#[inline(always)]
+pub fn free(disowned: Disowned) {
+    FreeBlock::<false>(disowned, 0).run();
+}
+
+/// Frees a block that must have this size and alignment, unless the pointer is null.
+#[inline(always)]
+pub fn free_sized(disowned: Disowned, size: usize, align: usize) {
+    if disowned.pointer() & align.saturating_sub(1) != 0 {
+        free_slowly(disowned, Some(size), Some(align));
+    } else {
+        FreeBlock::<true>(disowned, size).run();
+    }
+}
+
+/// A block, and the size that the caller says it has, if `SIZED`.
+struct FreeBlock<const SIZED: bool>(Disowned, usize);
+
+impl<const SIZED: bool> FreeBlock<SIZED> {
+    #[inline(always)]
+    fn run(self) {
+        if self.0.pointer() != 0 {
+            local::run::<PLAIN, _>(self, |job| {
+                local::run::<STRICT, _>(job, |job| {
+                    local::run::<DEFAULT_WITH_CONTEXTS, _>(job, |job| local::run::<GENERAL, _>(job, Self::fall_back))
+                })
+            });
+        }
+    }
+}
+
+impl<const SIZED: bool> Job for FreeBlock<SIZED> {
+    type Output = ();
+
+    #[inline(always)]
+    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<()> {
+        own.try_free(isa, checks_of(LANE), !matches!(LANE, PLAIN | STRICT), &mut self.0, SIZED.then_some(self.1))
+    }
+
     #[inline(always)]
     fn fall_back(self) {
         free_slowly(self.0, SIZED.then_some(self.1), None);
     }
 }
 
-/// Frees a block, unless `pointer` is null.
-#[inline(always)]
-pub fn free(pointer: usize) {
-    if pointer != 0 {
-        let job = Free::<false>(pointer, 0);
-        LOCAL.run(job, || LOCAL.run_fourth(job, || job.fall_back()));
-    }
-}
-
-/// Frees a block that must have this size and alignment, unless `pointer` is null.
-#[inline(always)]
-pub fn free_sized(pointer: usize, size: usize, align: usize) {
-    if pointer & align.saturating_sub(1) != 0 {
-        free_slowly(pointer, Some(size), Some(align));
-    } else if pointer != 0 {
-        let job = Free::<true>(pointer, size);
-        LOCAL.run(job, || LOCAL.run_fourth(job, || job.fall_back()));
-    }
-}
-
 #[inline(never)]
-fn free_slowly(pointer: usize, size: Option<usize>, align: Option<usize>) {
-    if let Some(heap) = heap().or_else(|| start(&Options::default())) {
-        aside::free(heap, pointer, Claim { size, align }, call(heap, Entry::Free));
+fn free_slowly(disowned: Disowned, size: Option<usize>, align: Option<usize>) {
+    if let Some(allocator) = start(NO_OPTIONS) {
+        let call = call(allocator.options(), Entry::Free);
+        serve(allocator, |own| allocator.free(own, disowned, Claim { size, align }, call));
     }
-}
-
-/// `pointer` with the ID of the live block that it points into, or else as it is.
-pub fn tag(pointer: usize) -> usize {
-    heap().map_or(pointer, |heap| heap.tag(pointer))
-}
-
-/// The address in `pointer`. One whose tag is not its block's is reported, and if the program goes on, gives 0.
-#[inline(always)]
-pub fn check(pointer: usize) -> usize {
-    #[inline(never)]
-    fn slowly(pointer: usize) -> usize {
-        let Some(heap) = heap() else { return untag(pointer) };
-        let address = heap.admit(pointer, Kind::StalePointer, || call(heap, Entry::Check));
-        abort_if_doomed();
-        address.unwrap_or(0)
-    }
-    let address = untag(pointer);
-    if address == pointer || Heap::is_hinted_current(pointer) { address } else { slowly(pointer) }
 }

@@ -1,147 +1,250 @@
-//! Calls that no lane is compiled for: those with a named context, those that are traced, and those
-//! under options that match no lane's.
+//! The general path: a heap with its features and its threads, which serves any call under any options.
 //!
-//! A thread that makes them is set aside from the usual lanes, so other threads pay nothing for them.
+//! This is the one place where features meet the core. It is a plain value, so tests can make their own.
 
-use core::marker::PhantomData;
+use super::thread::ThreadState;
+use crate::features::contexts::{Context, ContextCache, Contexts};
+use crate::features::ids::{Ids, untag};
+use crate::features::limit::Limit;
+use crate::features::sweep::ParkedMemory;
+use crate::features::trace::BlockStacks;
+use crate::features::verify;
+use crate::heap::cache::registry::Registry;
+use crate::heap::cache::thread::Cache;
+use crate::heap::common::{Reporter, Reuse};
+use crate::heap::lookup::Location;
+use crate::heap::request::{Claim, Request, Resized};
+use crate::heap::small::class::Class;
+use crate::heap::{Heap, Retired};
+use crate::options::{Key, Options};
+use crate::report::{Call, Kind, StackId};
+use crate::sys::{Disowned, MacKey, Readable, Seat, Tenancy, meta};
 
-use super::calls::{Caller, Shape};
-use super::{adopt_cache, call, heap, lane_of, serve, serve_allocation, start};
-use crate::api::LOCAL;
-use crate::heap::{Cache, Checks, Claim, Context, Heap, Request};
-use crate::report::{Call, Entry};
-use crate::sys::{Attempt, Lane, Lock, Tuned, process};
+/// Finished threads' caches beyond this many are emptied.
+const WARM_CACHES: usize = 4;
 
-/// Expands `$attempt` twice, so that the default profile's checks are compiled in.
-macro_rules! with_checks {
-    ($cache:ident, |$checks:ident| $attempt:expr) => {
-        if $cache.heap.has_default_checks {
-            let $checks = Some(Checks::DEFAULT);
-            $attempt
-        } else {
-            let $checks = None;
-            $attempt
-        }
-    };
+/// The calling thread's state, if it has one.
+pub type Own<'a> = Option<&'a mut ThreadState>;
+
+/// Locks are taken in this order: the threads, the contexts, the heap's own.
+pub struct Allocator {
+    /// The core.
+    pub heap: &'static Heap,
+    /// The threads that have caches.
+    pub threads: Registry<ThreadState>,
+    /// For `limit`.
+    pub limit: Limit,
+    /// For tagged pointers.
+    pub ids: Ids,
+    /// For `trace=on`.
+    pub stacks: BlockStacks,
+    /// For `contexts=on`, and names.
+    pub contexts: Contexts,
+    /// For `sweep=on`.
+    pub parked: Option<ParkedMemory>,
 }
 
-/// The context of an allocation by this caller, if it has one.
-#[inline(always)]
-fn context_of(heap: &Heap, cache: Option<&Cache>, caller: &Caller) -> Option<Context> {
-    if let Some(name) = caller.name.or(cache.and_then(|cache| cache.name)) {
-        return Some(Context::Named(name));
+impl Allocator {
+    /// Makes one, which lasts as long as the process.
+    pub fn new(options: &Options, key: &'static MacKey, reporter: Reporter) -> Option<&'static Self> {
+        let reuse = if options.is_on(Key::Sweep) { Reuse::WhenUnparked } else { Reuse::Delayed };
+        let heap = Heap::new(options, reuse, key, reporter)?;
+        let (threads, ids, stacks, contexts) = Default::default();
+        let (limit, parked) = (Limit::new(options.get(Key::Limit)), ParkedMemory::of(heap));
+        Some(meta::place(Self { heap, threads, limit, ids, stacks, contexts, parked })?)
     }
-    // Threads that share the lobby are told apart by their stacks' addresses.
-    let base = if cache.is_some() { process::thread_id() } else { 0 };
-    heap.has_contexts.then(|| site_context(base, caller.site, caller.stack))
-}
 
-/// The context of a call site. A thread's pointer serves as `base`, since it lies at the base of its stack.
-#[inline(always)]
-pub fn site_context(base: usize, site: usize, stack: usize) -> Context {
-    Context::Site { site, depth: base.wrapping_sub(stack) }
-}
-
-#[derive(Clone, Copy)]
-struct Allocate<'a, S>(&'a S, &'a Caller<'a>);
-
-impl<S: Shape> Attempt<Cache> for Allocate<'_, S> {
-    type Output = usize;
-
+    /// The options in force.
     #[inline(always)]
-    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<usize> {
-        match context_of(cache.heap, Some(cache), self.1) {
+    pub fn options(&self) -> &'static Options {
+        &self.heap.common.options
+    }
+
+    /// Allocates a block, and answers with its address.
+    pub fn allocate(
+        &'static self,
+        mut own: Own,
+        context: Option<Context>,
+        request: Request,
+        call: Call,
+    ) -> Option<usize> {
+        let heap = self.heap;
+        let cost = || heap.common.classes.of(request.padded()).map_or(request.size, Class::slot_size);
+        (request.size <= isize::MAX as usize && self.limit.charge(cost)).then_some(())?;
+        let attempt = |own: Own| match context {
+            None => heap.allocate(own.map(|own| &mut own.cache), request, call),
             Some(context) => {
-                with_checks!(cache, |checks| cache.try_allocate_in(isa, checks, context, self.0.request()))
+                self.contexts.allocate(heap, own.map(|own| (&mut own.cache, &mut own.contexts)), context, request, call)
             }
-            None => cache.try_allocate(isa, None, self.0.request()),
+        };
+        let address = attempt(own.as_deref_mut()).or_else(|| {
+            self.make_space(own.as_deref_mut(), request.size.saturating_add(request.align), call)
+                .then(|| attempt(own))?
+        });
+        match address {
+            Some(address) => self.note_stacks(address, call.stack, StackId::default()),
+            None => self.limit.refund(cost),
+        }
+        heap.make_room(call);
+        address
+    }
+
+    /// Frees a block, whose pointer may be tagged.
+    pub fn free(&self, mut own: Own, mut disowned: Disowned, claim: Claim, call: Call) {
+        if !self.ids.admit(self.heap, disowned.pointer(), Kind::DoubleFree, || call) {
+            return;
+        }
+        disowned.untag();
+        let Some(mut retired) = self.heap.retire(own.as_deref().map(|own| &own.cache), &mut disowned, claim, call)
+        else {
+            return;
+        };
+        self.ids.clear(retired.location());
+        if call.stack != StackId::default() {
+            self.stacks.note(retired.location(), self.stacks.allocated(retired.location()), call.stack);
+        }
+        self.limit.refund(|| match &retired {
+            Retired::Small(slot) => slot.span().len(),
+            Retired::Large(large) => large.block().size,
+        });
+        if let Some(own) = &mut own
+            && let Retired::Small(slot) = retired
+        {
+            let Err(refused) = own.contexts.keep(&self.heap.small, slot, call) else { return };
+            retired = Retired::Small(refused);
+        }
+        self.heap.recycle(own.map(|own| &mut own.cache), retired, call);
+    }
+
+    /// Resizes a block, whose pointer may be tagged, if that takes no copying.
+    pub fn resize(&self, own: Own, mut disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
+        if !self.ids.admit(self.heap, disowned.pointer(), Kind::DoubleFree, || call) {
+            return Resized::Refused;
+        }
+        disowned.untag();
+        let (address, location) = (disowned.pointer(), self.heap.locate(disowned.pointer()));
+        // A slot counts against the limit whatever it holds.
+        let large = location.filter(|location| matches!(location, Location::Large(_))).and_then(Location::live_block);
+        let (gain, loss) = large.map_or((0, 0), |old| (size.saturating_sub(old.size), old.size.saturating_sub(size)));
+        if !self.limit.charge(|| gain) {
+            return Resized::Refused;
+        }
+        let resized = self.heap.resize(&mut disowned, claim, size, call, |bytes| self.make_space(own, bytes, call));
+        self.limit.refund(|| if matches!(resized, Resized::To(_)) { loss } else { gain });
+        if let (Resized::To(now), Some(location)) = (resized, location) {
+            if now != address {
+                self.note_stacks(address, self.stacks.allocated(location), call.stack);
+            }
+            self.note_stacks(now, call.stack, StackId::default());
+        }
+        self.heap.make_room(call);
+        resized
+    }
+
+    #[inline]
+    fn note_stacks(&self, address: usize, allocated: StackId, freed: StackId) {
+        if self.options().is_on(Key::Trace) {
+            self.heap.locate(address).into_iter().for_each(|location| self.stacks.note(location, allocated, freed));
         }
     }
-}
 
-/// Allocates for a thread in any lane or none.
-#[inline(always)]
-pub fn allocate(shape: impl Shape, caller: &Caller) -> Option<usize> {
-    let heap = start(caller.options)?;
-    let call = call(heap, Entry::Malloc);
-    match LOCAL.attempt_aside(Allocate(&shape, caller)) {
-        Some(address) => {
-            heap.trace(address, false, call);
-            Some(address)
+    /// The size of the live block at `pointer`, which may be tagged.
+    pub fn size_of(&self, pointer: usize) -> Option<usize> {
+        self.heap
+            .locate(untag(pointer))?
+            .live_block()
+            .filter(|block| block.address == untag(pointer))
+            .map(|block| block.size)
+    }
+
+    /// Visits `own` and every other cache whose thread is not in the allocator now.
+    fn visit_caches(&self, own: Own, mut visit: impl FnMut(&mut Cache, &mut ContextCache)) {
+        own.into_iter().for_each(|own| visit(&mut own.cache, &mut own.contexts));
+        self.threads.visit_idle(|idle| visit(&mut idle.cache, &mut idle.contexts));
+        self.contexts.visit_shared(visit);
+    }
+
+    fn flush(&self, cache: &mut Cache, contexts: &mut ContextCache, call: Call) {
+        contexts.flush(&self.heap.small, call);
+        cache.flush(&self.heap.small, call);
+    }
+
+    /// Gives back all free memory, and answers whether there was any.
+    pub fn trim(&self, own: Own, call: Call) -> bool {
+        self.visit_caches(own, |cache, contexts| self.flush(cache, contexts, call));
+        self.heap.trim(call)
+    }
+
+    /// Unmaps what is free, so that its addresses can serve another size. Answers whether a request for `wanted`
+    /// bytes is worth making again.
+    #[cold]
+    pub fn make_space(&self, own: Own, wanted: usize, call: Call) -> bool {
+        // A hopeless request must not cost the quarantine, or let addresses change their class.
+        if self.heap.is_hopeless(wanted) {
+            return false;
         }
-        None => allocate_slowly(heap, &shape.request(), caller, call),
+        self.trim(own, call);
+        self.heap.give_up_addresses();
+        true
     }
-}
 
-/// Allocates without an attempt.
-#[inline(never)]
-pub fn allocate_slowly(heap: &'static Heap, request: &Request, caller: &Caller, call: Call) -> Option<usize> {
-    serve_allocation(heap, request, |cache| {
-        let context = context_of(heap, cache.as_deref(), caller);
-        heap.allocate_in(cache, context, *request, call)
-    })
-}
-
-#[derive(Clone, Copy)]
-struct Free<'a>(usize, &'a Option<usize>);
-
-impl Attempt<Cache> for Free<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn attempt(self, isa: Tuned, _: Lane, cache: &mut Cache) -> Option<()> {
-        with_checks!(cache, |checks| cache.try_free::<true>(isa, checks, self.0, *self.1))
+    /// See [`crate::verify`].
+    pub fn verify(&self, own: Own, call: Call) -> usize {
+        let mut faults = 0;
+        self.visit_caches(own, |cache, contexts| {
+            faults += verify::free_slots(self.heap.common, cache.slots().chain(contexts.slots()), call)
+        });
+        faults + verify::heap(self.heap, call)
     }
-}
 
-/// Frees for a thread in any lane or none.
-#[inline(always)]
-pub fn free(heap: &'static Heap, pointer: usize, claim: Claim, call: Call) {
-    if claim.align.is_none() && LOCAL.attempt_aside(Free(pointer, &claim.size)).is_some() {
-        heap.trace(pointer, true, call);
-    } else {
-        serve(heap, |cache| heap.free(cache, pointer, claim, call));
+    /// Hands in the slots that a thread has freed, so that none waits where no patrol or sweep can see it.
+    pub fn hand_in_freed(&self, own: &mut ThreadState, call: Call) {
+        own.cache.hand_in_freed(&self.heap.small, call);
+        own.contexts.hand_in_freed(&self.heap.small, call);
     }
-}
 
-/// While this lives, the thread's allocations belong to a named context.
-pub struct Naming(Option<u64>, PhantomData<*const ()>);
-
-/// The name of a context that was entered before there was a heap, with its thread. Under the global allocator
-/// there is only one so early, since starting a thread allocates.
-static EARLY: Lock<Option<(usize, u64)>> = Lock::new(None);
-
-impl Naming {
-    /// Enters the context.
-    pub fn enter(name: u64) -> Self {
-        Self(set_name(Some(name)), PhantomData)
+    /// A seat for a thread, whose cache trades with the least busy arena.
+    pub fn admit_thread(&'static self) -> Option<Tenancy<ThreadState>> {
+        let small = &self.heap.small;
+        let make = || Some(ThreadState { cache: Cache::new(small)?, contexts: self.contexts.new_cache() });
+        self.threads.admit(make, |thread| thread.cache.arena = small.join(thread.cache.arena))
     }
-}
 
-impl Drop for Naming {
-    fn drop(&mut self) {
-        set_name(self.0);
+    /// Takes back a finished thread's seat.
+    pub fn dismiss_thread(&self, tenancy: Tenancy<ThreadState>, call: Call) {
+        self.threads.vacate(tenancy, |thread, vacancies| {
+            thread.contexts.name = None;
+            self.hand_in_freed(thread, call);
+            if vacancies >= WARM_CACHES {
+                self.flush(&mut thread.cache, &mut thread.contexts, call);
+            }
+            self.heap.small.leave(thread.cache.arena);
+        });
     }
-}
 
-/// Changes the thread's named context, and answers with the one before.
-fn set_name(name: Option<u64>) -> Option<u64> {
-    let Some(heap) = heap() else {
-        let me = process::thread_id();
-        let before = core::mem::replace(&mut *EARLY.lock(), name.map(|name| (me, name)));
-        return before.filter(|early| early.0 == me).map(|early| early.1);
-    };
-    if LOCAL.count_call().is_some() {
-        adopt_cache(heap);
+    /// Keeps other threads out of everything shared, before a fork. This one may still allocate.
+    pub fn freeze(&self) {
+        self.threads.freeze();
+        self.contexts.freeze();
+        self.heap.freeze();
     }
-    LOCAL.change_lane(lane_of(heap, name.is_some()));
-    LOCAL.with(|cache| core::mem::replace(&mut cache?.name, name))
-}
 
-/// Takes up a context that this thread entered before it made the heap.
-pub fn resume_early_name() {
-    let early = EARLY.lock().take();
-    if let Some((_, name)) = early.filter(|early| early.0 == process::thread_id()) {
-        set_name(Some(name));
+    /// Ends [`Self::freeze`].
+    pub fn thaw(&self, in_child: bool) {
+        self.heap.thaw(in_child);
+        self.contexts.thaw();
+        self.threads.thaw();
+    }
+
+    /// Makes a thawed child of a fork go its own way: it abandons other threads' caches, and the picks that its
+    /// parent has made in advance.
+    pub fn part_from_parent(&self, seat: Option<&'static Seat<ThreadState>>, own: Own, call: Call) {
+        self.threads.keep_only(seat);
+        if let Some(own) = own {
+            own.cache.arena = self.heap.small.join(own.cache.arena);
+            self.flush(&mut own.cache, &mut own.contexts, call);
+        }
+        self.threads.visit_vacant(|thread| self.flush(&mut thread.cache, &mut thread.contexts, call));
+        self.contexts.visit_shared(|cache, contexts| self.flush(cache, contexts, call));
     }
 }

@@ -1,60 +1,67 @@
 //! The heap's life in the process: loading, the first call, `fork` and exit.
 
-use super::{HEAP, aborts, aside, call, forget_doom_of_others, heap, print_stats, reporter, verify};
-use crate::api::{LOCAL, bare_jobs, reclaim};
-use crate::features::{sweep, trace};
-use crate::heap::Heap;
+use s2alloc_inspect::BareJobs;
+
+use super::current::{CURRENT, current};
+use super::faults::{abort_if_doomed, aborts, call, forget_doom_of_others, reporter};
+use super::general::Allocator;
+use super::naming::resume_early_name;
+use super::queries::verify;
+use super::serve::with_own;
+use crate::features::{stats, sweep, trace};
 use crate::options::{self, Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
-use crate::sys::{Lock, MacKey, meta};
+use crate::sys::{Lock, MacKey, local, meta};
 
 static STARTING: Lock<()> = Lock::new(());
 
 /// Runs when the code is loaded, though calls may come earlier. The fork handlers are registered from
 /// here because `pthread_atfork` calls `malloc` under its own lock.
-pub extern "C" fn load() {
+pub fn load(jobs: BareJobs) {
     MacKey::of_process();
-    LOCAL.open();
+    local::open();
+    sweep::start(jobs);
     process::at_fork::<Forks>();
 }
 
 /// Runs at exit or `dlclose`, though calls may come later.
 pub extern "C" fn unload() {
-    if let Some(heap) = heap() {
-        let faults = if heap.options.is_on(Key::Verify) { verify() } else { 0 };
-        if heap.options.is_on(Key::Stats) {
-            print_stats(heap);
+    if let Some(allocator) = current() {
+        let options = allocator.options();
+        let faults = if options.is_on(Key::Verify) { verify() } else { 0 };
+        if options.is_on(Key::Stats) {
+            stats::describe(allocator.heap, |line| report::note(options, line));
         }
-        report::finish(&heap.options);
-        if faults != 0 && aborts(heap) {
+        report::finish(options);
+        if faults != 0 && aborts(options) {
             process::abort();
         }
-        if heap.has_sweep {
+        if options.is_on(Key::Sweep) {
             sweep::stop();
         }
-        if heap.options.is_on(Key::Trace) {
+        if options.is_on(Key::Trace) {
             trace::stop();
         }
     }
-    LOCAL.close();
+    local::close();
 }
 
-/// The heap, which the first call makes with its `options` and those in the environment.
+/// The allocator, which the first call makes with its `options` and those in the environment.
 #[inline]
-pub fn start(options: &Options) -> Option<&'static Heap> {
-    heap().or_else(|| make(options))
+pub fn start(options: &Options) -> Option<&'static Allocator> {
+    current().or_else(|| make(options))
 }
 
 #[cold]
 #[inline(never)]
-fn make(options: &Options) -> Option<&'static Heap> {
+fn make(options: &Options) -> Option<&'static Allocator> {
     let starting = STARTING.lock();
-    if let Some(heap) = heap() {
-        return Some(heap);
+    if let Some(allocator) = current() {
+        return Some(allocator);
     }
     let key = MacKey::of_process()?;
-    LOCAL.open();
+    local::open();
     let mut options = *options;
     if options.reads_environment() {
         process::with_variable(options::VARIABLE, |list| {
@@ -63,17 +70,21 @@ fn make(options: &Options) -> Option<&'static Heap> {
             });
         });
     }
-    let made = Heap::new(&options, key, reporter, reclaim())?;
-    if made.has_sweep {
-        sweep::start(bare_jobs());
-    }
-    HEAP.set(Some(made));
+    let made = Allocator::new(&options, key, reporter)?;
+    CURRENT.set(Some(made));
     drop(starting);
     if options.is_on(Key::Trace) {
-        trace::start(|address| heap().is_some_and(|heap| heap.explain(address, || call(heap, Entry::Access))));
+        trace::start(explain);
     }
-    aside::resume_early_name();
+    resume_early_name();
     Some(made)
+}
+
+/// Reports an access that has faulted if it was to the heap, and answers whether it was.
+fn explain(address: usize) -> bool {
+    let Some(allocator) = current() else { return false };
+    let fault = trace::bad_access(allocator.heap, address);
+    fault.inspect(|fault| reporter(fault, call(allocator.options(), Entry::Access))).is_some()
 }
 
 struct Forks;
@@ -83,21 +94,22 @@ impl ForkHandler for Forks {
         if step == ForkStep::Prepare {
             STARTING.freeze();
             sweep::freeze();
-            heap().inspect(|heap| heap.freeze());
+            current().inspect(|allocator| allocator.freeze());
             trace::freeze();
             report::freeze();
-            meta::freeze();
-        } else {
-            let in_child = step == ForkStep::Child;
-            if in_child {
-                forget_doom_of_others();
-            }
-            meta::thaw();
-            report::thaw(in_child);
-            trace::thaw(in_child);
-            heap().inspect(|heap| LOCAL.with(|cache| heap.thaw(cache, in_child)));
-            sweep::thaw(in_child);
-            STARTING.thaw();
+            return meta::freeze();
+        }
+        let in_child = step == ForkStep::Child;
+        meta::thaw();
+        report::thaw(in_child);
+        trace::thaw(in_child);
+        current().inspect(|allocator| allocator.thaw(in_child));
+        sweep::thaw(in_child);
+        STARTING.thaw();
+        if let Some(allocator) = current().filter(|_| in_child) {
+            forget_doom_of_others();
+            with_own(allocator, |own| allocator.part_from_parent(local::seat(), own, Entry::Malloc.into()));
+            abort_if_doomed();
         }
     }
 }

@@ -3,32 +3,34 @@
 use core::ffi::c_int;
 use core::fmt::{self, Write};
 
-use super::{heap, stats};
+use super::current::heap;
+use super::queries::stats;
+use crate::features::stats::{describe, free_slots, rows};
 use crate::options::Options;
 use crate::report;
 
 /// `struct mallinfo` or `struct mallinfo2`: `arena`, `ordblks`, `smblks`, `hblks`, `hblkhd`,
 /// `usmblks`, `fsmblks`, `uordblks`, `fordblks` and `keepcost`.
 #[repr(C)]
-pub struct Figures<T>([T; 10]);
+pub struct Mallinfo<T>([T; 10]);
 
 /// `mallinfo2`. Large blocks count as glibc's mapped ones do, apart from the rest.
-pub fn wide() -> Figures<usize> {
+pub fn wide() -> Mallinfo<usize> {
     let all = stats();
-    let free_slots = heap().map_or(0, |heap| heap.free_slots());
+    let free_slots = heap().map_or(0, free_slots);
     let used = all.live_bytes.saturating_sub(all.large_bytes);
     let arena = all.resident_bytes.saturating_sub(all.large_bytes).max(used);
-    Figures([arena, free_slots, 0, all.large_blocks, all.large_bytes, 0, 0, used, arena - used, 0])
+    Mallinfo([arena, free_slots, 0, all.large_blocks, all.large_bytes, 0, 0, used, arena - used, 0])
 }
 
 /// `mallinfo`, whose figures stop at the largest `int`.
-pub fn narrow() -> Figures<c_int> {
-    Figures(wide().0.map(|figure| figure.try_into().unwrap_or(c_int::MAX)))
+pub fn narrow() -> Mallinfo<c_int> {
+    Mallinfo(wide().0.map(|figure| figure.try_into().unwrap_or(c_int::MAX)))
 }
 
 /// `malloc_stats`, which prints to standard error.
 pub fn print() {
-    heap().inspect(|heap| heap.describe(|line| report::note(&Options::default(), line)));
+    heap().inspect(|heap| describe(heap, |line| report::note(&Options::default(), line)));
 }
 
 struct Sink<W>(W);
@@ -44,7 +46,7 @@ pub fn write_xml(write: impl FnMut(&[u8]) -> bool) -> bool {
     let (mut out, all) = (Sink(write), stats());
     let mut document = || {
         writeln!(out, "<malloc version=\"s2alloc-1\">")?;
-        for row in heap().into_iter().flat_map(|heap| heap.rows()) {
+        for row in heap().into_iter().flat_map(rows) {
             let (size, slots, live, bytes) = (row.slot_size, row.slots, row.live_blocks, row.live_bytes);
             writeln!(out, "<class size=\"{size}\" slots=\"{slots}\" live=\"{live}\" bytes=\"{bytes}\"/>")?;
         }

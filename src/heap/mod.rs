@@ -1,247 +1,181 @@
-//! The heap: all policy, in safe code. `docs/design.md` explains the words used here.
+//! The core: all policy for blocks and pages, in safe code. `docs/design.md` explains the words used here.
 //!
-//! A heap and its caches are plain values, so tests can make their own. Locks are taken in this
-//! order: the survey, the shared caches, a large block's own, an arena, the pool, the large blocks'
-//! lists, metadata.
+//! A heap and its caches are plain values, so tests can make their own. Locks are taken in this order:
+//! a large block's own, the registry of caches, an arena, the pool, the large blocks' lists, metadata.
 #![forbid(unsafe_code)]
 
-#[path = "small/arena.rs"]
-mod arena;
-#[path = "cache/bins.rs"]
-mod cache;
-#[path = "small/class.rs"]
-mod class;
-#[path = "../features/contexts/mod.rs"]
-mod context;
-mod fork;
-#[path = "space/guards.rs"]
-mod guards;
-#[path = "small/checks.rs"]
-mod hot;
-#[path = "../features/ids/mod.rs"]
-mod ids;
-mod large;
-#[path = "../features/limit/mod.rs"]
-mod limit;
-#[path = "small/list.rs"]
-mod list;
-#[path = "space/pool.rs"]
-mod pool;
-#[path = "small/quarantine.rs"]
-mod quarantine;
-#[path = "space/reclaim.rs"]
-mod reclaim;
-#[path = "../sys/memory/record.rs"]
-mod record;
-#[path = "space/region.rs"]
-mod region;
-#[path = "space/release.rs"]
-mod release;
-mod request;
-#[cfg(any(test, feature = "shadow"))]
-#[path = "../shadow/mod.rs"]
-pub mod shadow;
-#[path = "small/damage.rs"]
-mod small;
-#[path = "../features/stats/mod.rs"]
-mod stats;
-#[path = "small/sub_bag.rs"]
-mod sub_bag;
-#[path = "small/blocks.rs"]
-mod supply;
-#[path = "cache/registry.rs"]
-mod threads;
-#[path = "../features/verify/mod.rs"]
-mod verify;
-#[path = "../features/sweep/parked.rs"]
-mod waiting;
-#[path = "small/reserve.rs"]
-mod window;
+pub mod cache;
+pub mod common;
+pub mod large;
+pub mod lookup;
+pub mod request;
+pub mod side_table;
+pub mod small;
+pub mod space;
 
-pub use cache::Cache;
-pub use class::Checks;
-pub use context::Context;
-pub use ids::untag;
-pub use request::{Claim, Request, Resized};
-pub use stats::Stats;
-pub use threads::QUIET_CALLS;
+use cache::thread::Cache;
+use common::{Common, Reporter, Reuse};
+use large::blocks::LargeBlocks;
+use large::record::Large;
+use lookup::Location;
+use request::{Claim, Request, Resized};
+use small::blocks::SmallBlocks;
+use small::sub_bag::{Free, FreeRoute};
+use small::{checks, damage};
 
-use crate::defence::random::{Random, Stream};
-use crate::options::{self, Options};
-use crate::report::{Block, Call, Fault, Kind};
-use crate::sys::atomic::{AtomicU16, AtomicUsize, Relaxed};
-use crate::sys::{AddressMap, Link, Lock, MacKey, Reclaim, meta};
-use arena::{ARENAS, Arena};
-use class::{CLASSES, Classes};
-use sub_bag::SubBag;
+use crate::options::Options;
+use crate::report::Call;
+use crate::sys::{Baseline, Disowned, MacKey, Mapping, Readable, meta};
 
-/// Where a heap sends its faults. It may be called with the heap's locks held.
-pub type Reporter = fn(&Heap, &Fault, Call);
-
-/// See the module.
+/// Small blocks, large blocks, and what they share.
 pub struct Heap {
-    key: &'static MacKey,
-    classes: Classes,
-    sub_bags: AddressMap<SubBag, 12>,
-    /// The options in force.
-    pub options: Options,
-    /// The checks that every class gets, if they are the same.
-    pub common_checks: Option<Checks>,
-    /// Whether those are [`Checks::DEFAULT`].
-    pub has_default_checks: bool,
-    /// Whether `sweep` is on.
-    pub has_sweep: bool,
-    /// Whether `contexts` is on.
-    pub has_contexts: bool,
-    arenas: &'static [Arena],
-    /// The arenas that threads have used are the first so many.
-    arenas_used: AtomicUsize,
-    pool: Lock<pool::Pool>,
-    /// The head of the chain of all sub-bags ever made.
-    newest: Link<SubBag>,
-    shared: Lock<threads::Shared>,
-    large: large::LargeBlocks,
-    guards: guards::Guards,
-    limit: limit::Limit,
-    waiting: waiting::Waiting,
-    stream: Stream,
-    holders: &'static [AtomicU16],
-    /// Held while reading blocks that belong to others, and while unmapping any of the pool.
-    survey: Lock<()>,
-    reclaim: Reclaim,
-    reporter: Reporter,
-    faults: [AtomicUsize; Kind::ALL.len()],
+    /// What they share.
+    pub common: &'static Common,
+    /// Blocks of up to 64 KiB.
+    pub small: SmallBlocks,
+    /// Larger ones.
+    pub large: LargeBlocks,
+}
+
+/// The memory of a block that has been checked and ended, and that nothing can reuse until it is recycled.
+pub enum Retired {
+    /// A slot.
+    Small(Free),
+    /// A mapping.
+    Large(&'static Large),
+}
+
+impl Retired {
+    /// Where the block was.
+    pub fn location(&self) -> Location {
+        match self {
+            Self::Small(slot) => Location::Slot(slot.slot()),
+            Self::Large(large) => Location::Large(large),
+        }
+    }
 }
 
 impl Heap {
     /// Makes a heap, which lasts as long as the process.
-    pub fn new(options: &Options, key: &'static MacKey, reporter: Reporter, reclaim: Reclaim) -> Option<&'static Self> {
-        let stream = Stream::default();
-        let classes = Classes::new(options)?;
-        let heap = meta::place(Self {
-            common_checks: classes.common_checks(),
-            has_default_checks: classes.common_checks() == Some(Checks::DEFAULT),
-            has_sweep: options.is_on(options::Key::Sweep),
-            has_contexts: options.is_on(options::Key::Contexts),
-            classes,
-            options: *options,
-            arenas: meta::fill(ARENAS, |_| Arena::default())?,
-            pool: Lock::new(pool::Pool::new(stream.generator(key))?),
-            holders: meta::zeroed_slice(CLASSES)?,
-            large: large::LargeBlocks::new(stream.generator(key))?,
-            sub_bags: AddressMap::new()?,
-            arenas_used: AtomicUsize::new(0),
-            newest: Link::new(),
-            shared: Lock::default(),
-            guards: guards::Guards::default(),
-            limit: limit::Limit::new(options.get(options::Key::Limit)),
-            waiting: waiting::Waiting::default(),
-            survey: Lock::default(),
-            faults: Default::default(),
-            key,
-            stream,
-            reclaim,
-            reporter,
-        })?;
-        Some(heap)
-    }
-
-    /// Whether a cache's own attempts do all that the options ask.
-    pub fn allows_attempts(&self) -> bool {
-        !self.limit.is_set()
-    }
-
-    /// Allocates a block without a context, and answers with its address.
-    pub fn allocate(&'static self, cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
-        self.allocate_in(cache, None, request, call)
+    pub fn new(options: &Options, reuse: Reuse, key: &'static MacKey, reporter: Reporter) -> Option<&'static Self> {
+        let common = Common::new(options, reuse, key, reporter)?;
+        Some(meta::place(Self { common, small: SmallBlocks::new(common)?, large: LargeBlocks::new(common)? })?)
     }
 
     /// Allocates a block, and answers with its address.
-    pub fn allocate_in(
-        &'static self,
-        mut cache: Option<&mut Cache>,
-        context: Option<Context>,
-        request: Request,
-        call: Call,
-    ) -> Option<usize> {
-        let class = self.classes.of(request.padded());
-        let cost = class.map_or(request.size, class::Class::slot_size);
-        if request.size > isize::MAX as usize || !self.limit.charge(cost) {
-            return None;
-        }
-        let attempt = |cache: Option<&mut Cache>| match (class, context) {
-            (Some(class), _) => self.allocate_small(cache, context, class, request, call),
-            (None, None) => self.allocate_large(request, None, call),
-            (None, Some(context)) => {
-                self.allocate_large(request, Some(self.with_pens(cache, |cache| cache.large_owner(context))?), call)
+    pub fn allocate(&self, cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
+        match (self.common.classes.of(request.padded()), cache) {
+            (None, _) => self.large.allocate(request, 0),
+            (Some(class), Some(cache)) => cache.allocate(&self.small, class, request, call),
+            (Some(class), None) => {
+                let slot = damage::first_sound(self.common, || self.small.draw_one(0, class, call), call)?;
+                self.small.tallies.count_shared(class, 1, request.size as isize);
+                Some(checks::hand_out_slowly(self.common, slot, || self.common.secrets.draw(), request))
             }
+        }
+    }
+
+    /// Checks a block and ends it. Every fault is reported, and only one that leaves no block to free fails.
+    pub fn retire(&self, cache: Option<&Cache>, disowned: &mut Disowned, claim: Claim, call: Call) -> Option<Retired> {
+        let Some(slot) = self.small.find(disowned.pointer()) else {
+            return self.large.retire(disowned, claim, call).map(Retired::Large);
         };
-        let address = attempt(cache.as_deref_mut()).or_else(|| {
-            self.reclaim(cache.as_deref_mut(), request.size.saturating_add(request.align), call)
-                .then(|| attempt(cache))?
-        });
-        if address.is_none() {
-            self.limit.refund(cost);
-        }
-        address
+        let live = damage::examine(self.common, slot, disowned, claim, call)?;
+        let (class, size) = (slot.array().class, live.place().size);
+        let Some(free) = checks::retire_slowly(self.common, live) else {
+            damage::freed_twice(self.common, slot, call);
+            return None;
+        };
+        self.small.count(cache.map(|cache| cache.tallies), class, -1, -(size as isize));
+        Some(Retired::Small(free))
     }
 
-    /// Frees the block at `pointer`, which may be tagged.
-    pub fn free(&'static self, cache: Option<&mut Cache>, pointer: usize, claim: Claim, call: Call) {
-        let Some(address) = self.admit(pointer, Kind::DoubleFree, || call) else { return };
-        match self.find(address) {
-            Some(found) => self.free_small(cache, found, address, claim, call),
-            None => self.free_large(address, claim, call),
+    /// Sends a retired block's memory on its way to being reused.
+    pub fn recycle(&self, cache: Option<&mut Cache>, retired: Retired, call: Call) {
+        match retired {
+            Retired::Large(large) => self.large.supply.hold_back(large),
+            Retired::Small(slot) => match (slot.slot().array().route(), cache) {
+                (FreeRoute::Cache(class), Some(cache)) => cache.keep(&self.small, class, slot, call),
+                (FreeRoute::Cache(class), None) => _ = self.small.exchange(0, class, &mut [Some(slot)], &mut [], call),
+                (FreeRoute::SubBag, _) => self.small.return_freed(&mut [Some(slot)], call),
+            },
         }
     }
 
-    /// Resizes the block at `pointer`, which may be tagged, if that takes no copying.
+    /// Checks a block, and resizes it if that takes no copying. `make_space` is asked when the system
+    /// refuses so many bytes, and answers whether to try again.
     pub fn resize(
-        &'static self,
-        cache: Option<&mut Cache>,
-        pointer: usize,
+        &self,
+        disowned: &mut Disowned,
         claim: Claim,
         size: usize,
         call: Call,
+        make_space: impl FnOnce(usize) -> bool,
     ) -> Resized {
-        let Some(address) = self.admit(pointer, Kind::DoubleFree, || call) else { return Resized::Refused };
-        match self.find(address) {
-            Some(found) => self.resize_small(found, address, claim, size, call),
-            None => self.resize_large(cache, address, claim, size, call),
+        let address = disowned.pointer();
+        let Some(slot) = self.small.find(address) else {
+            return self.large.resize(disowned, claim, size, call, make_space);
+        };
+        let Some(live) = damage::examine(self.common, slot, disowned, claim, call) else { return Resized::Refused };
+        let (class, place) = (slot.array().class, live.place());
+        if !checks::can_hold(live.span().len(), place, size) {
+            return Resized::MustMove(place.size);
         }
+        let atomic = self.common.classes.plan(class).checks.atomic;
+        if checks::resize(Baseline, self.common.secrets.key, atomic, live, size).is_none() {
+            damage::freed_twice(self.common, slot, call);
+            return Resized::Refused;
+        }
+        self.small.count(None, class, 0, size as isize - place.size as isize);
+        Resized::To(address)
     }
 
-    /// The size of the live block at `pointer`, which may be tagged.
-    pub fn size_of(&self, pointer: usize) -> Option<usize> {
-        let address = untag(pointer);
-        self.live_block(address).filter(|block| block.address == address).map(|block| block.size)
-    }
-
-    /// The live block in whose slot or mapping `address` lies.
+    /// The slot or the large block's mapping in which `address` lies. It takes no lock.
     #[inline]
-    fn live_block(&self, address: usize) -> Option<Block> {
-        match self.find(address) {
-            Some(found) => found.slot.block(found.record).filter(|_| found.record.is_live()),
-            None => self.large.find(address).filter(|large| large.is_live()).map(|large| large.block()),
+    pub fn locate(&self, address: usize) -> Option<Location> {
+        self.small.find(address).map(Location::Slot).or_else(|| self.large.index.find(address).map(Location::Large))
+    }
+
+    /// Releases idle memory in exchange for the fresh pages that have lately been taken. No lock may be held.
+    #[inline]
+    pub fn make_room(&self, call: Call) {
+        if let Some(fresh) = self.common.take_fresh() {
+            self.small.make_room(fresh.saturating_sub(self.large.supply.make_room(fresh)), call);
         }
     }
 
-    /// Every sub-bag that has memory.
-    fn every_sub_bag(&self) -> impl Iterator<Item = &'static SubBag> + use<> {
-        core::iter::successors(self.newest.get(), |sub_bag| sub_bag.older).filter(|sub_bag| sub_bag.pages().is_some())
+    /// Gives back all free memory that no cache holds, and answers whether there was any.
+    pub fn trim(&self, call: Call) -> bool {
+        self.small.trim(call) + self.large.supply.make_room(usize::MAX) != 0
     }
 
-    fn generator(&self) -> Random {
-        self.stream.generator(self.key)
+    /// The bytes of address space that blocks have or may get.
+    pub fn mapped(&self) -> usize {
+        self.small.pool.lock().mapped() + self.large.index.mapped() + self.large.supply.cached()
     }
 
-    #[cold]
-    fn report(&self, fault: Fault, call: Call) {
-        self.faults[fault.kind as usize].fetch_add(1, Relaxed);
-        (self.reporter)(self, &fault, call);
+    /// Whether the system would refuse `wanted` bytes even if the heap gave up all that it has.
+    pub fn is_hopeless(&self, wanted: usize) -> bool {
+        let held = self.mapped();
+        wanted > held && Mapping::new(wanted - held).is_none()
+    }
+
+    /// Unmaps what a [`Self::trim`] has left empty, so that its addresses can serve another size.
+    pub fn give_up_addresses(&self) {
+        self.large.supply.give_up_addresses();
+        space::reclaim::unmap_spares(&mut self.small.pool.lock());
+    }
+
+    /// Keeps other threads out of everything shared, before a fork. This one may still allocate.
+    pub fn freeze(&self) {
+        self.small.freeze();
+        self.large.freeze();
+    }
+
+    /// Ends [`Self::freeze`]. A child keeps the key, so that its canaries stay valid, and gets random streams of its own.
+    pub fn thaw(&self, in_child: bool) {
+        self.common.secrets.fork(in_child);
+        self.large.thaw();
+        self.small.thaw(in_child);
     }
 }
-
-#[cfg(test)]
-#[path = "../tests/mod.rs"]
-mod tests;

@@ -1,17 +1,21 @@
 //! What callers ask of the heap and tell it, and what a resize answers.
 
-use super::class::LARGEST_SMALL;
-use crate::defence::offset::ALIGNMENT;
+use super::small::class::LARGEST_SMALL;
+
 use crate::report::Detail;
+use crate::sys::ALIGNMENT;
 
 /// What an allocation asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
-    pub(super) size: usize,
+    /// The bytes in the block.
+    pub size: usize,
     /// The size that the block can grow to where it is; `size` at least.
-    pub(super) room: usize,
-    pub(super) align: usize,
-    pub(super) zeroed: bool,
+    pub room: usize,
+    /// A power of two, 16 at least.
+    pub align: usize,
+    /// Whether the bytes must be zero.
+    pub zeroed: bool,
 }
 
 impl Request {
@@ -47,7 +51,7 @@ impl Request {
 
     /// The size of a block whose slot is sure to have a position for this one.
     #[inline(always)]
-    pub(super) fn padded(self) -> usize {
+    pub fn padded(self) -> usize {
         self.room.saturating_add(self.align - ALIGNMENT)
     }
 }
@@ -62,7 +66,8 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub(super) fn mismatch(self, address: usize, size: usize) -> Option<Detail> {
+    /// How the claim is wrong for a block of `size` bytes at `address`, if it is.
+    pub fn mismatch(self, address: usize, size: usize) -> Option<Detail> {
         let wrong_size = self.size.filter(|&claimed| claimed != size).map(Detail::ClaimedSize);
         wrong_size.or(self.align.filter(|&align| !address.is_multiple_of(align.max(1))).map(Detail::ClaimedAlignment))
     }

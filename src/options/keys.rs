@@ -42,18 +42,18 @@ macro_rules! keys {
 }
 
 keys! {
-    Entropy "entropy" ValueKind::Count(12), [4, 8, 8, 8],
-        "Bits of slot choice: a block is picked among at most 2^n free slots";
+    Entropy "entropy" ValueKind::Count(12), [0, 8, 8, 8],
+        "Bits of slot choice: a block is picked among at most 2^n free slots; with 0 they go out in order";
     Window "window" ValueKind::Size(ALL, "all"), [4 * K, 16 * K, 256 * K, ALL],
         "Bytes of free slots among which a block is picked";
     OffsetReserve "offset_reserve" ValueKind::Percent(50), [0, 11, 25, 25],
         "Percent of a slot kept for the random offset; with 0 only its natural slack is used";
-    WipeLimit "wipe_limit" ValueKind::Size(ALL, "all"), [0, ALL, ALL, 4 * K],
+    WipeLimit "wipe_limit" ValueKind::Size(ALL, "all"), [ALL, ALL, ALL, 4 * K],
         "Largest slot that is wiped when freed and checked whole before reuse";
     Neighbours "neighbours" ValueKind::Count(16), [0, 0, 2, 2],
         "Free slots on each side that are checked with each allocation";
-    Quarantine "quarantine" ValueKind::Size(64 * K * K, ""), [0, 0, 128 * K, 0],
-        "Bytes of freed slots that a thread holds back in each class, oldest out first";
+    Quarantine "quarantine" ValueKind::Size(64 * K * K, ""), [8 * K, 8 * K, 128 * K, 0],
+        "Bytes of freed slots that an arena holds back in each class, oldest out first";
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
         "Percent of sub-bags with a guard page";
     Spare "spare" ValueKind::Percent(90), [0; 4],

@@ -4,12 +4,12 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Profile {
-    /// Catches bad frees and overflows, but does not wipe freed blocks.
+    /// Every check of the default, but slots go out in order, not at random.
     Fast,
     /// Every guarantee, at a cost that can be left on.
     #[default]
     Default,
-    /// Adds a quarantine, keyed free block canaries, neighbour checks and more guards.
+    /// Adds a longer quarantine, keyed free block canaries, neighbour checks and more guards.
     Strict,
     /// S2Malloc's published settings, for comparison.
     Paper,

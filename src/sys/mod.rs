@@ -1,8 +1,9 @@
 //! The unsafe code, behind safe types. Nothing here knows of classes or sub-bags.
 //!
-//! Heap memory is reached only through a [`Span`], which cannot be forged and checks its bounds.
-//! The one obligation that the types cannot carry is named by [`Reclaim`].
+//! Heap memory is written only through a [`Span`], which checks its bounds and is borrowed from whatever has the
+//! right to the bytes. `memory/slots.rs` says who that is.
 
+pub mod bits;
 mod cpu;
 mod hash;
 mod memory;
@@ -13,16 +14,18 @@ pub use cpu::aes::MacKey;
 pub use cpu::isa::{Baseline, Isa, LINE, Tuned, prefetch};
 use cpu::vector;
 pub use hash::mix;
-pub use memory::grid::{Cell, Grid, Located};
-pub use memory::lifo::{Stack, Staged, Top};
+pub use memory::array::Array;
+pub use memory::lent::{ADDRESS_BITS, Disowned, Lent};
 pub use memory::map::AddressMap;
 use memory::mapping;
-pub use memory::mapping::{Mapping, Reclaim, Reservation};
+pub use memory::mapping::{Mapping, Reservation};
 pub use memory::meta;
 pub use memory::pages::{Pages, page_size};
-pub use memory::span::Span;
+pub use memory::record::{ALIGNMENT, Place, Record, SlotState};
+pub use memory::slots::{FreeSlot, Keeper, LiveSlot, SlotArray, SlotRef};
+pub use memory::span::{Readable, Span, View};
 pub use os::{hooks, log, process};
-pub use sync::atomic;
-pub use sync::local::{Attempt, Job, Lane, Local, Tenant};
 pub use sync::lock::{Guard, Lock, Once};
-pub use sync::refs::{Array, Link};
+pub use sync::refs::Link;
+pub use sync::seat::{Seat, Tenancy};
+pub use sync::{atomic, local};

@@ -1,8 +1,21 @@
 //! A cache's table of the contexts that it has seen, with folding to keep it bounded.
 
-use super::Context;
-use crate::heap::class::Class;
-use crate::sys::meta;
+use crate::heap::small::class::Class;
+use crate::sys::{meta, mix};
+
+/// Who allocates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    /// A call site, reached at a depth of the stack.
+    Site {
+        /// The return address.
+        site: usize,
+        /// Any number that differs with the depth.
+        depth: usize,
+    },
+    /// One that the program has named.
+    Named(u64),
+}
 
 /// The depths and classes that one call site can tell apart. Any more fold into one context for
 /// each class, as deep recursion does.
@@ -17,15 +30,15 @@ const NAMED: u64 = (1 << 48) + 2;
 const TALLY: u64 = (1 << 48) + 3;
 
 /// A site or a name; and a depth with a class, which together are never zero.
-type Key = [u64; 2];
+type ContextKey = [u64; 2];
 /// A key and its value.
-type Entry = [u64; 3];
+type ContextRow = [u64; 3];
 
-fn key(first: u64, depth: u64, class: Class) -> Key {
+fn key(first: u64, depth: u64, class: Class) -> ContextKey {
     [first, depth << 8 | 0x80 | class.index() as u64]
 }
 
-fn exact(context: Context, class: Class) -> Key {
+fn exact(context: Context, class: Class) -> ContextKey {
     match context {
         Context::Site { site, depth } => key(site as u64, depth as u64 % (1 << 48), class),
         Context::Named(name) => key(name, NAMED, class),
@@ -35,15 +48,15 @@ fn exact(context: Context, class: Class) -> Key {
 /// Open addressing, at most half full. Each context and class has one number, at first zero.
 #[derive(Default)]
 pub struct Table {
-    entries: &'static mut [Entry],
+    entries: &'static mut [ContextRow],
     len: usize,
 }
 
 impl Table {
     /// The place that holds `key`, or else the empty one where it belongs. Out of range if there is no table.
     #[inline(always)]
-    fn place(&self, key: Key) -> usize {
-        let mut at = ((key[0] ^ key[1].rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize;
+    fn place(&self, key: ContextKey) -> usize {
+        let mut at = (mix(key[1], key[0] as usize) >> 36) as usize;
         loop {
             at &= self.entries.len().wrapping_sub(1);
             match self.entries.get(at) {
@@ -54,7 +67,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn get(&self, key: Key) -> Option<u64> {
+    fn get(&self, key: ContextKey) -> Option<u64> {
         self.entries.get(self.place(key)).filter(|entry| entry[1] != 0).map(|entry| entry[2])
     }
 
@@ -83,7 +96,7 @@ impl Table {
         self.value(chosen)
     }
 
-    fn value(&mut self, key: Key) -> Option<&mut u64> {
+    fn value(&mut self, key: ContextKey) -> Option<&mut u64> {
         if self.get(key).is_none() {
             if 2 * self.len >= self.entries.len() {
                 let larger = meta::zeroed_slice((2 * self.entries.len()).max(SMALLEST))?;

@@ -21,17 +21,18 @@ impl Limit {
 
     /// Counts `bytes` as in use, unless that would pass the cap.
     #[inline]
-    pub fn charge(&self, bytes: usize) -> bool {
-        let add =
-            |most| self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= most));
+    pub fn charge(&self, bytes: impl Fn() -> usize) -> bool {
+        let add = |most| {
+            self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes()).filter(|&sum| sum <= most))
+        };
         self.most.is_none_or(|most| add(most).is_ok())
     }
 
     /// Undoes [`Self::charge`].
     #[inline]
-    pub fn refund(&self, bytes: usize) {
+    pub fn refund(&self, bytes: impl Fn() -> usize) {
         if self.is_set() {
-            self.used.fetch_sub(bytes, Relaxed);
+            self.used.fetch_sub(bytes(), Relaxed);
         }
     }
 }

@@ -1,13 +1,16 @@
-//! Statistics. They are read from the records when asked for, so the hot path counts nothing.
+//! Statistics. The totals come from counters, so a program may ask for them as often as it likes.
 
 use core::fmt;
 
-use super::Heap;
-use super::class::Class;
-use crate::features::sweep::{self, SweepTarget};
+use crate::features::sweep;
+use crate::heap::Heap;
+use crate::heap::common::Parked;
+use crate::heap::small::class::{CLASSES, Class};
 use crate::report::Kind;
-use crate::sys::atomic::Relaxed;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{meta, page_size};
+
+static FAULTS: [AtomicUsize; Kind::ALL.len()] = [const { AtomicUsize::new(0) }; Kind::ALL.len()];
 
 /// The heap's figures. While other threads run they are not those of a single moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,89 +72,87 @@ pub struct Row {
     pub resident_bytes: usize,
 }
 
-impl Heap {
-    /// The figures of one class, or of all.
-    fn row(&self, class: Option<Class>) -> Row {
-        let mut row = Row { slot_size: class.map_or(0, Class::slot_size), ..Row::default() };
-        for sub_bag in self.every_sub_bag().filter(|sub_bag| class.is_none_or(|class| class == sub_bag.class())) {
-            row.sub_bags += 1;
-            row.slots += sub_bag.usable.get();
-            row.resident_bytes += sub_bag.resident.load(Relaxed).count_ones() as usize * page_size();
-            for record in sub_bag.cells().map(|slot| slot.record()).filter(|record| record.is_live()) {
-                row.live_blocks += 1;
-                row.live_bytes += record.place().size;
-            }
-        }
-        row
-    }
+/// Counts a fault that the process has had.
+pub fn count_fault(kind: Kind) {
+    FAULTS[kind as usize].fetch_add(1, Relaxed);
+}
 
-    /// The figures of each class that has sub-bags.
-    pub fn rows(&self) -> impl Iterator<Item = Row> {
-        let used = self.every_sub_bag().fold(0u128, |used, sub_bag| used | 1 << sub_bag.class().index());
-        Class::all().filter(move |class| used >> class.index() & 1 != 0).map(|class| self.row(Some(class)))
+/// The figures of each class that has sub-bags. This reads every sub-bag's header, and no record.
+pub fn rows(heap: &Heap) -> impl Iterator<Item = Row> + use<> {
+    let mut rows = [Row::default(); CLASSES];
+    for sub_bag in heap.small.directory.every() {
+        let row = &mut rows[sub_bag.class.index()];
+        row.sub_bags += 1;
+        row.slots += sub_bag.usable.get();
+        row.resident_bytes += sub_bag.resident.load(Relaxed).count_ones() as usize * page_size();
     }
-
-    /// The slots that arenas hold free.
-    pub fn free_slots(&self) -> usize {
-        self.every_sub_bag().map(|sub_bag| sub_bag.free.get()).sum()
+    for (class, [live_blocks, live_bytes]) in Class::all().zip(heap.small.tallies.sums()) {
+        rows[class.index()] = Row { slot_size: class.slot_size(), live_blocks, live_bytes, ..rows[class.index()] };
     }
+    rows.into_iter().filter(|row| row.sub_bags != 0)
+}
 
-    /// The figures of the whole heap.
-    pub fn stats(&self) -> Stats {
-        let (small, large, sweeps) = (self.row(None), self.large.figures(), sweep::figures());
-        let (guards, guards_denied) = self.guards.counts();
-        let faults = |kind: Kind| self.faults[kind as usize].load(Relaxed);
-        Stats {
-            live_blocks: small.live_blocks + large.blocks,
-            live_bytes: small.live_bytes + large.bytes,
-            large_blocks: large.blocks,
-            large_bytes: large.bytes,
-            resident_bytes: small.resident_bytes + large.resident + meta::used(),
-            mapped_bytes: self.pool.lock().frontier.mapped + self.large.mapped() + meta::mapped(),
-            guards,
-            guards_denied,
-            overflows: faults(Kind::Overflow),
-            double_frees: faults(Kind::DoubleFree),
-            invalid_frees: faults(Kind::InvalidFree),
-            writes_after_free: faults(Kind::WriteAfterFree),
-            wrong_sizes: faults(Kind::WrongSize),
-            stale_pointers: faults(Kind::StalePointer),
-            sweeps: sweeps.sweeps,
-            quarantined_bytes: self.waiting(),
-            held_bytes: sweeps.held,
-            longest_pause_ns: sweeps.longest_pause_ns,
-        }
+/// The slots that arenas hold free.
+pub fn free_slots(heap: &Heap) -> usize {
+    heap.small.total(|arena| &arena.free)
+}
+
+/// The figures of the whole heap.
+pub fn gather(heap: &Heap) -> Stats {
+    let (small, large, sweeps) = (heap.small.tallies.sums(), heap.large.tally(), sweep::figures());
+    let [small_blocks, small_bytes]: [usize; 2] = [0, 1].map(|column| small.iter().map(|sums| sums[column]).sum());
+    let (guards, guards_denied) = heap.common.guards.counts();
+    let faults = |kind: Kind| FAULTS[kind as usize].load(Relaxed);
+    Stats {
+        live_blocks: small_blocks + large.blocks,
+        live_bytes: small_bytes + large.bytes,
+        large_blocks: large.blocks,
+        large_bytes: large.bytes,
+        resident_bytes: heap.small.total(|arena| &arena.resident) + large.resident + meta::used(),
+        mapped_bytes: heap.mapped() + meta::mapped(),
+        guards,
+        guards_denied,
+        overflows: faults(Kind::Overflow),
+        double_frees: faults(Kind::DoubleFree),
+        invalid_frees: faults(Kind::InvalidFree),
+        writes_after_free: faults(Kind::WriteAfterFree),
+        wrong_sizes: faults(Kind::WrongSize),
+        stale_pointers: faults(Kind::StalePointer),
+        sweeps: sweeps.sweeps,
+        quarantined_bytes: heap.common.parked.as_ref().map_or(0, Parked::now),
+        held_bytes: sweeps.held,
+        longest_pause_ns: sweeps.longest_pause_ns,
     }
+}
 
-    /// Hands `line` the options in force, a table by class and the totals.
-    pub fn describe(&self, mut line: impl FnMut(fmt::Arguments)) {
-        line(format_args!("options: {:?}", self.options));
+/// Hands `line` the options in force, a table by class and the totals.
+pub fn describe(heap: &Heap, mut line: impl FnMut(fmt::Arguments)) {
+    line(format_args!("options: {:?}", heap.common.options));
+    line(format_args!(
+        "{:>8} {:>9} {:>11} {:>11} {:>13} {:>13}",
+        "slot", "sub-bags", "slots", "live", "live bytes", "resident"
+    ));
+    for Row { slot_size, sub_bags, slots, live_blocks, live_bytes, resident_bytes } in rows(heap) {
         line(format_args!(
-            "{:>8} {:>9} {:>11} {:>11} {:>13} {:>13}",
-            "slot", "sub-bags", "slots", "live", "live bytes", "resident"
+            "{slot_size:>8} {sub_bags:>9} {slots:>11} {live_blocks:>11} {live_bytes:>13} {resident_bytes:>13}"
         ));
-        for Row { slot_size, sub_bags, slots, live_blocks, live_bytes, resident_bytes } in self.rows() {
-            line(format_args!(
-                "{slot_size:>8} {sub_bags:>9} {slots:>11} {live_blocks:>11} {live_bytes:>13} {resident_bytes:>13}"
-            ));
-        }
-        let (all, large) = (self.stats(), self.large.figures());
-        line(format_args!("{:>8} {:>21} {:>11} {:>13} {:>13}", "large", "", large.blocks, large.bytes, large.resident));
+    }
+    let (all, large) = (gather(heap), heap.large.tally());
+    line(format_args!("{:>8} {:>21} {:>11} {:>13} {:>13}", "large", "", large.blocks, large.bytes, large.resident));
+    line(format_args!(
+        "{:>8} {:>21} {:>11} {:>13} {:>13}",
+        "total", "", all.live_blocks, all.live_bytes, all.resident_bytes
+    ));
+    let faults: usize = FAULTS.iter().map(|count| count.load(Relaxed)).sum();
+    line(format_args!(
+        "mapped bytes: {}; guards: {}; guards denied: {}; faults: {faults}",
+        all.mapped_bytes, all.guards, all.guards_denied
+    ));
+    if heap.common.parked.is_some() {
+        let Stats { sweeps, quarantined_bytes: waiting, held_bytes: held, longest_pause_ns: pause, .. } = all;
         line(format_args!(
-            "{:>8} {:>21} {:>11} {:>13} {:>13}",
-            "total", "", all.live_blocks, all.live_bytes, all.resident_bytes
+            "sweeps: {sweeps}; bytes quarantined: {waiting}; held by stale pointers: {held}; longest pause: {} us",
+            pause / 1000
         ));
-        let faults: usize = self.faults.iter().map(|count| count.load(Relaxed)).sum();
-        line(format_args!(
-            "mapped bytes: {}; guards: {}; guards denied: {}; faults: {faults}",
-            all.mapped_bytes, all.guards, all.guards_denied
-        ));
-        if self.has_sweep {
-            let Stats { sweeps, quarantined_bytes: waiting, held_bytes: held, longest_pause_ns: pause, .. } = all;
-            line(format_args!(
-                "sweeps: {sweeps}; bytes quarantined: {waiting}; held by stale pointers: {held}; longest pause: {} us",
-                pause / 1000
-            ));
-        }
     }
 }

@@ -8,6 +8,7 @@
 mod control;
 mod marker;
 mod pace;
+mod parked;
 mod round;
 mod sieve;
 mod target;
@@ -15,8 +16,8 @@ mod target;
 use s2alloc_inspect::{BareJobs, with_position};
 
 use control::{CONTROL, HELD, NEXT_LOOK, SWEEPS};
+pub use parked::ParkedMemory;
 use round::ROUND;
-pub use sieve::Sieve;
 pub use target::SweepTarget;
 
 use crate::sys::atomic::Relaxed;

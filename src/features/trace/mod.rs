@@ -4,6 +4,8 @@
 //! are read once for each return address, and what they say is kept as a rule of a few numbers.
 #![forbid(unsafe_code)]
 
+mod access;
+mod blocks;
 mod budget;
 mod depot;
 mod module;
@@ -12,6 +14,8 @@ mod walk;
 
 use s2alloc_inspect::{FaultWatch, image};
 
+pub use access::bad_access;
+pub use blocks::BlockStacks;
 use depot::Depot;
 use site::{Role, Sites};
 use walk::Walk;

@@ -1,22 +1,26 @@
 //! A large block's memory: one mapping, laid out as `[guard][usable pages][guard][room to grow]`.
 
-use crate::heap::guards::{Guard, Guards, Need};
-use crate::sys::{Baseline, Mapping, Pages, Reservation, Span, page_size};
+use crate::defence::free_check::wipe_touched;
+use crate::heap::space::guards::{GuardKind, Guards, Need};
+use crate::sys::{Baseline, Disowned, Lent, Mapping, Pages, Readable, Reservation, Span, View, page_size};
 
 /// A free block longer than this is covered by protection rather than by markers.
 const WIDE: usize = 4 << 20;
 
-/// See the module.
-pub struct Body {
-    mapping: Mapping,
+/// The mapping, and the state of its guards. It is a `Body<Lent>` while the program has a block in it.
+pub struct Body<M = Mapping> {
+    mapping: M,
+    /// Whether it is counted against the budget of mappings, and so may move or be unmapped. Otherwise it is kept: it
+    /// stays where it is and serves one block after another. The kernel merges such neighbours, so they cost no mappings.
+    pub is_own: bool,
     /// The offset of the second guard.
     fence: usize,
     /// Where an earlier block's bytes may end.
     stale: usize,
-    front: Guard,
-    back: Guard,
+    front: GuardKind,
+    back: GuardKind,
     /// The guard over the usable pages while they are free.
-    cover: Guard,
+    cover: GuardKind,
 }
 
 /// The length of a mapping with room for `usable` bytes.
@@ -24,11 +28,46 @@ pub fn len_for(usable: usize) -> Option<usize> {
     usable.checked_add(2 * page_size())?.checked_next_multiple_of(page_size())
 }
 
+impl Body<Lent> {
+    /// Takes the memory back from the program, if `disowned` is for its block.
+    pub fn take_back(self, disowned: &mut Disowned) -> Result<Body, Self> {
+        let Self { mapping, is_own, fence, stale, front, back, cover } = self;
+        match mapping.take_back(disowned) {
+            Ok(mapping) => Ok(Body { mapping, is_own, fence, stale, front, back, cover }),
+            Err(mapping) => Err(Self { mapping, is_own, fence, stale, front, back, cover }),
+        }
+    }
+
+    /// The bytes between the guards, to read beside the program.
+    pub fn view(&self) -> Option<View<'_>> {
+        self.mapping.view(page_size()..self.fence)
+    }
+}
+
 impl Body {
+    /// Lends the program the block at `address`.
+    pub fn lend(self, address: usize) -> Body<Lent> {
+        let Self { mapping, is_own, fence, stale, front, back, cover } = self;
+        Body { mapping: Lent::new(mapping, address), is_own, fence, stale, front, back, cover }
+    }
+
+    /// The addresses.
+    pub fn range(&self) -> core::ops::Range<usize> {
+        self.mapping.range()
+    }
+
     /// Maps `len` bytes whose usable pages meet `align`. It has no usable pages until [`Self::fence_at`].
-    pub fn new(len: usize, align: usize) -> Option<Self> {
+    pub fn new(len: usize, align: usize, is_own: bool) -> Option<Self> {
         let mapping = Mapping::with_second_page_aligned(len, align)?;
-        Some(Self { mapping, fence: page_size(), stale: 0, front: Guard::None, back: Guard::None, cover: Guard::None })
+        Some(Self {
+            mapping,
+            is_own,
+            fence: page_size(),
+            stale: 0,
+            front: GuardKind::None,
+            back: GuardKind::None,
+            cover: GuardKind::None,
+        })
     }
 
     /// The whole mapping.
@@ -57,7 +96,7 @@ impl Body {
     /// Removes the guards that would stop the pages from moving as one mapping.
     fn open(&mut self, guards: &Guards) -> bool {
         self.open_back(guards)
-            && (self.front != Guard::Protection
+            && (self.front != GuardKind::Protection
                 || guards.remove(self.mapping.pages().part(0..page_size()), &mut self.front))
     }
 
@@ -71,18 +110,13 @@ impl Body {
             return false;
         }
         let pages = self.mapping.pages();
-        // A page that was never touched is only read, and so stays out of memory.
-        for at in (old..fence.min(self.stale)).step_by(page) {
-            if let Some(stale) =
-                pages.span().part(at..at + page).filter(|span| !span.head_is_zero(Baseline) || !span.is_zero(Baseline))
-            {
-                stale.clear(0..page);
-            }
+        if let Some(stale) = pages.span().part(old..fence.min(self.stale)) {
+            wipe_touched(Baseline, stale);
         }
-        if self.front == Guard::None {
+        if self.front == GuardKind::None {
             self.front = guards.install(pages.part(0..page), Need::LargeGuard);
         }
-        if self.back == Guard::None {
+        if self.back == GuardKind::None {
             self.back = guards.install(pages.part(fence..fence + page), Need::LargeGuard);
         }
         (self.fence, self.stale) = (fence, if fence < old { self.stale.max(old) } else { self.stale });
@@ -121,7 +155,7 @@ impl Body {
         Some(old)
     }
 
-    /// Zeroes what an earlier block left, so that a sweep finds no pointers in it.
+    /// Zeroes what an earlier block left, so that it holds no pointers.
     pub fn scrub(&mut self, guards: &Guards) {
         let usable = self.stale.min(self.pages().len() - page_size()).saturating_sub(page_size());
         if self.fence_at(usable, guards) && self.open_back(guards) {

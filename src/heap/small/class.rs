@@ -4,9 +4,9 @@
 //! size, as in SlimGuard.
 
 use crate::defence::free_check::{Form, Marking};
-use crate::defence::offset::{self, ALIGNMENT};
+use crate::defence::offset;
 use crate::options::{Key, Options, Profile};
-use crate::sys::meta;
+use crate::sys::{ALIGNMENT, meta};
 
 /// The largest block that gets a slot.
 pub const LARGEST_SMALL: usize = 64 << 10;
@@ -21,18 +21,22 @@ const LINEAR_END: usize = 256;
 const LINEAR: usize = LINEAR_END / ALIGNMENT;
 /// A window is widened until a block has this many outcomes of slot and offset: 7 bits.
 const OUTCOMES: usize = 128;
-const NARROWEST_WINDOW: usize = 8;
-/// Slots move between a cache and an arena in batches of about this many bytes.
-const BATCH_BYTES: usize = 16 << 10;
+/// However large its slots, a class that has a quarantine holds back this many.
+const FEWEST_HELD_BACK: usize = 4;
+/// Slots move between a thread and an arena in batches of at most this many bytes; larger ones go singly.
+const BATCH_BYTES: usize = 8 << 10;
 /// The most slots in a batch.
-pub const BATCH: usize = 128;
+pub const BATCH: usize = 64;
+/// The classes whose slots move in batches are among the first so many, and hold blocks of fewer than so many units.
+pub const BATCHED: usize = 56;
+pub const BATCHED_UNITS: usize = BATCH_BYTES / ALIGNMENT;
 
 /// All slots of one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class(u8);
 
 impl Class {
-    /// A class that has no slots, and so no window in any cache.
+    /// A class that has no slots, and so no bin in any cache.
     pub const NONE: Self = Self(CLASSES as u8 - 1);
 
     /// The class with this index.
@@ -61,78 +65,58 @@ impl Class {
     }
 }
 
-/// What a class's slots get beyond the canary and the random offset.
+/// How a class's blocks are freed. The hot path is compiled once for each of the two constants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checks {
     /// What a freed slot holds.
     pub form: Form,
-    /// Whether each allocation checks another candidate.
-    pub patrol: bool,
-    /// Free slots on each side that each allocation checks.
-    pub neighbours: u8,
-    /// Whether freed slots are held back for a while.
-    pub quarantine: bool,
     /// Whether records change by compare-and-swap.
     pub atomic: bool,
 }
 
 impl Checks {
-    /// Those of the `default` profile.
-    pub const DEFAULT: Self = Self { form: Form::ZERO, patrol: true, neighbours: 0, quarantine: false, atomic: false };
-    /// Those of the `fast` profile.
-    pub const FAST: Self =
-        Self { form: Form { wiped: false, marking: Marking::First }, patrol: false, ..Self::DEFAULT };
-
+    /// Those of the `fast` and `default` profiles.
+    pub const PLAIN: Self = Self { form: Form::ZERO, atomic: false };
     /// Those of the `strict` profile.
-    pub const STRICT: Self = Self {
-        form: Form { wiped: true, marking: Marking::Random },
-        patrol: true,
-        neighbours: 2,
-        quarantine: true,
-        atomic: true,
-    };
+    pub const STRICT: Self = Self { form: Form { wiped: true, marking: Marking::Random }, atomic: true };
 
-    fn new(options: &Options, slot_size: usize) -> Self {
-        let (strict, sweep) = (options.profile() == Profile::Strict, options.is_on(Key::Sweep));
-        let wiped = slot_size <= options.get(Key::WipeLimit) || sweep;
+    fn new(options: &Options, wiped: bool) -> Self {
+        let strict = options.profile() == Profile::Strict;
         let marking = match (wiped, options.get(Key::WipeLimit)) {
             (true, _) if !strict => Marking::None,
             (false, 0) => Marking::First,
             _ => Marking::Random,
         };
-        Self {
-            form: Form { wiped, marking },
-            patrol: options.is_on(Key::WipeLimit),
-            neighbours: options.get(Key::Neighbours) as u8,
-            quarantine: options.is_on(Key::Quarantine) && !sweep,
-            atomic: strict,
-        }
+        Self { form: Form { wiped, marking }, atomic: strict }
     }
 }
 
 /// One class's numbers.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
-    /// The candidates among which a slot is picked.
+    /// The candidates among which a slot is picked. With none, slots go out in the order in which they come.
     pub window: u16,
-    /// The slots in a refill or a spill.
+    /// The most slots in a batch.
     pub batch: u16,
-    /// The freed slots that are held back.
+    /// The freed slots that are held back: one at least, so that the block just freed is never the next.
     pub quarantine: u32,
+    /// Free slots on each side that each pick checks.
+    pub neighbours: u8,
     /// See [`Checks`].
     pub checks: Checks,
 }
 
 impl Plan {
-    fn new(options: &Options, slot_size: usize, largest: usize) -> Self {
+    fn new(options: &Options, parks: bool, slot_size: usize, largest: usize) -> Self {
         let widened = OUTCOMES.div_ceil(offset::positions(slot_size, largest, ALIGNMENT));
-        let window = (options.get(Key::Window) / slot_size).max(NARROWEST_WINDOW).max(widened);
-        let checks = Checks::new(options, slot_size);
+        let window = (options.get(Key::Window) / slot_size).max(widened).max(2).min(1 << options.get(Key::Entropy));
+        let held_back = options.get(Key::Quarantine);
         Self {
-            window: window.min(1 << options.get(Key::Entropy)) as u16,
-            batch: (BATCH_BYTES / slot_size).clamp(2, BATCH) as u16,
-            quarantine: if checks.quarantine { (options.get(Key::Quarantine) / slot_size).max(1) as u32 } else { 0 },
-            checks,
+            window: if window == 1 { 0 } else { window as u16 },
+            batch: (BATCH_BYTES / slot_size).min(BATCH) as u16,
+            quarantine: if held_back == 0 || parks { 1 } else { (held_back / slot_size).max(FEWEST_HELD_BACK) as u32 },
+            neighbours: options.get(Key::Neighbours) as u8,
+            checks: Checks::new(options, parks || slot_size <= options.get(Key::WipeLimit)),
         }
     }
 }
@@ -146,8 +130,8 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// Builds the tables.
-    pub fn new(options: &Options) -> Option<Self> {
+    /// Builds the tables, for a heap that `parks` freed slots or not.
+    pub fn new(options: &Options, parks: bool) -> Option<Self> {
         let by_size: &mut [u8; UNITS] = meta::zeroed()?;
         let reserve = options.get(Key::OffsetReserve);
         let mut filled = 0;
@@ -158,7 +142,7 @@ impl Classes {
             let units = largest.map_or(0, |size| size / ALIGNMENT + 1).min(UNITS);
             by_size[filled..units].fill(index as u8);
             filled = units;
-            Plan::new(options, slot_size, (units * ALIGNMENT).saturating_sub(1))
+            Plan::new(options, parks, slot_size, (units * ALIGNMENT).saturating_sub(1))
         })?;
         Some(Self { by_size, plans: (&*plans).try_into().ok()? })
     }

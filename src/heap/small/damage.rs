@@ -1,146 +1,104 @@
 //! Small blocks, the slow way: finding out what is wrong, reporting it, and repairing it so that
 //! the heap is sound whether or not the program goes on.
 
-use super::cache::Cache;
-use super::class::Class;
-use super::hot::{self, Found};
-use super::record::{Record, State};
-use super::sub_bag::Slot;
-use super::{Claim, Context, Heap, Request, Resized};
-use crate::defence::Place;
+use core::sync::atomic::fence;
+
+use super::checks;
+use super::sub_bag::{Claimed, Free, Slot, block_in};
 use crate::defence::canary::Canary;
-use crate::report::{Call, Detail, Fault, Kind, StackId};
-use crate::sys::Baseline;
+use crate::heap::common::Common;
+use crate::heap::request::Claim;
+use crate::report::{Call, Detail, Fault, Kind};
 use crate::sys::atomic::Acquire;
+use crate::sys::{Baseline, Disowned, Readable, Record};
 
-impl Heap {
-    pub(super) fn allocate_small(
-        &'static self,
-        own: Option<&mut Cache>,
-        context: Option<Context>,
-        class: Class,
-        request: Request,
-        call: Call,
-    ) -> Option<usize> {
-        let address = match context {
-            Some(context) => self.with_pens(own, |cache| cache.allocate_in(context, class, request, call))?,
-            None => self.with_cache(own, class, |cache, is_own| cache.allocate(class, request, !is_own, call))??,
-        };
-        self.trace(address, false, call);
-        Some(address)
-    }
-
-    /// Notes the call's stack, if it has one, as that which allocated or freed the small block at `address`.
-    #[inline]
-    pub fn trace(&self, address: usize, freed: bool, call: Call) {
-        if call.stack != StackId::default()
-            && let Some(found) = self.find(address)
-        {
-            found.slot.trace(freed, call.stack);
-        }
-    }
-
-    /// Checks the block at `address` before it is freed or resized. Fails if there is no such block.
-    fn examine(&self, found: Found, address: usize, claim: Claim, call: Call) -> Option<(Place, Canary<'static>)> {
-        let (place, block) = (found.record.place(), || found.slot.block(found.record));
-        let at_start = found.span.start() + place.offset == address;
-        if !(found.record.is_live() && at_start) {
-            let freed = found.record != Record::UNUSED && at_start;
-            self.report(Fault::new(if freed { Kind::DoubleFree } else { Kind::InvalidFree }, address, block()), call);
+/// Checks a block in `slot` before it is freed or resized. Fails if none starts at the pointer.
+pub fn examine<'a>(
+    common: &Common,
+    slot: Slot,
+    disowned: &'a mut Disowned,
+    claim: Claim,
+    call: Call,
+) -> Option<Claimed<'a>> {
+    let address = disowned.pointer();
+    let Some(live) = slot.array().claim(disowned, true) else {
+        let block = block_in(slot, slot.record());
+        let kind =
+            if block.is_some_and(|block| block.address == address) { Kind::DoubleFree } else { Kind::InvalidFree };
+        common.report(Fault::new(kind, address, block), call);
+        return None;
+    };
+    let (canary, record) = (Canary::of(Baseline, common.secrets.key, live.span(), live.place()), live.slot().1);
+    if !canary.is_intact() {
+        let damage = overflow(common, live.span().view(), slot, record);
+        // A racing free wipes the canary, but only after it has changed the record.
+        fence(Acquire);
+        if slot.record() != record {
+            freed_twice(common, slot, call);
             return None;
         }
-        let canary = Canary::of(Baseline, self.key, found.span, place);
-        if !canary.is_intact() {
-            let damage = self.overflow(found.slot, found.record);
-            // A racing free wipes the canary, but only after it has changed the record.
-            core::sync::atomic::fence(Acquire);
-            if found.slot.record() != found.record {
-                self.freed_twice(found.slot, call);
-                return None;
-            }
-            damage.into_iter().for_each(|fault| self.report(fault, call));
-            canary.repair();
-        }
-        if let Some(detail) = claim.mismatch(address, place.size) {
-            self.report(Fault::new(Kind::WrongSize, address, block()).with(detail), call);
-        }
-        Some((place, canary))
+        damage.into_iter().for_each(|fault| common.report(fault, call));
+        canary.repair();
     }
+    if let Some(detail) = claim.mismatch(address, live.place().size) {
+        common.report(Fault::new(Kind::WrongSize, address, block_in(slot, record)).with(detail), call);
+    }
+    Some(live)
+}
 
-    /// The overflow that a live block has had, if any.
-    pub(super) fn overflow(&self, slot: Slot, record: Record) -> Option<Fault> {
-        let canary = Canary::of(Baseline, self.key, slot.span(), record.place());
-        let wiped = self.checks(None, slot.grid().class()).form.wiped;
-        let (at, change) = (!canary.is_intact()).then(|| canary.damage(wiped))??;
-        Some(Fault::new(Kind::Overflow, slot.span().start() + at, slot.block(record)).with(Detail::Changed(change)))
-    }
+/// The overflow that the live block in `slot`, whose bytes are `memory`, has had; if any.
+pub fn overflow(common: &Common, memory: impl Readable, slot: Slot, record: Record) -> Option<Fault> {
+    let canary = Canary::of(Baseline, common.secrets.key, memory, record.place());
+    let wiped = common.classes.plan(slot.array().class).checks.form.wiped;
+    let (at, change) = (!canary.is_intact()).then(|| canary.damage(wiped))??;
+    Some(Fault::new(Kind::Overflow, memory.start() + at, block_in(slot, record)).with(Detail::Changed(change)))
+}
 
-    pub(super) fn free_small(
-        &'static self,
-        own: Option<&mut Cache>,
-        found: Found,
-        address: usize,
-        claim: Claim,
-        call: Call,
-    ) {
-        let Some((place, _)) = self.examine(found, address, claim, call) else { return };
-        let (slot, checks) = (found.slot, self.checks(None, found.slot.grid().class()));
-        if !found.retire(Baseline, self.key, checks, place) {
-            return self.freed_twice(slot, call);
-        }
-        if found.record.state() == State::Tagged {
-            slot.clear_id();
-        }
-        slot.trace(true, call.stack);
-        self.limit.refund(found.span.len());
-        if found.class != Class::NONE {
-            if self.with_cache(own, found.class, |cache, is_own| cache.keep(slot, !is_own, call)).is_none() {
-                self.send(&[found.candidate], call);
-            }
-        } else if let Some(own) = own {
-            match own.window_for(slot) {
-                Some(window) => self.keep_in(window, slot, call),
-                None => own.empty_outbox(Some(slot), call),
-            }
-        } else {
-            self.send(&[found.candidate], call);
-        }
+/// Checks all of a free slot, and zeroes it if it is damaged. Answers whether it was sound.
+pub fn check_free(common: &Common, slot: &Free, call: Call) -> bool {
+    let (record, span) = (slot.slot().record(), slot.span());
+    if record.is_live() {
+        freed_twice(common, slot.slot(), call);
+        return false;
     }
+    let form = common.classes.plan(slot.slot().array().class).checks.form;
+    let left = checks::contents(Baseline, common.secrets.key, form, slot, record);
+    if left.is_intact(Baseline) {
+        return true;
+    }
+    if let Some((at, change)) = left.damage() {
+        let fault = Fault::new(Kind::WriteAfterFree, span.start() + at, block_in(slot.slot(), record));
+        common.report(fault.with(Detail::Changed(change)), call);
+    }
+    span.clear(0..span.len());
+    slot.note_zeroed();
+    false
+}
 
-    pub(super) fn resize_small(&self, found: Found, address: usize, claim: Claim, size: usize, call: Call) -> Resized {
-        let Some((place, canary)) = self.examine(found, address, claim, call) else { return Resized::Refused };
-        if !found.can_hold(place, size) {
-            return Resized::MustMove(place.size);
-        }
-        if !found.resize(Baseline, self.key, self.checks(None, found.class).atomic, (place, canary), size) {
-            self.freed_twice(found.slot, call);
-            return Resized::Refused;
-        }
-        found.slot.trace(false, call.stack);
-        Resized::To(address)
-    }
+/// [`check_free`], unless the slot has never been used.
+pub fn check_if_used(common: &Common, slot: &Free, call: Call) -> bool {
+    slot.slot().record() == Record::UNUSED || check_free(common, slot, call)
+}
 
-    /// Checks a free slot that the caller holds, and zeroes it if it is damaged. Answers whether it was sound.
-    pub(super) fn check_free_slot(&self, slot: Slot, call: Call) -> bool {
-        let (record, span) = (slot.record(), slot.span());
-        if record.is_live() {
-            self.freed_twice(slot, call);
-            return false;
+/// The first slot from `next` that is clear for use, after any damage to it has been reported and repaired.
+pub fn first_sound(common: &Common, mut next: impl FnMut() -> Option<Free>, call: Call) -> Option<Free> {
+    loop {
+        let slot = next()?;
+        let form = common.classes.plan(slot.slot().array().class).checks.form;
+        if checks::clear_for_use(Baseline, common.secrets.key, form, &slot) {
+            return Some(slot);
         }
-        let left = hot::contents(Baseline, self.key, self.checks(None, slot.grid().class()).form, span, record);
-        if left.is_intact(Baseline) {
-            return true;
+        check_free(common, &slot, call);
+        // Only two frees that raced leave a right to a slot that is live.
+        if !slot.slot().record().is_live() {
+            return Some(slot);
         }
-        if let Some((at, change)) = left.damage() {
-            self.report(
-                Fault::new(Kind::WriteAfterFree, span.start() + at, slot.block(record)).with(Detail::Changed(change)),
-                call,
-            );
-        }
-        span.clear(0..span.len());
-        if record != Record::UNUSED {
-            record.zeroed().store(slot.word());
-        }
-        false
     }
+}
+
+/// Reports a slot that two racing frees have both taken.
+#[cold]
+pub fn freed_twice(common: &Common, slot: Slot, call: Call) {
+    let block = block_in(slot, slot.record());
+    common.report(Fault::new(Kind::DoubleFree, block.map_or(0, |block| block.address), block), call);
 }

@@ -1,60 +1,80 @@
-//! Doubly linked lists of sub-bags. The caller holds the lock that guards the list and its members.
+//! Doubly linked lists in metadata. The caller holds the lock that guards the list and its members.
 
-use super::sub_bag::SubBag;
 use crate::sys::Link;
 
-/// A sub-bag's place in a list.
-#[derive(Default)]
-pub struct Links {
-    previous: Link<SubBag>,
-    next: Link<SubBag>,
+/// What can be in two lists at once.
+pub trait Listed: Sized + 'static {
+    /// Its places in them.
+    fn links(&self) -> &[Links<Self>; 2];
 }
 
-/// A list through one of the two places that each sub-bag has.
-#[derive(Default)]
-pub struct List<const PLACE: usize = 0> {
-    first: Link<SubBag>,
-    last: Link<SubBag>,
+/// A place in a list.
+pub struct Links<T: 'static> {
+    previous: Link<T>,
+    next: Link<T>,
 }
 
-impl<const PLACE: usize> List<PLACE> {
+impl<T> Default for Links<T> {
+    fn default() -> Self {
+        Self { previous: Link::new(), next: Link::new() }
+    }
+}
+
+/// A list through one of the two places that each member has.
+pub struct List<T: 'static, const PLACE: usize = 0> {
+    first: Link<T>,
+    last: Link<T>,
+}
+
+impl<T, const PLACE: usize> Default for List<T, PLACE> {
+    fn default() -> Self {
+        Self { first: Link::new(), last: Link::new() }
+    }
+}
+
+impl<T: Listed, const PLACE: usize> List<T, PLACE> {
     /// The sub-bag at the front.
-    pub fn first(&self) -> Option<&'static SubBag> {
+    pub fn first(&self) -> Option<&'static T> {
         self.first.get()
     }
 
-    /// Adds a sub-bag that is in no list at this place.
-    pub fn push_front(&self, sub_bag: &'static SubBag) {
-        self.insert(None, sub_bag, self.first.get());
+    /// The one behind `member`.
+    pub fn after(&self, member: &T) -> Option<&'static T> {
+        member.links()[PLACE].next.get()
     }
 
-    /// Adds a sub-bag that is in no list at this place.
-    pub fn push_back(&self, sub_bag: &'static SubBag) {
-        self.insert(self.last.get(), sub_bag, None);
+    /// Adds a member that is in no list at this place.
+    pub fn push_front(&self, member: &'static T) {
+        self.insert(None, member, self.first.get());
     }
 
-    fn insert(&self, previous: Option<&'static SubBag>, sub_bag: &'static SubBag, next: Option<&'static SubBag>) {
-        self.connect(previous, Some(sub_bag));
-        self.connect(Some(sub_bag), next);
+    /// Adds a member that is in no list at this place.
+    pub fn push_back(&self, member: &'static T) {
+        self.insert(self.last.get(), member, None);
     }
 
-    fn connect(&self, left: Option<&'static SubBag>, right: Option<&'static SubBag>) {
-        left.map_or(&self.first, |left| &left.links[PLACE].next).set(right);
-        right.map_or(&self.last, |right| &right.links[PLACE].previous).set(left);
+    fn insert(&self, previous: Option<&'static T>, member: &'static T, next: Option<&'static T>) {
+        self.connect(previous, Some(member));
+        self.connect(Some(member), next);
     }
 
-    /// Takes out a sub-bag that is in this list, or in none at this place.
-    pub fn remove(&self, sub_bag: &'static SubBag) {
-        let Links { previous, next } = &sub_bag.links[PLACE];
-        if previous.get().is_some() || self.first().is_some_and(|first| core::ptr::eq(first, sub_bag)) {
+    fn connect(&self, left: Option<&'static T>, right: Option<&'static T>) {
+        left.map_or(&self.first, |left| &left.links()[PLACE].next).set(right);
+        right.map_or(&self.last, |right| &right.links()[PLACE].previous).set(left);
+    }
+
+    /// Takes out a member that is in this list, or in none at this place.
+    pub fn remove(&self, member: &'static T) {
+        let Links { previous, next } = &member.links()[PLACE];
+        if previous.get().is_some() || self.first().is_some_and(|first| core::ptr::eq(first, member)) {
             self.connect(previous.get(), next.get());
             previous.set(None);
             next.set(None);
         }
     }
 
-    /// Takes out the sub-bag at the front.
-    pub fn pop_front(&self) -> Option<&'static SubBag> {
+    /// Takes out the member at the front.
+    pub fn pop_front(&self) -> Option<&'static T> {
         self.first().inspect(|first| self.remove(first))
     }
 }

@@ -1,88 +1,107 @@
-//! The freed slots that one window holds back, oldest out first.
+//! The freed slots that a class holds back, oldest out first.
 
-use super::sub_bag::Slot;
+use core::ops::Range;
+
+use super::sub_bag::{Batch, Free};
 use crate::sys::meta;
 
-/// A slot is patrolled once when this many have been freed after it: by then most stale writes have
-/// come, and it is still in the CPU's cache. In a short ring it is half of the ring instead.
+/// A slot is due for the patrol when this many have been freed after it: by then most stale writes have
+/// come, and it is still in the CPU's cache. In a short quarantine it is half of those held back instead.
 const PATROL_AGE: usize = 24;
 
-/// A ring that fills from its start, and then overwrites its oldest.
+/// A ring. A slot is ripe for reuse once `least` others have come in after it.
 pub struct Quarantine {
-    slots: &'static mut [Option<Slot>],
+    slots: &'static mut Batch,
+    oldest: usize,
     len: usize,
-    /// Where the next slot goes.
-    head: usize,
+    least: usize,
     /// The newest slots, which have not been patrolled.
     unpatrolled: usize,
-    /// With more of those than this, the oldest is due.
-    age: usize,
-    /// Where the patrol is in its walk, which goes on while none of those is due.
-    cursor: usize,
+    /// How far from the oldest the patrol's walk has got.
+    walked: usize,
 }
 
 impl Quarantine {
-    /// An empty quarantine for `most` slots.
-    pub fn new(most: usize) -> Option<&'static mut Self> {
-        let age = PATROL_AGE.min(most / 2);
-        meta::place(Self { slots: meta::zeroed_slice(most)?, len: 0, head: 0, unpatrolled: 0, age, cursor: 0 })
+    /// An empty quarantine that holds back `least` slots, with room for `more` that are ripe.
+    pub fn new(least: usize, more: usize) -> Option<Self> {
+        Some(Self { slots: meta::zeroed_slice(least + more)?, oldest: 0, len: 0, least, unpatrolled: 0, walked: 0 })
     }
 
-    /// Takes in a slot, and answers with any that this forces out.
+    /// The place that lies `steps` after the oldest's, which is at most once round.
     #[inline(always)]
-    pub fn admit(&mut self, slot: Slot) -> Option<Slot> {
-        let oldest = self.slots[self.head].replace(slot);
-        self.head = if self.head + 1 == self.slots.len() { 0 } else { self.head + 1 };
-        self.len += usize::from(oldest.is_none());
-        self.unpatrolled = (self.unpatrolled + 1).min(self.len);
-        oldest
+    fn place(&self, steps: usize) -> usize {
+        let place = self.oldest + steps;
+        if place >= self.slots.len() { place - self.slots.len() } else { place }
     }
 
-    /// The slot to patrol: the oldest that is due, or else the next in a walk of all.
+    /// The places of `count` slots that start `steps` after the oldest, in two runs since they may wrap.
     #[inline(always)]
-    pub fn patrolled(&self) -> Option<Slot> {
-        self.patrolled_after(0)
-    }
-
-    /// The slot that a run of allocations will patrol a few turns from now.
-    #[inline(always)]
-    pub fn patrolled_soon(&self) -> Option<Slot> {
-        self.patrolled_after(3)
+    fn places(&self, steps: usize, count: usize) -> [Range<usize>; 2] {
+        let first = self.place(steps);
+        let end = self.slots.len().min(first + count);
+        [first..end, 0..first + count - end]
     }
 
     #[inline(always)]
-    fn patrolled_after(&self, turns: usize) -> Option<Slot> {
-        let place = if self.unpatrolled > self.age + turns {
-            let back = self.unpatrolled - turns;
-            self.head + if back > self.head { self.slots.len() } else { 0 } - back
-        } else {
-            self.cursor + turns
-        };
-        *self.slots.get(place)?
+    fn swap(&mut self, steps: usize, batch: &mut Batch) {
+        let [upper, lower] = self.places(steps, batch.len());
+        let (head, tail) = batch.split_at_mut(upper.len());
+        self.slots[upper].swap_with_slice(head);
+        self.slots[lower].swap_with_slice(tail);
     }
 
-    /// Notes that the patrolled slot was sound.
-    #[inline(always)]
-    pub fn advance(&mut self) {
-        let was_due = self.unpatrolled > self.age;
-        let cursor = self.cursor + usize::from(!was_due);
-        self.unpatrolled -= usize::from(was_due);
-        self.cursor = if cursor < self.len { cursor } else { 0 };
+    /// Takes in a batch that is full, and no longer than the room for ripe slots. Answers with the part of it
+    /// that now has those that had to make way.
+    #[inline]
+    pub fn admit<'a>(&mut self, batch: &'a mut Batch) -> &'a mut Batch {
+        let kept = batch.len().min(self.slots.len() - self.len);
+        self.swap(self.len, batch);
+        self.oldest = self.place(batch.len() - kept);
+        self.len += kept;
+        self.unpatrolled = (self.unpatrolled + batch.len()).min(self.len);
+        &mut batch[kept..]
     }
 
-    /// The slots held.
-    pub fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.slots[..self.len].iter().flatten().copied()
+    /// The `count` slots that came in last, each with its place.
+    pub fn newest(&self, count: usize) -> impl Iterator<Item = (usize, &Free)> {
+        self.places(self.len - count, count).into_iter().flatten().filter_map(|place| Some((place, self.at(place)?)))
     }
 
-    /// Puts `substitute` where `lost` is.
-    pub fn replace(&mut self, lost: Slot, substitute: Slot) {
-        self.slots.iter_mut().flatten().filter(|held| **held == lost).take(1).for_each(|held| *held = substitute);
+    /// The slot at a place.
+    #[inline]
+    pub fn at(&self, place: usize) -> Option<&Free> {
+        self.slots.get(place)?.as_ref()
     }
 
-    /// Forgets every slot.
-    pub fn clear(&mut self) {
-        self.slots[..self.len].fill(None);
-        (self.len, self.head, self.unpatrolled, self.cursor) = (0, 0, 0, 0);
+    /// Moves the oldest slots into an empty batch: only ripe ones, unless `all` may go. Answers with their number.
+    #[inline]
+    pub fn take(&mut self, batch: &mut Batch, all: bool) -> usize {
+        let count = batch.len().min(self.len.saturating_sub(if all { 0 } else { self.least }));
+        self.swap(0, &mut batch[..count]);
+        self.oldest = self.place(count);
+        self.len -= count;
+        self.unpatrolled = self.unpatrolled.min(self.len);
+        count
+    }
+
+    /// Up to `most` slots that have just become due for the patrol.
+    #[inline]
+    pub fn due(&mut self, most: usize) -> [&Batch; 2] {
+        let count = most.min(self.unpatrolled.saturating_sub(PATROL_AGE.min(self.least / 2)));
+        let places = self.places(self.len - self.unpatrolled, count);
+        self.unpatrolled -= count;
+        places.map(|run| &self.slots[run])
+    }
+
+    /// Up to `most` slots further on in a walk that goes round them all.
+    pub fn walk(&mut self, most: usize) -> [&Batch; 2] {
+        let from = if self.walked < self.len { self.walked } else { 0 };
+        self.walked = self.len.min(from + most);
+        self.places(from, self.walked - from).map(|run| &self.slots[run])
+    }
+
+    /// Every slot.
+    pub fn slots(&self) -> impl Iterator<Item = &Free> {
+        self.newest(self.len).map(|(_, slot)| slot)
     }
 }

@@ -1,74 +1,59 @@
-//! A sub-bag: a run of slots of one class, with their records and bitmaps.
+//! A sub-bag: a run of slots of one class, with their records and bitmaps; and the shelves that sub-bags lie on.
 //!
-//! Any thread may read a record. All else belongs to whoever holds the lock of the arena whose
-//! shelf the sub-bag is on, or the pool's if it is on none; it is atomic only so as to be shared.
+//! Any thread may read a record. All else belongs to the sub-bag's keeper: the arena whose shelf it is on,
+//! or the pool if it is on none. The header is atomic only so as to be shared.
 
 use core::ops::Range;
 
 use super::class::Class;
-use super::context::Owner;
-use super::list::{Links, List};
-use super::record::Record;
-use crate::report::{Block, StackId};
+use super::list::{Links, List, Listed};
+use crate::report::Block;
 use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::{Array, Cell, Grid, Link, Located, Pages, meta, page_size};
+use crate::sys::bits::{mask, ones, within};
+use crate::sys::{Array, FreeSlot, Keeper, Link, LiveSlot, Record, SlotArray, SlotRef, meta, page_size};
 
-/// See the module.
-pub type SubBag = Grid<Header>;
-/// One slot of a sub-bag.
-pub type Slot = Cell<Header>;
-/// A slot as a window holds it: twice as large, but quicker to reach.
-pub type Candidate = Located<Header>;
+/// A sub-bag.
+pub type SubBag = SlotArray<Header>;
+/// The name of a slot.
+pub type Slot = SlotRef<Header>;
+/// The right to a slot that has no block.
+pub type Free = FreeSlot<Header>;
+/// The right to a slot whose block the program has given up.
+pub type Claimed<'a> = LiveSlot<'a, Header>;
+/// Places for slots that change hands together.
+pub type Batch = [Option<Free>];
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
 
-/// The sub-bags of one class that have free slots for the same takers.
+/// The sub-bags of one class that serve the same takers. Those that have free slots are listed, in turn.
 pub struct Shelf {
-    /// Those sub-bags.
-    pub sub_bags: List,
+    /// That list.
+    pub sub_bags: List<SubBag>,
     /// The arena whose lock guards them.
     pub arena: usize,
     /// Their class.
     pub class: Class,
-    /// Who may take from them.
-    pub access: Access,
-    /// In a nursery, the sub-bag that runs are being cut from.
-    pub newest: Link<SubBag>,
+    /// Whether its sub-bags are for its maker alone: they have never been used, and never leave.
+    pub is_private: bool,
     /// The bytes of pages that have been made resident for it.
     pub grown: AtomicUsize,
 }
 
-/// Who may take a shelf's slots. Only an open shelf's sub-bags ever leave it.
-#[derive(Clone, Copy)]
-pub enum Access {
-    /// Any cache, for blocks without a context.
-    Open,
-    /// The pens that have been given runs of them.
-    Nursery,
-    /// One pen.
-    Pen(Owner),
-}
-
 impl Shelf {
     /// An empty shelf.
-    pub fn new(arena: usize, class: Class, access: Access) -> Self {
-        Self { sub_bags: List::default(), arena, class, access, newest: Link::new(), grown: AtomicUsize::new(0) }
+    pub fn new(arena: usize, class: Class, is_private: bool) -> Option<&'static Self> {
+        Some(meta::place(Self { sub_bags: List::default(), arena, class, is_private, grown: AtomicUsize::new(0) })?)
     }
+}
 
-    /// Whether it is [`Access::Open`].
-    pub fn is_open(&self) -> bool {
-        matches!(self.access, Access::Open)
-    }
-
-    /// The pen that it belongs to.
-    #[inline(always)]
-    pub fn owner(&self) -> Option<&Owner> {
-        match &self.access {
-            Access::Pen(owner) => Some(owner),
-            Access::Open | Access::Nursery => None,
-        }
-    }
+/// Where a sub-bag's freed slots go.
+#[derive(Clone, Copy)]
+pub enum FreeRoute {
+    /// To the freeing thread's bin for this class.
+    Cache(Class),
+    /// Straight home, since the shelf is private.
+    SubBag,
 }
 
 /// A number that only the holder of a lock changes.
@@ -89,105 +74,85 @@ impl Count {
     }
 }
 
-/// A sub-bag's bitmaps, which have a bit for each slot.
+/// A sub-bag's bitmaps, besides that of the slots that its keeper holds. Those are free unless dead or parked.
 #[derive(Clone, Copy)]
-pub enum Plane {
-    /// The arena holds the slot, and may hand it out.
-    Free,
+pub enum Bitmap {
     /// The slot is never handed out: it is spare, or touches a guard page.
     Dead,
-    /// The arena holds the slot until a sweep finds no pointer to it. Only with `sweep=on`.
-    Waiting,
-    /// It was waiting when the sweep under way began. Only with `sweep=on`.
-    Judged,
-    /// That sweep has found no pointer to it so far. Only with `sweep=on`.
-    Condemned,
+    /// The slot is parked. This and the rest exist only in a heap that parks.
+    Parked,
+    /// For whoever unparks slots, who may have to do so with no memory left.
+    Scratch,
+    /// Likewise.
+    MoreScratch,
 }
 
-/// What a sub-bag knows besides its geometry. The fields that `free` and a spill read come first.
-#[derive(Default)]
+/// What a sub-bag knows besides its geometry. The fields that `free` and a return read come first.
 #[repr(C)]
 pub struct Header {
-    /// The class whose window takes its freed slots: its own, or none if they belong to contexts or must wait for a sweep.
-    pub window: AtomicU8,
+    /// The class whose bin takes its freed slots: its own, or none.
+    bin: AtomicU8,
+    /// The class of its slots.
+    pub class: Class,
     /// Whether it is in its arena's idle list, and has had slots back since it was last looked at there.
     pub queue: AtomicU8,
-    /// The slots in [`Plane::Free`].
+    /// The slots that its keeper holds and may hand out.
     pub free: Count,
-    /// The slots not in [`Plane::Dead`].
-    pub usable: Count,
     /// The slots that came back since pages were last released, and have not left again.
     pub idle: Count,
     /// Its shelf, which it is listed on while it has free slots.
     pub shelf: Link<Shelf>,
     bits: &'static [AtomicU64],
+    /// Its key in side tables.
+    pub number: usize,
     /// The pages that may be in memory.
     pub resident: AtomicU64,
     /// The pages that are guards.
     pub guards: AtomicU64,
     /// The pages that have been released, and not used since.
     pub released: AtomicU64,
-    /// The mappings that those guards cost.
+    /// The slots that are not dead.
+    pub usable: Count,
+    /// The slot that is taken first. Those above it follow, and then those below.
+    pub origin: Count,
+    /// The mappings that its guards cost.
     pub mappings: Count,
     /// Not zero while it has never been on a shelf.
-    pub new: Count,
-    /// Not zero while it is being reclaimed.
+    pub unused: Count,
+    /// Not zero while it is being unmapped.
     pub doomed: Count,
-    /// In a nursery, the slots that have been cut into runs.
-    pub cut: Count,
-    class: AtomicU8,
-    /// Its places in lists.
-    pub links: [Links; 2],
+    links: [Links<SubBag>; 2],
     /// The sub-bag that was made before this one.
     pub older: Option<&'static SubBag>,
-    /// Each slot's object ID.
-    pub ids: Array<AtomicU16>,
-    /// Which window holds each free slot, if neighbours are checked.
-    pub holders: Array<AtomicU16>,
-    /// In a nursery, the shelf of the pen that each slot belongs to.
-    pub owners: Array<Link<Shelf>>,
-    /// Each slot's stacks of allocation and freeing, with `trace=on`.
-    pub traces: Array<[AtomicU32; 2]>,
+    /// Where in a reserve each slot was last put, if neighbours are checked.
+    pub last_seen: Array<AtomicU32>,
+}
+
+impl Listed for SubBag {
+    fn links(&self) -> &[Links<Self>; 2] {
+        &self.links
+    }
 }
 
 /// Makes a sub-bag with records for `capacity` slots, and no memory yet.
-pub fn new(capacity: usize, swept: bool, older: Option<&'static SubBag>) -> Option<&'static SubBag> {
-    let planes = 1 + if swept { Plane::Condemned } else { Plane::Dead } as usize;
-    let bits = meta::zeroed_slice(capacity.div_ceil(64) * planes)?;
-    Grid::new(capacity, Header { bits, older, ..Header::default() })
-}
-
-/// The places of the bits that are set.
-#[inline(always)]
-pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
-    core::iter::from_fn(move || {
-        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
-        lowest
-    })
-}
-
-/// The bits in `range`, of those in a word.
-#[inline]
-pub fn mask(range: Range<usize>) -> u64 {
-    let below = |end: usize| if end >= 64 { u64::MAX } else { (1 << end) - 1 };
-    below(range.end) & !below(range.start)
-}
-
-/// The bits for `slots` in one word of a bitmap.
-#[inline]
-fn within(word: usize, slots: &Range<usize>) -> u64 {
-    mask(slots.start.saturating_sub(word * 64)..slots.end.saturating_sub(word * 64))
-}
-
-/// The runs of bits that are set.
-pub fn runs(mut bits: u64) -> impl Iterator<Item = Range<usize>> {
-    core::iter::from_fn(move || {
-        let start = ones(bits).next()?;
-        let run = start..start + (bits >> start).trailing_ones() as usize;
-        bits &= !mask(run.clone());
-        Some(run)
-    })
+pub fn new(
+    class: Class,
+    capacity: usize,
+    parks: bool,
+    number: usize,
+    older: Option<&'static SubBag>,
+) -> Option<&'static SubBag> {
+    let bitmaps = 1 + if parks { Bitmap::MoreScratch } else { Bitmap::Dead } as usize;
+    let bits = meta::zeroed_slice(capacity.div_ceil(64) * bitmaps)?;
+    let (bin, queue, free, idle, shelf, resident, guards, released, usable, origin, mappings, unused) =
+        Default::default();
+    let (doomed, links, last_seen) = Default::default();
+    #[rustfmt::skip]
+    let header = Header {
+        bin, class, queue, free, idle, shelf, bits, number, resident, guards, released,
+        usable, origin, mappings, unused, doomed, links, older, last_seen,
+    };
+    SlotArray::new(capacity, class.slot_size(), header)
 }
 
 /// Sets or clears bits in a word that the caller's lock guards.
@@ -197,96 +162,86 @@ pub fn assign(word: &AtomicU64, bits: u64, on: bool) {
     word.store(if on { old | bits } else { old & !bits }, Relaxed);
 }
 
+/// The block that `record` describes, unless the slot has never had one.
+pub fn block_in(slot: Slot, record: Record) -> Option<Block> {
+    let place = record.last_place();
+    (record != Record::UNUSED).then(|| Block {
+        address: slot.start() + place.offset,
+        size: place.size,
+        ..Block::default()
+    })
+}
+
 impl SubBag {
-    /// The class of its slots.
+    /// The index of the bin that takes its freed slots. No cache has a bin there if its shelf is private.
     #[inline(always)]
-    pub fn class(&self) -> Class {
-        Class::new(self.class.load(Relaxed).into())
+    pub fn bin(&self) -> usize {
+        self.bin.load(Relaxed).into()
+    }
+
+    /// Where its freed slots go.
+    pub fn route(&self) -> FreeRoute {
+        if self.bin() == self.class.index() { FreeRoute::Cache(self.class) } else { FreeRoute::SubBag }
+    }
+
+    /// Puts it on `shelf`, though not in its list.
+    pub fn shelve(&self, shelf: &'static Shelf) {
+        self.bin.store(if shelf.is_private { Class::NONE } else { self.class }.index() as u8, Relaxed);
+        self.unused.set(0);
+        self.shelf.set(Some(shelf));
     }
 
     /// One bitmap; empty if the sub-bag was made without it.
     #[inline(always)]
-    pub fn plane(&self, plane: Plane) -> &'static [AtomicU64] {
+    pub fn bitmap(&self, bitmap: Bitmap) -> &'static [AtomicU64] {
         let words = self.capacity().div_ceil(64);
-        self.bits.get(plane as usize * words..(plane as usize + 1) * words).unwrap_or(&[])
+        self.bits.get(bitmap as usize * words..(bitmap as usize + 1) * words).unwrap_or(&[])
     }
 
-    /// The word of a bitmap that has `slot`'s bit.
+    /// One word of a bitmap.
     #[inline(always)]
-    pub fn word_of(&self, plane: Plane, slot: Slot) -> Option<&'static AtomicU64> {
-        self.bits.get(plane as usize * self.capacity().div_ceil(64) + slot.index() / 64)
+    pub fn bits(&self, bitmap: Bitmap, word: usize) -> u64 {
+        self.bitmap(bitmap).get(word).map_or(0, |bits| bits.load(Relaxed))
     }
 
-    /// The slots in a bitmap.
-    pub fn slots_in(&'static self, plane: Plane) -> impl Iterator<Item = Slot> {
-        let words = self.plane(plane).iter().enumerate();
-        words
-            .flat_map(|(word, bits)| ones(bits.load(Relaxed)).map(move |bit| word * 64 + bit))
-            .filter_map(|index| self.cell(index))
-    }
-
-    /// Gives the sub-bag memory that is zero, in which `guards` are guard pages. Its slots start out
-    /// free, but for those that touch a guard and those that `is_spare`.
-    pub fn open(
-        &'static self,
-        pages: Pages<'static>,
-        class: Class,
-        guards: u64,
-        mut is_spare: Option<impl FnMut() -> bool>,
-    ) {
-        self.class.store(class.index() as u8, Relaxed);
-        self.window.store(class.index() as u8, Relaxed);
-        self.seat(pages, class.slot_size());
+    /// Readies a sub-bag that has just been given zero memory, in which `guards` are guard pages. Its slots
+    /// start out free, but for those that touch a guard and those that `is_spare`.
+    pub fn open(&self, guards: u64, mut is_spare: Option<impl FnMut() -> bool>) {
         self.guards.store(guards, Relaxed);
         self.resident.store(0, Relaxed);
         self.released.store(0, Relaxed);
         let mut usable = 0;
-        for (word, (free, dead)) in self.plane(Plane::Free).iter().zip(self.plane(Plane::Dead)).enumerate() {
+        for (word, dead) in self.bitmap(Bitmap::Dead).iter().enumerate() {
             let off_guard = |bits: u64, page| bits & !within(word, &self.slots_on(page..page + 1));
-            let mut bits = ones(guards).fold(within(word, &(0..self.count())), off_guard);
+            let mut bits = ones(guards).fold(self.held(word), off_guard);
             if let Some(is_spare) = &mut is_spare {
                 bits = ones(bits).filter(|_| !is_spare()).fold(0, |kept, bit| kept | 1 << bit);
             }
-            free.store(bits, Relaxed);
             dead.store(!bits, Relaxed);
             usable += bits.count_ones() as usize;
         }
         self.usable.set(usable);
         self.free.set(usable);
+        self.unused.set(1);
     }
 
-    /// Hands `take` the first `wanted` free ones among `slots`, clearing their bits. Answers with their
+    /// Moves the free ones among `slots` into `batch`, lowest first, as far as there is room. Answers with their
     /// number and the pages that they lie on.
-    #[inline(always)]
-    pub fn take_free(
-        &'static self,
-        slots: Range<usize>,
-        wanted: usize,
-        mut take: impl FnMut(Candidate),
-    ) -> (usize, u64) {
-        let (mut left, mut pages, cell) = (wanted, 0, self.cell_finder());
-        for (word, bits) in self.plane(Plane::Free).iter().enumerate() {
-            let all = bits.load(Relaxed);
-            if all == 0 || left == 0 {
+    #[inline]
+    pub fn take_free(&'static self, keeper: &mut Keeper, slots: Range<usize>, batch: &mut Batch) -> (usize, u64) {
+        let (mut count, mut pages) = (0, 0);
+        for word in slots.start / 64..slots.end.min(self.capacity()).div_ceil(64) {
+            if self.held(word) == 0 || count == batch.len() {
                 continue;
             }
-            let offered = all & within(word, &slots);
-            let mut kept = offered;
-            while kept != 0 && left != 0 {
-                cell(word * 64 + kept.trailing_zeros() as usize).into_iter().for_each(&mut take);
-                (kept, left) = (kept & (kept - 1), left - 1);
-            }
-            if let Some(last) = (offered ^ kept).checked_ilog2() {
-                bits.store(all ^ offered ^ kept, Relaxed);
-                pages |= self.pages_of(word * 64 + offered.trailing_zeros() as usize..word * 64 + last as usize + 1);
+            let wanted = within(word, &slots) & !self.bits(Bitmap::Dead, word) & !self.bits(Bitmap::Parked, word);
+            let taken = self.take(keeper, word, wanted, &mut batch[count..]);
+            if let Some(last) = taken.checked_ilog2() {
+                count += taken.count_ones() as usize;
+                pages |= self.pages_of(word * 64 + taken.trailing_zeros() as usize..word * 64 + last as usize + 1);
             }
         }
-        (wanted - left, pages)
-    }
-
-    /// The indices of the slots that overlap these pages.
-    pub fn slots_on(&self, pages: Range<usize>) -> Range<usize> {
-        self.index_of(pages.start * page_size())..(self.index_of(pages.end * page_size() - 1) + 1).min(self.count())
+        (count, pages)
     }
 
     /// The set of pages that these slots overlap.
@@ -295,60 +250,8 @@ impl SubBag {
         mask((slots.start * self.stride()) >> shift..((slots.end * self.stride() - 1) >> shift) + 1)
     }
 
-    /// A run of its pages.
-    pub fn run(&self, pages: Range<usize>) -> Option<Pages<'static>> {
-        self.pages()?.part(pages.start * page_size()..pages.end * page_size())
-    }
-
-    /// Whether every slot in `slots` is dead or held by the arena.
-    pub fn is_vacant(&self, slots: Range<usize>) -> bool {
-        (slots.start / 64..slots.end.div_ceil(64)).all(|word| {
-            let bits = |plane| self.plane(plane).get(word).map_or(0, |bits: &AtomicU64| bits.load(Relaxed));
-            within(word, &slots) & !(bits(Plane::Free) | bits(Plane::Dead) | bits(Plane::Waiting)) == 0
-        })
-    }
-
     /// Whether every slot that can be handed out is free.
     pub fn is_empty(&self) -> bool {
         self.free.get() == self.usable.get()
-    }
-}
-
-impl Slot {
-    /// The slot's record.
-    #[inline(always)]
-    pub fn record(self) -> Record {
-        Record::load(self.word())
-    }
-
-    /// The block that `record` describes, unless the slot has never had one.
-    pub fn block(self, record: Record) -> Option<Block> {
-        let stack = |which: usize| {
-            StackId(self.grid().traces.get().get(self.index()).map_or(0, |ids| ids[which].load(Relaxed)))
-        };
-        let (place, freed) = (record.last_place(), if record.is_live() { StackId::default() } else { stack(1) });
-        (record != Record::UNUSED).then(|| Block {
-            address: self.span().start() + place.offset,
-            size: place.size,
-            allocated: stack(0),
-            freed,
-        })
-    }
-
-    /// Notes the stack that allocated the block, or the one that freed it.
-    pub fn trace(self, freed: bool, stack: StackId) {
-        if stack != StackId::default()
-            && let Some(ids) = self.grid().traces.make(self.grid().capacity()).and_then(|all| all.get(self.index()))
-        {
-            ids[usize::from(freed)].store(stack.0, Relaxed);
-        }
-    }
-
-    /// Notes which window holds the slot; 0 is none.
-    #[inline(always)]
-    pub fn set_holder(self, holder: u16) {
-        if let Some(word) = self.grid().holders.get().get(self.index()) {
-            word.store(holder, Relaxed);
-        }
     }
 }

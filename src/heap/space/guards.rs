@@ -25,7 +25,7 @@ pub const COST: usize = 2;
 
 /// How some pages are kept inaccessible.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Guard {
+pub enum GuardKind {
     /// They are not.
     #[default]
     None,
@@ -56,23 +56,23 @@ impl Guards {
     }
 
     /// Makes `pages` inaccessible, if that can be had.
-    pub fn install(&self, pages: Option<Pages>, need: Need) -> Guard {
+    pub fn install(&self, pages: Option<Pages>, need: Need) -> GuardKind {
         let guard = match pages {
-            Some(pages) if pages.mark_guard() => Guard::Marker,
-            Some(pages) if self.protect(pages, need) => Guard::Protection,
-            _ => Guard::None,
+            Some(pages) if pages.mark_guard() => GuardKind::Marker,
+            Some(pages) if self.protect(pages, need) => GuardKind::Protection,
+            _ => GuardKind::None,
         };
-        if guard == Guard::None { &self.denied } else { &self.standing }.fetch_add(1, Relaxed);
+        if guard == GuardKind::None { &self.denied } else { &self.standing }.fetch_add(1, Relaxed);
         guard
     }
 
     /// [`Self::install`] for so many pages that markers would cost more in page tables than mappings do.
-    pub fn install_wide(&self, pages: Option<Pages>, need: Need) -> Guard {
+    pub fn install_wide(&self, pages: Option<Pages>, need: Need) -> GuardKind {
         if !pages.is_some_and(|pages| self.protect(pages, need)) {
             return self.install(pages, need);
         }
         self.standing.fetch_add(1, Relaxed);
-        Guard::Protection
+        GuardKind::Protection
     }
 
     /// Makes `pages` inaccessible at the cost of mappings, if the budget and the system allow.
@@ -80,7 +80,7 @@ impl Guards {
         if !self.spend(need) {
             return false;
         }
-        // As a marker does: a sweep could not read what stayed there.
+        // As a marker does: what stayed there could not be searched for pointers.
         let _ = pages.discard();
         let forbidden = pages.forbid();
         if !forbidden {
@@ -91,10 +91,10 @@ impl Guards {
 
     /// Makes guarded `pages` accessible again.
     #[must_use]
-    pub fn remove(&self, pages: Option<Pages>, guard: &mut Guard) -> bool {
+    pub fn remove(&self, pages: Option<Pages>, guard: &mut GuardKind) -> bool {
         let removed = match (*guard, pages) {
-            (Guard::Marker, Some(pages)) => pages.unmark_guard(),
-            (Guard::Protection, Some(pages)) => pages.allow(),
+            (GuardKind::Marker, Some(pages)) => pages.unmark_guard(),
+            (GuardKind::Protection, Some(pages)) => pages.allow(),
             _ => true,
         };
         if removed {
@@ -104,8 +104,8 @@ impl Guards {
     }
 
     /// Accounts for a guard that is gone.
-    pub fn forget(&self, guard: Guard) {
-        self.forget_many(usize::from(guard != Guard::None), guard.mappings());
+    pub fn forget(&self, guard: GuardKind) {
+        self.forget_many(usize::from(guard != GuardKind::None), guard.mappings());
     }
 
     /// Accounts for guards that are gone, and the mappings that they cost.
@@ -120,7 +120,7 @@ impl Guards {
     }
 }
 
-impl Guard {
+impl GuardKind {
     /// The mappings that it costs.
     pub fn mappings(self) -> usize {
         if self == Self::Protection { COST } else { 0 }

@@ -4,17 +4,16 @@
 //! layout. So when a growing class needs one, classes are drawn at random from the recent requests
 //! and cut in turn until that class comes up. The others wait as spares, which cost only addresses.
 
-use super::Heap;
-use super::class::{CLASSES, Class};
 use super::guards::Need;
-use super::list::List;
-use super::record::Record;
 use super::region::Frontier;
-use super::sub_bag::{self, PAGES, SubBag};
-use crate::defence::random::Random;
+use crate::defence::secrets::Generator;
+use crate::heap::common::Common;
+use crate::heap::small::class::{CLASSES, Class};
+use crate::heap::small::list::List;
+use crate::heap::small::sub_bag::{self, PAGES, Shelf, SubBag};
 use crate::options::Key;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Pages, meta, page_size};
+use crate::sys::{AddressMap, Keeper, Link, Mapping, meta, page_size};
 
 /// The slots in a sub-bag, unless they would take more than [`SUB_BAG_BYTES`] or less than a page.
 const SLOTS: usize = 256;
@@ -27,23 +26,47 @@ const AHEAD: u8 = 48;
 /// All classes together have at most this many bytes cut ahead, plus an eighth of the pool.
 const AHEAD_BYTES: usize = 1 << 20;
 
+/// Every sub-bag that the pool has made. It is read without a lock.
+pub struct Directory {
+    /// The sub-bag that may hold an address.
+    pub by_address: AddressMap<SubBag, 12>,
+    newest: Link<SubBag>,
+}
+
+impl Directory {
+    /// An empty one.
+    pub fn new() -> Option<&'static Self> {
+        Some(meta::place(Self { by_address: AddressMap::new()?, newest: Link::new() })?)
+    }
+
+    /// Every sub-bag that has memory.
+    pub fn every(&self) -> impl Iterator<Item = &'static SubBag> + use<> {
+        core::iter::successors(self.newest.get(), |sub_bag| sub_bag.older).filter(|sub_bag| !sub_bag.range().is_empty())
+    }
+}
+
 #[derive(Default)]
 struct Stock {
     /// Empty sub-bags that have no resident page.
-    spares: List,
-    /// How many of them have never been used.
+    spares: List<SubBag>,
+    /// Sub-bags without memory.
+    unseated: List<SubBag>,
+    /// How many spares have never been used.
     ahead: u8,
     /// The sub-bags that it has asked for, up to [`FIRST`].
     asked: u8,
 }
 
-/// See the module.
+/// The address space of small blocks, and the sub-bags that are on no shelf.
 pub struct Pool {
-    pub(super) frontier: Frontier,
-    pub(super) random: Random,
+    common: &'static Common,
+    pub(super) directory: &'static Directory,
+    /// The right to those sub-bags' slots.
+    pub keeper: Keeper,
+    /// Where cutting has got to.
+    pub frontier: Frontier,
+    generator: Generator,
     stocks: &'static mut [Stock],
-    /// Sub-bags without memory, by the logarithm of their capacity.
-    unseated: [List; 16],
     recent: [Class; RECENT],
     requests: usize,
     ahead_bytes: usize,
@@ -51,20 +74,35 @@ pub struct Pool {
 
 impl Pool {
     /// A pool that has mapped nothing yet.
-    pub fn new(random: Random) -> Option<Self> {
+    pub fn new(common: &'static Common, directory: &'static Directory) -> Option<Self> {
         Some(Self {
+            common,
+            directory,
+            keeper: Keeper::default(),
             frontier: Frontier::default(),
-            random,
+            generator: Generator::new(&common.secrets),
             stocks: meta::fill(CLASSES, |_| Stock::default())?,
-            unseated: Default::default(),
             recent: [Class::NONE; RECENT],
             requests: 0,
             ahead_bytes: 0,
         })
     }
 
-    /// An empty sub-bag of `class`. It may have held blocks before, unless `unused` is asked for.
-    pub fn take(&mut self, heap: &Heap, class: Class, unused: bool) -> Option<&'static SubBag> {
+    /// The bytes that it has mapped.
+    pub fn mapped(&self) -> usize {
+        self.frontier.mapped
+    }
+
+    /// Takes a new seed.
+    pub fn reseed(&mut self) {
+        self.generator = Generator::new(&self.common.secrets);
+    }
+
+    /// Gives `keeper` an empty sub-bag for `shelf`. It may have held blocks before, unless the shelf is private.
+    pub fn take(&mut self, shelf: &'static Shelf, keeper: &mut Keeper) -> Option<&'static SubBag> {
+        // Each choice shows in the layout, and they are few, so no seed serves two requests.
+        self.reseed();
+        let class = shelf.class;
         let asked = &mut self.stocks[class.index()].asked;
         if *asked < FIRST {
             *asked += 1;
@@ -74,12 +112,17 @@ impl Pool {
         }
         loop {
             let first = self.stocks[class.index()].spares.first();
-            if let Some(spare) = first.filter(|spare| !unused || spare.new.get() != 0) {
+            if let Some(spare) = first.filter(|spare| !shelf.is_private || spare.unused.get() != 0) {
                 self.withdraw(spare);
+                // With no window to shuffle them, slots go out in address order from a random one.
+                let is_in_order = self.common.classes.plan(class).window == 0;
+                spare.origin.set(if is_in_order { self.generator.random.below(spare.count()) } else { 0 });
+                spare.hand_over(&mut self.keeper, keeper);
+                spare.shelve(shelf);
                 return Some(spare);
             }
             let next = self.draw_class(class);
-            if self.cut(heap, next).is_none() && (next == class || self.cut(heap, class).is_none()) {
+            if self.cut(next).is_none() && (next == class || self.cut(class).is_none()) {
                 return None;
             }
         }
@@ -92,7 +135,7 @@ impl Pool {
             return wanted;
         }
         loop {
-            let drawn = recent[self.random.below(recent.len())];
+            let drawn = recent[self.generator.random.below(recent.len())];
             if drawn == wanted || self.stocks[drawn.index()].ahead < AHEAD {
                 return drawn;
             }
@@ -100,52 +143,61 @@ impl Pool {
     }
 
     /// Cuts one more spare. At the end of a stretch it may be too short to have a slot.
-    fn cut(&mut self, heap: &Heap, class: Class) -> Option<()> {
-        let (page, slot_size) = (page_size(), class.slot_size());
-        let guarded = self.random.chance(heap.options.get(Key::GuardRate));
+    fn cut(&mut self, class: Class) -> Option<()> {
+        let (Common { options, guards, .. }, page, slot_size) = (self.common, page_size(), class.slot_size());
         let slots = (SUB_BAG_BYTES / slot_size).clamp(1, SLOTS);
-        let pages =
-            (slots * slot_size).div_ceil(page) + usize::from(guarded && (slots == 1 || slots * slot_size <= page));
-        let sub_bag = self.unseated(heap, (pages * page / slot_size).next_power_of_two())?;
-        let mut cut = self.frontier.cut(pages.min(PAGES), &heap.guards, &mut self.random)?;
-        self.unseated[sub_bag.capacity().ilog2() as usize].remove(sub_bag);
+        // A guard would leave these no slot, so they get another page for it.
+        let (pages, for_guard) =
+            ((slots * slot_size).div_ceil(page), usize::from(slots == 1 || slots * slot_size <= page));
+        let sub_bag = self.unseated(class, (pages + for_guard) * page / slot_size)?;
+        let random = &mut self.generator.random;
+        let guarded = random.chance(options.get(Key::GuardRate));
+        let mut cut = self.frontier.cut((pages + if guarded { for_guard } else { 0 }).min(PAGES), guards, random)?;
 
         // A guard anywhere but after a lone slot would leave none.
-        let count = cut.pages.len() / page;
-        let place = if slots == 1 { count - 1 } else { self.random.below(count) };
+        let addresses = cut.mapping.range();
+        let place = if slots == 1 { addresses.len() / page - 1 } else { random.below(addresses.len() / page) };
         if guarded && cut.guards & 1 << place == 0 {
-            cut.add(place, heap.guards.install(cut.pages.part(place * page..(place + 1) * page), Need::RandomGuard));
+            let guard = guards.install(cut.mapping.pages().part(place * page..(place + 1) * page), Need::RandomGuard);
+            cut.add(place, guard);
         }
-        let spare = heap.options.get(Key::Spare);
-        let addresses = cut.pages.start()..cut.pages.start() + cut.pages.len();
-        let mapped = heap.sub_bags.set(addresses, Some(sub_bag));
-        // A sub-bag that cannot be found from its addresses gets no usable slot, and waits to be reclaimed.
-        let is_spare = || mapped.is_none() || self.random.chance(spare);
-        sub_bag.open(cut.pages, class, cut.guards, (spare != 0 || mapped.is_none()).then_some(is_spare));
+        sub_bag.seat(&mut self.keeper, cut.mapping)?;
+        self.stocks[class.index()].unseated.remove(sub_bag);
+        let (spare, found) = (options.get(Key::Spare), self.directory.by_address.set(addresses, Some(sub_bag)));
+        // A sub-bag that cannot be found from its addresses gets no usable slot, and waits to be unmapped.
+        let is_spare = || found.is_none() || random.chance(spare);
+        sub_bag.open(cut.guards, (spare != 0 || found.is_none()).then_some(is_spare));
         sub_bag.mappings.set(cut.mappings);
-        sub_bag.new.set(1);
         self.keep(sub_bag);
-        mapped
+        found
     }
 
     /// A sub-bag without memory, which is left in its list.
-    fn unseated(&mut self, heap: &Heap, capacity: usize) -> Option<&'static SubBag> {
-        let list = self.unseated.get(capacity.ilog2() as usize)?;
+    fn unseated(&mut self, class: Class, capacity: usize) -> Option<&'static SubBag> {
+        let (common, list) = (self.common, &self.stocks[class.index()].unseated);
         if list.first().is_none() {
-            let made = sub_bag::new(capacity, heap.has_sweep, heap.newest.get())?;
-            if heap.options.is_on(Key::Neighbours) {
-                made.holders.make(capacity)?;
+            let older = self.directory.newest.get();
+            let made = sub_bag::new(class, capacity, common.parked.is_some(), common.next_number(), older)?;
+            if common.classes.plan(class).neighbours != 0 {
+                made.last_seen.make(capacity)?;
             }
-            heap.newest.set(Some(made));
+            self.directory.newest.set(Some(made));
             list.push_front(made);
         }
         list.first()
     }
 
-    /// Takes in an empty sub-bag that is on no shelf. New ones go in front of used ones.
-    pub fn keep(&mut self, sub_bag: &'static SubBag) {
-        let stock = &mut self.stocks[sub_bag.class().index()];
-        match (sub_bag.usable.get(), sub_bag.new.get()) {
+    /// Takes an empty sub-bag off its shelf, and from that shelf's `keeper`.
+    pub fn take_back(&mut self, sub_bag: &'static SubBag, keeper: &mut Keeper) {
+        sub_bag.hand_over(keeper, &mut self.keeper);
+        sub_bag.shelf.set(None);
+        self.keep(sub_bag);
+    }
+
+    /// Lists an empty sub-bag as a spare. New ones go in front of used ones.
+    pub(super) fn keep(&mut self, sub_bag: &'static SubBag) {
+        let stock = &mut self.stocks[sub_bag.class.index()];
+        match (sub_bag.usable.get(), sub_bag.unused.get()) {
             (0, _) => {}
             (_, 0) => stock.spares.push_back(sub_bag),
             _ => {
@@ -157,24 +209,22 @@ impl Pool {
     }
 
     /// Undoes [`Self::keep`].
-    pub fn withdraw(&mut self, sub_bag: &'static SubBag) {
-        let stock = &mut self.stocks[sub_bag.class().index()];
+    pub(super) fn withdraw(&mut self, sub_bag: &'static SubBag) {
+        let stock = &mut self.stocks[sub_bag.class.index()];
         stock.spares.remove(sub_bag);
-        if sub_bag.usable.get() != 0 && sub_bag.new.get() != 0 {
+        if sub_bag.usable.get() != 0 && sub_bag.unused.get() != 0 {
             stock.ahead -= 1;
             self.ahead_bytes -= sub_bag.count() * sub_bag.stride();
         }
     }
 
     /// Takes a withdrawn sub-bag's memory away, and keeps its metadata for another.
-    pub fn unseat(&mut self, heap: &Heap, sub_bag: &'static SubBag) -> Option<Pages<'static>> {
-        sub_bag.cells().for_each(|slot| Record::UNUSED.store(slot.word()));
-        let pages = sub_bag.unseat(&heap.reclaim)?;
-        let _ = heap.sub_bags.set(pages.start()..pages.start() + pages.len(), None);
-        let guards = sub_bag.guards.load(Relaxed).count_ones() as usize;
-        heap.guards.forget_many(guards, sub_bag.mappings.get());
-        self.frontier.mapped -= pages.len();
-        self.unseated[sub_bag.capacity().ilog2() as usize].push_front(sub_bag);
-        Some(pages)
+    pub(super) fn unseat(&mut self, sub_bag: &'static SubBag) -> Option<Mapping> {
+        let mapping = sub_bag.unseat(&mut self.keeper)?;
+        let _ = self.directory.by_address.set(mapping.range(), None);
+        self.common.guards.forget_many(sub_bag.guards.load(Relaxed).count_ones() as usize, sub_bag.mappings.get());
+        self.frontier.mapped -= mapping.range().len();
+        self.stocks[sub_bag.class.index()].unseated.push_front(sub_bag);
+        Some(mapping)
     }
 }

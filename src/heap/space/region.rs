@@ -4,10 +4,10 @@
 //! any of the stretch is used. Those guards go with the cut that reaches them, so every page that
 //! has been cut belongs to a sub-bag.
 
-use super::guards::{Guard, Guards, Need};
-use super::sub_bag::PAGES;
+use super::guards::{GuardKind, Guards, Need};
 use crate::defence::random::Random;
-use crate::sys::{Mapping, Pages, page_size};
+use crate::heap::small::sub_bag::PAGES;
+use crate::sys::{Mapping, page_size};
 
 /// The farthest that a runaway access gets.
 const REACH: usize = 1 << 20;
@@ -17,7 +17,7 @@ const REGION: (usize, usize) = (2 << 20, 64 << 20);
 /// Pages for a sub-bag.
 pub struct Cut {
     /// The pages.
-    pub pages: Pages<'static>,
+    pub mapping: Mapping,
     /// The set of those that are guards.
     pub guards: u64,
     /// The mappings that the guards cost.
@@ -26,8 +26,8 @@ pub struct Cut {
 
 impl Cut {
     /// Notes a guard on one of the pages.
-    pub fn add(&mut self, page: usize, guard: Guard) {
-        self.guards |= u64::from(guard != Guard::None) << page;
+    pub fn add(&mut self, page: usize, guard: GuardKind) {
+        self.guards |= u64::from(guard != GuardKind::None) << page;
         self.mappings += guard.mappings();
     }
 }
@@ -36,11 +36,11 @@ impl Cut {
 #[derive(Default)]
 pub struct Frontier {
     /// What is left of the newest region.
-    rest: Option<Pages<'static>>,
+    rest: Option<Mapping>,
     /// The pages left in the stretch, its guard included.
     stretch: usize,
     /// The guards on the first page of `rest` and on the last of the stretch.
-    ends: (Guard, Guard),
+    ends: (GuardKind, GuardKind),
     /// The bytes in all regions.
     pub mapped: usize,
 }
@@ -49,47 +49,49 @@ impl Frontier {
     /// Cuts about `wanted` pages: more to make up for a guard, or fewer at the end of a stretch.
     pub fn cut(&mut self, wanted: usize, guards: &Guards, random: &mut Random) -> Option<Cut> {
         let page = page_size();
-        let rest = match self.rest {
+        let rest = match self.rest.take() {
             Some(rest) => rest,
             None => self.map_region(wanted, guards)?,
         };
         if self.stretch == 0 {
-            let (longest, left) = ((REACH / page).max(4), rest.len() / page);
+            let (longest, left) = ((REACH / page).max(4), rest.range().len() / page);
             let drawn = longest - random.below(longest / 8);
             self.stretch = if left <= longest { left } else { drawn.min(left - 2) };
-            self.ends.1 = guards.install(rest.part((self.stretch - 1) * page..self.stretch * page), Need::StretchGuard);
+            self.ends.1 =
+                guards.install(rest.pages().part((self.stretch - 1) * page..self.stretch * page), Need::StretchGuard);
         }
-        let wanted = (wanted + usize::from(self.ends.0 != Guard::None)).min(PAGES - 1);
+        let wanted = (wanted + usize::from(self.ends.0 != GuardKind::None)).min(PAGES - 1);
         let count = if wanted + 1 >= self.stretch { self.stretch } else { wanted };
-        let mut cut = Cut { pages: rest.part(0..count * page)?, guards: 0, mappings: 0 };
+        let (mapping, rest) = rest.split(count * page);
+        let mut cut = Cut { mapping, guards: 0, mappings: 0 };
         cut.add(0, core::mem::take(&mut self.ends.0));
         self.stretch -= count;
         if self.stretch == 0 {
             cut.add(count - 1, core::mem::take(&mut self.ends.1));
         }
-        self.rest = rest.part(count * page..rest.len());
+        self.rest = rest;
         Some(cut)
     }
 
-    fn map_region(&mut self, pages: usize, guards: &Guards) -> Option<Pages<'static>> {
+    fn map_region(&mut self, pages: usize, guards: &Guards) -> Option<Mapping> {
         let least = (pages + 2) * page_size();
         let wanted = (self.mapped / 4).clamp(REGION.0, REGION.1).max(least);
-        let region = [wanted, REACH.max(least), least].into_iter().find_map(Mapping::new)?.leak();
-        region.refuse_huge_pages();
-        self.mapped += region.len();
-        self.ends.0 = guards.install(region.part(0..page_size()), Need::StretchGuard);
+        let region = [wanted, REACH.max(least), least].into_iter().find_map(Mapping::new)?;
+        region.pages().refuse_huge_pages();
+        self.mapped += region.range().len();
+        self.ends.0 = guards.install(region.pages().part(0..page_size()), Need::StretchGuard);
         Some(region)
     }
 
-    /// Gives up what is left of the region beyond the present stretch.
-    pub fn take_unused(&mut self) -> Option<Pages<'static>> {
-        let (rest, kept) = (self.rest?, self.stretch * page_size());
-        self.rest = rest.part(0..kept);
-        rest.part(kept..rest.len()).inspect(|unused| self.mapped -= unused.len())
+    /// Unmaps what is left of the region beyond the present stretch.
+    pub fn unmap_unused(&mut self) {
+        let before = self.uncut().len();
+        self.rest = self.rest.take().filter(|_| self.stretch != 0).map(|rest| rest.split(self.stretch * page_size()).0);
+        self.mapped -= before - self.uncut().len();
     }
 
     /// The addresses that are mapped but not yet cut.
     pub fn uncut(&self) -> core::ops::Range<usize> {
-        self.rest.map_or(0..0, |rest| rest.start()..rest.start() + rest.len())
+        self.rest.as_ref().map_or(0..0, Mapping::range)
     }
 }

@@ -5,4 +5,4 @@ pub mod isa;
 pub mod vector;
 mod wipe;
 
-pub(super) use isa::{LINE, detect, has_aes, prefetch};
+pub(super) use isa::{detect, has_aes};

@@ -157,6 +157,16 @@ pub unsafe fn is_zero<W: Vector>(start: usize, len: usize) -> bool {
     }
 }
 
+/// [`is_zero`] with the widest vectors, for code that is compiled without them.
+///
+/// # Safety
+/// The bytes are readable, and the CPU is tuned.
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
+pub unsafe fn is_zero_if_tuned(start: usize, len: usize) -> bool {
+    // SAFETY: the caller vouches for both.
+    unsafe { is_zero::<Widest>(start, len) }
+}
+
 /// Whether `len` bytes at `start` are zero, but for any among the eight at offset `hole`, a multiple of 8.
 ///
 /// # Safety

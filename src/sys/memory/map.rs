@@ -2,6 +2,7 @@
 //!
 //! Address bits above the tree's three levels are ignored, so an answer is only a candidate: the
 //! caller checks that it covers the address.
+#![forbid(unsafe_code)]
 
 use core::ops::Range;
 
@@ -12,6 +13,12 @@ type Node<T> = [Link<T>; 1 << BITS];
 
 /// One entry for each granule of `1 << SHIFT` bytes. Nodes are made on demand and never freed.
 pub struct AddressMap<T: 'static, const SHIFT: u32>(&'static Node<Node<Node<T>>>);
+
+impl<T, const SHIFT: u32> Clone for AddressMap<T, SHIFT> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
 
 impl<T, const SHIFT: u32> AddressMap<T, SHIFT> {
     /// The bytes that one entry stands for.
@@ -38,8 +45,8 @@ impl<T, const SHIFT: u32> AddressMap<T, SHIFT> {
     #[must_use]
     pub fn set(&self, range: Range<usize>, value: Option<&'static T>) -> Option<()> {
         for address in (range.start.next_multiple_of(Self::GRANULE)..range.end).step_by(Self::GRANULE) {
-            let middle = self.0[Self::index(address, 2)].get_or_zeroed()?;
-            middle[Self::index(address, 1)].get_or_zeroed()?[Self::index(address, 0)].set(value);
+            let middle = meta::follow(&self.0[Self::index(address, 2)])?;
+            meta::follow(&middle[Self::index(address, 1)])?[Self::index(address, 0)].set(value);
         }
         Some(())
     }

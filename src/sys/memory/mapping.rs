@@ -1,6 +1,9 @@
 //! Owned address space: mapping it, moving it and giving it up.
 
+use core::cell::Cell;
+use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
+use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::sys::hooks::Hook;
@@ -12,8 +15,8 @@ static FLAG_UNKNOWN: AtomicBool = AtomicBool::new(false);
 
 /// A range of addresses that is unmapped when this is dropped.
 pub(in crate::sys) struct Extent {
-    pub start: usize,
-    pub len: usize,
+    start: usize,
+    len: usize,
 }
 
 impl Extent {
@@ -31,11 +34,16 @@ impl Extent {
         Some(Self { start: start + before, len })
     }
 
-    /// Unmaps all but the first `len` bytes, in whole pages and one at least.
-    fn truncate(&mut self, len: usize) {
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.len
+    }
+
+    /// Keeps the first `len` bytes, in whole pages and one at least, and answers with the rest.
+    fn split_off(&mut self, len: usize) -> Self {
         let len = len.clamp(1, self.len).next_multiple_of(page_size());
-        drop(Self { start: self.start + len, len: self.len - len });
+        let rest = Self { start: self.start + len, len: self.len - len };
         self.len = len;
+        rest
     }
 }
 
@@ -48,8 +56,8 @@ impl Drop for Extent {
     }
 }
 
-/// Heap memory with one owner.
-pub struct Mapping(Extent);
+/// Heap memory with one owner. Threads cannot share it, so its spans do not race.
+pub struct Mapping(Extent, PhantomData<Cell<()>>);
 
 /// Addresses that are held so that nothing else gets them. They are never read or written.
 pub struct Reservation(Extent);
@@ -57,7 +65,7 @@ pub struct Reservation(Extent);
 impl Mapping {
     /// Maps at least `len` bytes of zeros.
     pub fn new(len: usize) -> Option<Self> {
-        Extent::new(len, Access::ReadWrite).map(Self)
+        Some(Self(Extent::new(len, Access::ReadWrite)?, PhantomData))
     }
 
     /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two.
@@ -68,8 +76,8 @@ impl Mapping {
         let before = (extent.start + page).wrapping_neg() % align;
         drop(Extent { start: extent.start, len: before });
         (extent.start, extent.len) = (extent.start + before, extent.len - before);
-        extent.truncate(len);
-        Some(Self(extent))
+        extent.split_off(len);
+        Some(Self(extent, PhantomData))
     }
 
     /// The memory.
@@ -79,16 +87,42 @@ impl Mapping {
         unsafe { Pages::new(self.0.start, self.0.len) }
     }
 
-    /// The memory, for good.
-    pub fn leak(self) -> Pages<'static> {
-        let kept = ManuallyDrop::new(self);
-        // SAFETY: the extent is now never unmapped, but through `Reclaim`.
-        unsafe { Pages::new(kept.0.start, kept.0.len) }
+    /// The addresses.
+    pub fn range(&self) -> Range<usize> {
+        self.0.range()
+    }
+
+    /// Parts it after `len` bytes, in whole pages and one at least. The second part is absent if that is all.
+    pub fn split(mut self, len: usize) -> (Self, Option<Self>) {
+        let rest = self.0.split_off(len);
+        (self, (rest.len != 0).then_some(Self(rest, PhantomData)))
+    }
+
+    /// Takes in `next`, if that starts where this ends. Otherwise it comes back.
+    pub fn append(&mut self, next: Self) -> Option<Self> {
+        if self.range().end != next.0.start {
+            return Some(next);
+        }
+        self.0.len += ManuallyDrop::new(next).0.len;
+        None
+    }
+
+    /// # Safety
+    /// The range is that of a mapping that was forgotten, and nothing else has the right to any of it.
+    pub(super) unsafe fn from_range(range: Range<usize>) -> Self {
+        Self(Extent { start: range.start, len: range.len() }, PhantomData)
     }
 
     /// Unmaps all but the first `len` bytes.
     pub fn truncate(&mut self, len: usize) {
-        self.0.truncate(len);
+        self.0.split_off(len);
+    }
+
+    /// Unmaps it, and answers whether the kernel has.
+    pub(in crate::sys) fn unmap(self) -> bool {
+        let extent = &ManuallyDrop::new(self).0;
+        // SAFETY: the range is ours, and no view of it outlives `self`.
+        unsafe { memory::unmap(extent.start, extent.len) }.is_ok()
     }
 
     /// Drops the memory and makes every access fault, keeping the addresses.
@@ -126,7 +160,7 @@ impl Mapping {
             return None;
         }
         let old = self.remap(self.0.len, MremapFlags::DONTUNMAP)?;
-        Some(Self(ManuallyDrop::into_inner(old)).seal())
+        Some(Self(ManuallyDrop::into_inner(old), PhantomData).seal())
     }
 
     /// `mremap`. The answer is the extent as it was.
@@ -150,32 +184,12 @@ impl Mapping {
 
 impl Reservation {
     /// The addresses held.
-    pub fn range(&self) -> core::ops::Range<usize> {
-        self.0.start..self.0.start + self.0.len
+    pub fn range(&self) -> Range<usize> {
+        self.0.range()
     }
 
     /// Gives up all but the first `len` bytes.
     pub fn truncate(&mut self, len: usize) {
-        self.0.truncate(len);
-    }
-}
-
-/// The right to take back memory that was leaked for good.
-///
-/// Views of such memory are `Copy`, so no type can show that the last one is gone. Whoever makes
-/// this value vouches for the code that it is given to, as `GlobalAlloc` does for the same code.
-pub struct Reclaim(());
-
-impl Reclaim {
-    /// # Safety
-    /// The holder unmaps pages, or moves a [`crate::sys::Grid`], only when no view or cell of them is in
-    /// use or will be used again.
-    pub const unsafe fn new() -> Self {
-        Self(())
-    }
-
-    /// Unmaps the pages.
-    pub fn unmap(&self, pages: Pages<'static>) {
-        drop(Extent { start: pages.start(), len: pages.len() });
+        self.0.split_off(len);
     }
 }

@@ -27,6 +27,10 @@ macro_rules! zeroable {
 zeroable!(u8, u32, u64, usize, AtomicU16, AtomicU32, AtomicU64, AtomicUsize);
 // SAFETY: an array is its elements.
 unsafe impl<T: Zeroable, const N: usize> Zeroable for [T; N] {}
+// SAFETY: zero is the null pointer, which is `None`.
+unsafe impl<T> Zeroable for Link<T> {}
+// SAFETY: likewise.
+unsafe impl<T> Zeroable for Option<&'static mut T> {}
 
 /// The head of one mapping of metadata.
 struct Chunk {
@@ -59,7 +63,7 @@ pub(in crate::sys) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
 fn add_chunk(len: usize) -> Option<Range<usize>> {
     let page = page_size();
     let extent = Extent::new(len.checked_add(2 * page)?, Access::None)?;
-    let (start, len) = (extent.start + page, extent.len - 2 * page);
+    let (start, len) = (extent.range().start + page, extent.range().len() - 2 * page);
     // SAFETY: the extent is new and ours, and from here on it is never unmapped.
     let chunk = unsafe {
         memory::protect(start, len, Access::ReadWrite).ok()?;
@@ -86,10 +90,17 @@ pub fn place<T>(value: T) -> Option<&'static mut T> {
 
 /// `len` values from `make`, built in place.
 pub fn fill<T>(len: usize, mut make: impl FnMut(usize) -> T) -> Option<&'static mut [T]> {
+    try_fill(len, |index| Some(make(index)))
+}
+
+/// [`fill`], which fails if `make` does.
+pub fn try_fill<T>(len: usize, mut make: impl FnMut(usize) -> Option<T>) -> Option<&'static mut [T]> {
     let room = allocate(Layout::array::<T>(len).ok()?)?.cast::<T>();
     // SAFETY: the memory fits `len` values, is ours alone and is never freed.
     unsafe {
-        (0..len).for_each(|index| room.add(index).write(make(index)));
+        for index in 0..len {
+            room.add(index).write(make(index)?);
+        }
         Some(NonNull::slice_from_raw_parts(room, len).as_mut())
     }
 }
@@ -97,6 +108,14 @@ pub fn fill<T>(len: usize, mut make: impl FnMut(usize) -> T) -> Option<&'static 
 /// A zero `T`, whose pages stay untouched until it is used.
 pub fn zeroed<T: Zeroable>() -> Option<&'static mut T> {
     zeroed_slice(1)?.first_mut()
+}
+
+/// Follows `link`, first making a zero target if there is none. The loser of a race wastes its own.
+pub fn follow<T: Zeroable>(link: &Link<T>) -> Option<&'static T> {
+    if link.get().is_none() {
+        link.replace(None, zeroed()?);
+    }
+    link.get()
 }
 
 /// `len` zero values, whose pages stay untouched until they are used.
@@ -134,7 +153,8 @@ pub unsafe fn unmap_metadata() {
     let mut unused = UNUSED.lock();
     while let Some(chunk) = NEWEST.get() {
         NEWEST.set(chunk.older);
-        drop(Extent { start: core::ptr::from_ref(chunk).addr() - page_size(), len: chunk.len + 2 * page_size() });
+        // SAFETY: `add_chunk` mapped this, and the caller vouches that it is not used again.
+        let _ = unsafe { memory::unmap(core::ptr::from_ref(chunk).addr() - page_size(), chunk.len + 2 * page_size()) };
     }
     MAPPED.store(0, Relaxed);
     *unused = 0..0;

@@ -1,10 +1,11 @@
 //! Heap memory and metadata.
 
-#[path = "slots.rs"]
-pub mod grid;
-pub mod lifo;
+pub mod array;
+pub mod lent;
 pub mod map;
 pub mod mapping;
 pub mod meta;
 pub mod pages;
+pub mod record;
+pub mod slots;
 pub mod span;

@@ -1,5 +1,6 @@
 //! Whole pages of heap memory, and what the kernel can do to them in place.
 
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
@@ -36,20 +37,20 @@ pub fn page_size() -> usize {
     }
 }
 
-/// One or more whole pages of heap memory, mapped for `'a`. Touching a guard among them ends the
-/// process, which is safe.
+/// One or more whole pages of heap memory that only this thread may touch for `'a`: they are borrowed from
+/// a mapping, or from the keeper of every slot on them. Touching a guard among them ends the process, which is safe.
 #[derive(Clone, Copy)]
 pub struct Pages<'a> {
     start: usize,
     len: usize,
-    mapping: PhantomData<&'a ()>,
+    right: PhantomData<&'a Cell<()>>,
 }
 
 impl<'a> Pages<'a> {
     /// # Safety
-    /// The range is whole pages of heap memory, not empty, and mapped for `'a`.
+    /// The range is whole pages of heap memory, not empty, mapped for `'a` and this thread's alone.
     pub(in crate::sys) unsafe fn new(start: usize, len: usize) -> Self {
-        Self { start, len, mapping: PhantomData }
+        Self { start, len, right: PhantomData }
     }
 
     /// The first byte's address.
@@ -100,10 +101,10 @@ impl<'a> Pages<'a> {
         self.advise(MADV_DONTNEED).is_ok()
     }
 
-    /// Faults the pages in with one call, where the kernel can.
-    pub fn populate(self) {
+    /// Faults the pages in with one call, where the kernel can: for writing, or else as shared zeros.
+    pub fn populate(self, for_writing: bool) {
         if !Hook::NoPopulate.is_set() {
-            let _ = self.advise(MADV_POPULATE_WRITE);
+            let _ = self.advise(if for_writing { MADV_POPULATE_WRITE } else { MADV_POPULATE_READ });
         }
     }
 

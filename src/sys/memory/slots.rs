@@ -1,38 +1,68 @@
-//! Heap memory cut into equal cells, each with one word of metadata kept elsewhere.
+//! Heap memory cut into equal slots, and who has the right to each.
 //!
-//! A [`Cell`] is one machine word and exists only for an index that its grid has, so reaching its
-//! memory and its word takes no bounds check.
+//! At any time a slot belongs to exactly one of these, and only that one can write to it:
+//!
+//! - the array's [`Keeper`], while the slot's bit is set in the array's bitmap;
+//! - a [`FreeSlot`], which cannot be copied;
+//! - the program, while the slot's record is live. A [`Disowned`] pointer turns that into a [`LiveSlot`].
 
 use core::alloc::Layout;
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::num::NonZeroUsize;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 use core::ptr::{self, with_exposed_provenance};
+use core::sync::atomic::fence;
 
-use crate::sys::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use crate::sys::{Pages, Reclaim, Span, cpu, meta};
+use super::lent::{ADDRESS_BITS, Disowned};
+use super::mapping::Mapping;
+use super::meta::{self, Zeroable};
+use super::pages::Pages;
+use super::record::{ALIGNMENT, Place, Record, SlotState};
+use super::span::{Span, View};
+use crate::sys::atomic::{Acquire, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release};
+use crate::sys::bits::{ones, within};
+use crate::sys::page_size;
 
-const INDEX_BITS: u32 = 16;
+/// An index, or a stride in units of 16 bytes, fits beside an address in one word.
+const SPARE_BITS: u32 = usize::BITS - ADDRESS_BITS;
 /// Division by a multiply is exact while offset times stride stays below `1 << SCALE`.
 const SCALE: u32 = 42;
-const MAX_LEN: usize = 1 << 21;
-/// A stride's 16-byte units fit where a cell's index does.
-const MAX_STRIDE: usize = 16 << (INDEX_BITS - 1);
+const MOST_COVERED: usize = 1 << 22;
+const LONGEST_STRIDE: usize = 1 << 19;
 
-/// The geometry, then a header of the owner's choosing, then the words. It exists only in metadata.
-#[repr(C, align(64))]
-pub struct Grid<H> {
-    start: AtomicUsize,
-    /// The bytes that cells cover. Zero while the grid has no memory.
-    covered: AtomicU32,
-    stride: AtomicU32,
-    reciprocal: AtomicUsize,
-    len: AtomicU32,
-    capacity: u32,
-    header: H,
+/// The right to the slots that some arrays hold. Whoever locks it may take those, and put others back.
+pub struct Keeper {
+    id: usize,
+    one_thread: PhantomData<Cell<()>>,
 }
 
-impl<H> Deref for Grid<H> {
+impl Default for Keeper {
+    fn default() -> Self {
+        static LAST: AtomicUsize = AtomicUsize::new(0);
+        Self { id: LAST.fetch_add(1, Relaxed) + 1, one_thread: PhantomData }
+    }
+}
+
+/// The geometry, then a header of the owner's choosing, then the records. It exists only in metadata.
+///
+/// The stride never changes, so no race can give an index beyond the capacity.
+#[repr(C, align(64))]
+pub struct SlotArray<H> {
+    start: AtomicUsize,
+    /// The bytes that slots cover. Zero while the array has no memory.
+    covered: AtomicU32,
+    stride: u32,
+    reciprocal: usize,
+    /// The keeper's ID, or zero while the array has no memory.
+    keeper: AtomicUsize,
+    held: &'static [AtomicU64],
+    header: H,
+    len: AtomicUsize,
+    capacity: usize,
+}
+
+impl<H> Deref for SlotArray<H> {
     type Target = H;
 
     #[inline(always)]
@@ -41,251 +71,396 @@ impl<H> Deref for Grid<H> {
     }
 }
 
-impl<H: Sync> Grid<H> {
-    /// A grid with words for up to `capacity` cells, and no memory yet.
-    pub fn new(capacity: usize, header: H) -> Option<&'static Self> {
-        let capacity = u32::try_from(capacity).ok().filter(|&cells| cells <= 1 << INDEX_BITS)?;
-        let (layout, _) = Layout::new::<Self>().extend(Layout::array::<AtomicU32>(capacity as usize).ok()?).ok()?;
+impl<H: Sync> SlotArray<H> {
+    /// An array with records for up to `capacity` slots of `stride` bytes, and no memory yet.
+    pub fn new(capacity: usize, stride: usize, header: H) -> Option<&'static Self> {
+        let fits = (1..=LONGEST_STRIDE).contains(&stride) && stride.is_multiple_of(ALIGNMENT);
+        (fits && capacity <= 1 << SPARE_BITS && capacity * stride <= MOST_COVERED).then_some(())?;
+        let held = meta::zeroed_slice(capacity.div_ceil(64))?;
+        let (layout, _) = Layout::new::<Self>().extend(Layout::array::<AtomicU32>(capacity).ok()?).ok()?;
         let room = meta::allocate(layout)?.cast::<Self>();
-        // A cell keeps its index in the bits that the address does not need.
-        if room.expose_provenance().leading_zeros() < INDEX_BITS {
-            return None;
-        }
-        let ([start, reciprocal], [covered, stride, len]) = ([0; 2].map(AtomicUsize::new), [0; 3].map(AtomicU32::new));
-        // SAFETY: the memory fits the grid and its words, which are zero; it is never freed.
+        (room.expose_provenance().get() >> ADDRESS_BITS == 0).then_some(())?;
+        let ([start, keeper, len], covered) = ([0; 3].map(AtomicUsize::new), AtomicU32::new(0));
+        let (stride, reciprocal) = (stride as u32, (1usize << SCALE).div_ceil(stride));
+        // SAFETY: the memory fits the array and its records, which are zero; it is never freed.
         unsafe {
-            room.write(Self { start, covered, stride, reciprocal, len, capacity, header });
+            room.write(Self { start, covered, stride, reciprocal, keeper, held, header, len, capacity });
             Some(room.as_ref())
         }
     }
 
-    /// Cuts `pages` into as many cells of `stride` bytes as fit both them and the grid. `stride` is
-    /// rounded up to a multiple of 16. Does nothing to a grid that has memory, or with
-    /// pages whose address takes over 48 bits, which the kernel gives only when asked.
-    pub fn seat(&self, pages: Pages<'static>, stride: usize) {
-        let len = pages.len().min(MAX_LEN);
-        let stride = stride.clamp(1, MAX_STRIDE).next_multiple_of(16);
-        if (pages.start() + len - 1).leading_zeros() >= INDEX_BITS
-            && self.start.compare_exchange(0, pages.start(), Relaxed, Relaxed).is_ok()
-        {
-            self.stride.store(stride as u32, Relaxed);
-            self.reciprocal.store((1usize << SCALE).div_ceil(stride), Relaxed);
-            self.len.store(len as u32, Release);
-            self.covered.store(((len / stride).min(self.capacity()) * stride) as u32, Release);
+    /// Cuts `mapping` into as many slots as fit both it and the array, and gives them all to `keeper`.
+    /// Fails if the array has memory, or for addresses of over 48 bits, which the kernel gives only when asked.
+    pub fn seat(&self, keeper: &mut Keeper, mapping: Mapping) -> Option<()> {
+        let range = Some(mapping.range()).filter(|range| range.end >> ADDRESS_BITS == 0)?;
+        self.keeper.compare_exchange(0, keeper.id, Acquire, Relaxed).ok()?;
+        core::mem::forget(mapping);
+        let count = (range.len() / self.stride()).min(self.capacity);
+        self.held.iter().enumerate().for_each(|(word, bits)| bits.store(within(word, &(0..count)), Relaxed));
+        self.start.store(range.start, Relaxed);
+        self.len.store(range.len(), Release);
+        self.covered.store((count * self.stride()) as u32, Release);
+        Some(())
+    }
+
+    /// Takes the memory away, if `keeper` holds every slot.
+    pub fn unseat(&'static self, keeper: &mut Keeper) -> Option<Mapping> {
+        (self.is_kept_by(keeper) && self.holds_all(0..self.count())).then_some(())?;
+        let range = self.range();
+        self.slots().for_each(|slot| slot.store(Record::UNUSED));
+        self.covered.store(0, Relaxed);
+        self.len.store(0, Relaxed);
+        self.keeper.store(0, Release);
+        // SAFETY: `seat` forgot this mapping. The keeper held all of it, and has lent none: it is borrowed mutably.
+        Some(unsafe { Mapping::from_range(range) })
+    }
+
+    /// Gives the array to another keeper, if `from` has it.
+    pub fn hand_over(&self, from: &mut Keeper, to: &mut Keeper) {
+        if self.is_kept_by(from) {
+            self.keeper.store(to.id, Relaxed);
         }
     }
 
-    /// Takes the memory away, so that the grid can be seated again.
-    pub fn unseat(&self, _: &Reclaim) -> Option<Pages<'static>> {
-        let pages = self.pages();
-        self.covered.store(0, Relaxed);
-        self.len.store(0, Relaxed);
-        self.start.store(0, Relaxed);
-        pages
+    /// Whether `keeper` has the array. Only its holder can change the answer.
+    #[inline(always)]
+    pub fn is_kept_by(&self, keeper: &Keeper) -> bool {
+        self.keeper.load(Relaxed) == keeper.id
     }
 
-    /// The memory, if the grid has any.
-    pub fn pages(&self) -> Option<Pages<'static>> {
-        let len = self.len.load(Acquire) as usize;
-        // SAFETY: `seat` took these from a `Pages<'static>`.
-        (len != 0).then(|| unsafe { Pages::new(self.start.load(Relaxed), len) })
+    /// The addresses of its memory; none if it has none.
+    pub fn range(&self) -> Range<usize> {
+        let (len, start) = (self.len.load(Acquire), self.start.load(Relaxed));
+        start..start + len
     }
 
-    /// The bytes in a cell.
+    /// The bytes in a slot.
     #[inline(always)]
     pub fn stride(&self) -> usize {
-        self.stride.load(Relaxed) as usize
+        self.stride as usize
     }
 
-    /// The most cells that the grid can have.
+    /// The most slots that the array can have.
     pub fn capacity(&self) -> usize {
-        self.capacity as usize
+        self.capacity
     }
 
-    /// The number of cells.
+    /// The number of slots.
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.index_of(self.covered.load(Acquire) as usize)
     }
 
-    /// The index of the cell that holds the byte `offset` bytes into the grid.
     #[inline(always)]
-    pub fn index_of(&self, offset: usize) -> usize {
-        offset.wrapping_mul(self.reciprocal.load(Relaxed)) >> SCALE
+    fn index_of(&self, offset: usize) -> usize {
+        offset.wrapping_mul(self.reciprocal) >> SCALE
     }
 
-    /// The index of the cell that holds `address`, if one does.
+    /// The slot with this index.
     #[inline(always)]
-    pub fn index_within(&self, address: usize) -> Option<usize> {
+    pub fn slot(&'static self, index: usize) -> Option<SlotRef<H>> {
+        (index < self.count()).then(|| SlotRef::new(self, index))
+    }
+
+    /// Every slot, in order.
+    pub fn slots(&'static self) -> impl Iterator<Item = SlotRef<H>> {
+        (0..self.count()).map(|index| SlotRef::new(self, index))
+    }
+
+    /// The index of the slot that holds `address`, and how far into it that is.
+    #[inline(always)]
+    fn locate(&self, address: usize) -> Option<(usize, usize)> {
         let covered = self.covered.load(Acquire) as usize;
         let offset = address.wrapping_sub(self.start.load(Relaxed));
-        (offset < covered).then(|| self.index_of(offset))
+        (offset < covered).then(|| (self.index_of(offset), offset - self.index_of(offset) * self.stride()))
     }
 
-    /// The cell with this index.
+    /// The slot that holds `address`.
     #[inline(always)]
-    pub fn cell(&'static self, index: usize) -> Option<Cell<H>> {
-        (index < self.count()).then(|| Cell::new(self, index))
+    pub fn slot_at(&'static self, address: usize) -> Option<SlotRef<H>> {
+        Some(SlotRef::new(self, self.locate(address)?.0))
     }
 
-    /// [`Self::cell`] and [`Cell::locate`], for use in a loop.
+    /// The live block that starts at the pointer, if it is in this array. One that is watched counts only if `even_watched`.
     #[inline(always)]
-    pub fn cell_finder(&'static self) -> impl Fn(usize) -> Option<Located<H>> {
-        let count = self.count();
-        let first = pack(self.start.load(Relaxed), self.stride());
-        let step = self.stride() << INDEX_BITS;
-        move |index| (index < count).then(|| Located { cell: Cell::new(self, index), span: first + index * step })
-    }
-
-    /// Asks the CPU for every cell's word and memory.
-    pub fn prefetch(&self) {
-        let (words, start) = (ptr::from_ref(self).addr() + size_of::<Self>(), self.start.load(Relaxed));
-        (words..words + self.count() * size_of::<AtomicU32>()).step_by(cpu::LINE).for_each(cpu::prefetch);
-        (start..start + self.covered.load(Relaxed) as usize).step_by(cpu::LINE).for_each(cpu::prefetch);
-    }
-
-    /// Every cell, in order.
-    pub fn cells(&'static self) -> impl Iterator<Item = Cell<H>> {
-        (0..self.count()).map(|index| Cell::new(self, index))
-    }
-
-    /// The cell that holds `address`, with its memory and its word.
-    #[inline(always)]
-    pub fn cell_at(&'static self, address: usize) -> Option<(Located<H>, Span<'static>, &'static AtomicU32)> {
-        let covered = self.covered.load(Acquire) as usize;
-        let start = self.start.load(Relaxed);
-        let offset = address.wrapping_sub(start);
-        if offset >= covered {
-            return None;
-        }
-        let (index, stride) = (self.index_of(offset), self.stride());
-        let start = start + index * stride;
-        let located = Located { cell: Cell::new(self, index), span: pack(start, stride) };
-        // SAFETY: the offset is covered, so the grid has this cell.
-        unsafe { Some((located, Span::new(start, stride), self.word(index))) }
+    pub fn claim<'a>(&'static self, disowned: &'a mut Disowned, even_watched: bool) -> Option<LiveSlot<'a, H>> {
+        let (index, offset) = self.locate(disowned.pointer())?;
+        // SAFETY: the address is covered, so the array has this slot.
+        let word = unsafe { self.word(index) };
+        let record = Record(word.load(Acquire));
+        let plain = if even_watched && record.is_live() { record.with(SlotState::Live) } else { record };
+        let place = Place { offset, size: plain.size_if_live_at(offset)? };
+        let (start, len) = (disowned.pointer() - offset, self.stride());
+        Some(LiveSlot { array: self, slot: SlotRef::new(self, index), start, len, word, record, place, disowned })
     }
 
     /// # Safety
     /// `index` is below the capacity.
     #[inline(always)]
     unsafe fn word(&'static self, index: usize) -> &'static AtomicU32 {
-        // SAFETY: the words follow the grid, in memory whose provenance `new` exposed.
+        // SAFETY: the records follow the array, in memory whose provenance `new` exposed.
         unsafe { &*with_exposed_provenance::<AtomicU32>(ptr::from_ref(self).addr() + size_of::<Self>()).add(index) }
+    }
+
+    /// One word of the bitmap of slots that the keeper holds.
+    #[inline(always)]
+    pub fn held(&self, word: usize) -> u64 {
+        self.held.get(word).map_or(0, |bits| bits.load(Relaxed))
+    }
+
+    /// Whether the keeper holds all of `slots`.
+    pub fn holds_all(&self, slots: Range<usize>) -> bool {
+        (slots.start / 64..slots.end.div_ceil(64)).all(|word| within(word, &slots) & !self.held(word) == 0)
+    }
+
+    /// Moves the slots `wanted` of one word of the bitmap into `places`, lowest first, as far as `keeper`
+    /// holds them and there is room. Answers with those that it moved.
+    #[inline(always)]
+    pub fn take(
+        &'static self,
+        keeper: &mut Keeper,
+        word: usize,
+        wanted: u64,
+        places: &mut [Option<FreeSlot<H>>],
+    ) -> u64 {
+        let Some(bits) = self.held.get(word).filter(|_| self.is_kept_by(keeper)) else { return 0 };
+        let (held, first) = (bits.load(Relaxed), self.handle(word * 64));
+        let mut left = held & wanted;
+        for (place, bit) in places.iter_mut().zip(ones(left)) {
+            let (slot, span) = (first.slot.0.saturating_add(bit), first.span + ((bit * self.stride()) << SPARE_BITS));
+            *place = Some(FreeSlot { slot: SlotRef(slot, PhantomData), span, one_thread: PhantomData });
+            left &= left - 1;
+        }
+        bits.store(held & !wanted | left, Relaxed);
+        // Whoever reads the bitmap without the keeper must not see these slots written to and still held.
+        fence(Release);
+        held & wanted ^ left
+    }
+
+    #[inline(always)]
+    fn handle(&'static self, index: usize) -> FreeSlot<H> {
+        FreeSlot::new(SlotRef::new(self, index), self.start.load(Relaxed) + index * self.stride(), self.stride())
+    }
+
+    /// Lends `work` a slot that `keeper` holds.
+    pub fn with_held<R>(
+        &'static self,
+        keeper: &Keeper,
+        index: usize,
+        work: impl FnOnce(&FreeSlot<H>) -> R,
+    ) -> Option<R> {
+        (self.is_kept_by(keeper) && self.held(index / 64) >> (index % 64) & 1 != 0).then(|| work(&self.handle(index)))
+    }
+
+    /// Any slot's bytes, to read beside its owner. The keeper sees that they stay mapped.
+    pub fn view<'k>(&'static self, keeper: &'k Keeper, index: usize) -> Option<View<'k>> {
+        let start = self.is_kept_by(keeper).then(|| self.slot(index))??.start();
+        // SAFETY: `unseat` needs the keeper, and only the view is used.
+        Some(unsafe { Span::new(start, self.stride()) }.view())
+    }
+
+    /// The indices of the slots that overlap these pages.
+    pub fn slots_on(&self, pages: Range<usize>) -> Range<usize> {
+        let index =
+            |page: usize, back| self.index_of(page.saturating_mul(page_size()).saturating_sub(back).min(MOST_COVERED));
+        index(pages.start, 0).min(self.count())..(index(pages.end, 1) + 1).min(self.count())
+    }
+
+    /// A run of its pages, if `keeper` holds every slot on them.
+    pub fn vacant_pages<'k>(&self, keeper: &'k Keeper, pages: Range<usize>) -> Option<Pages<'k>> {
+        (self.is_kept_by(keeper) && self.holds_all(self.slots_on(pages.clone()))).then(|| self.pages(pages))?
+    }
+
+    /// See [`Pages::populate`], which changes no byte.
+    pub fn populate(&self, keeper: &Keeper, pages: Range<usize>, for_writing: bool) {
+        self.is_kept_by(keeper).then(|| self.pages(pages)).flatten().inspect(|pages| pages.populate(for_writing));
+    }
+
+    /// The caller has the keeper, and shows its own right to what it does with the pages.
+    fn pages<'k>(&self, pages: Range<usize>) -> Option<Pages<'k>> {
+        let range = self.range();
+        // SAFETY: an array that has a keeper has whole pages, until `unseat`, which needs that keeper.
+        let all = unsafe { Pages::new(range.start, range.len()) };
+        all.part(pages.start.checked_mul(page_size())?..pages.end.saturating_mul(page_size()))
     }
 }
 
-/// One cell of a grid.
-#[repr(transparent)]
-pub struct Cell<H: 'static>(NonZeroUsize, PhantomData<&'static Grid<H>>);
+/// Names a slot. It gives no right to the slot's memory.
+pub struct SlotRef<H: 'static>(NonZeroUsize, PhantomData<&'static SlotArray<H>>);
 
-impl<H> Clone for Cell<H> {
+impl<H> Clone for SlotRef<H> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<H> Copy for Cell<H> {}
+impl<H> Copy for SlotRef<H> {}
 
-// SAFETY: a cell is a transparent non-zero number, so zero is `None`.
-unsafe impl<H> meta::Zeroable for Option<Cell<H>> {}
-
-impl<H> PartialEq for Cell<H> {
+impl<H> PartialEq for SlotRef<H> {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
     }
 }
 
-impl<H: Sync> Cell<H> {
+impl<H: Sync> SlotRef<H> {
+    /// `index` is below the array's capacity.
     #[inline(always)]
-    fn new(grid: &'static Grid<H>, index: usize) -> Self {
-        // SAFETY: the grid's address is not zero, and `Grid::new` saw that the shift loses none of it.
-        Self(unsafe { NonZeroUsize::new_unchecked(ptr::from_ref(grid).addr() << INDEX_BITS | index) }, PhantomData)
+    fn new(array: &'static SlotArray<H>, index: usize) -> Self {
+        // SAFETY: the array's address is not zero, and `SlotArray::new` saw that the shift loses none of it.
+        Self(unsafe { NonZeroUsize::new_unchecked(ptr::from_ref(array).addr() << SPARE_BITS | index) }, PhantomData)
     }
 
-    /// The grid that this is a cell of.
+    /// The array that it is in.
     #[inline(always)]
-    pub fn grid(self) -> &'static Grid<H> {
+    pub fn array(self) -> &'static SlotArray<H> {
         // SAFETY: `new` packed this address.
-        unsafe { &*with_exposed_provenance(self.0.get() >> INDEX_BITS) }
+        unsafe { &*with_exposed_provenance(self.0.get() >> SPARE_BITS) }
     }
 
-    /// The cell's place in its grid.
+    /// Its place in its array.
     #[inline(always)]
     pub fn index(self) -> usize {
-        self.0.get() % (1 << INDEX_BITS)
+        self.0.get() % (1 << SPARE_BITS)
     }
 
-    /// The cell's memory.
-    #[inline(always)]
-    pub fn span(self) -> Span<'static> {
-        let (start, stride) = (self.grid().start.load(Relaxed), self.grid().stride());
-        // SAFETY: the grid had this cell, and only a `Reclaim` can have changed that.
-        unsafe { Span::new(start + self.index() * stride, stride) }
+    /// The address of its first byte.
+    pub fn start(self) -> usize {
+        self.array().start.load(Relaxed) + self.index() * self.array().stride()
     }
 
-    /// The cell's word.
     #[inline(always)]
-    pub fn word(self) -> &'static AtomicU32 {
-        // SAFETY: the grid had this cell, and its capacity never changes.
-        unsafe { self.grid().word(self.index()) }
+    fn word(self) -> &'static AtomicU32 {
+        // SAFETY: see `new`.
+        unsafe { self.array().word(self.index()) }
     }
 
-    /// The cell together with its memory.
+    /// Its record.
     #[inline(always)]
-    pub fn locate(self) -> Located<H> {
-        let span = self.span();
-        Located { cell: self, span: pack(span.start(), span.len()) }
+    pub fn record(self) -> Record {
+        Record(self.word().load(Acquire))
+    }
+
+    #[inline(always)]
+    fn store(self, record: Record) {
+        self.word().store(record.0, Release);
+    }
+
+    /// Keeps the hot path away from its live block. Fails if there is none.
+    pub fn watch(self) -> bool {
+        let (record, word) = (self.record(), self.word());
+        let watched = record.with(SlotState::Watched).0;
+        record.is_live()
+            && word.compare_exchange(record.0, watched, Relaxed, Relaxed).err().is_none_or(|now| now == watched)
     }
 }
 
-/// A cell that carries its memory's place, and so reaches it without reading its grid.
-#[repr(C)]
-pub struct Located<H: 'static> {
-    cell: Cell<H>,
-    /// The start, and below it the length in units of 16 bytes.
+/// The right to a slot that has no block. Dropping it leaks the slot.
+pub struct FreeSlot<H: 'static> {
+    slot: SlotRef<H>,
+    /// The start, and below it the length in units of 16 bytes, so that neither takes a load from the array.
     span: usize,
+    one_thread: PhantomData<Cell<()>>,
 }
 
-/// `Grid::seat` has seen that both fit.
-#[inline(always)]
-fn pack(start: usize, len: usize) -> usize {
-    start << INDEX_BITS | len >> 4
-}
+// SAFETY: the size shows that `None` is the one value that a slot's name cannot have, which is zero.
+unsafe impl<H> Zeroable for Option<FreeSlot<H>> {}
+const _: () = assert!(size_of::<Option<FreeSlot<()>>>() == size_of::<FreeSlot<()>>());
 
-impl<H> Clone for Located<H> {
-    fn clone(&self) -> Self {
-        *self
+impl<H: Sync> FreeSlot<H> {
+    #[inline(always)]
+    fn new(slot: SlotRef<H>, start: usize, len: usize) -> Self {
+        Self { slot, span: start << SPARE_BITS | (len / ALIGNMENT), one_thread: PhantomData }
+    }
+
+    /// Which slot it is.
+    #[inline(always)]
+    pub fn slot(&self) -> SlotRef<H> {
+        self.slot
+    }
+
+    /// Its memory.
+    #[inline(always)]
+    pub fn span(&self) -> Span<'_> {
+        // SAFETY: this has the right to the slot, whose array therefore stays seated.
+        unsafe { Span::new(self.span >> SPARE_BITS, usize::from(self.span as u16) * ALIGNMENT) }
+    }
+
+    /// Notes that a slot that has been used is now all zero.
+    pub fn note_zeroed(&self) {
+        if self.slot.record() != Record::UNUSED {
+            self.slot.store(self.slot.record().zeroed());
+        }
+    }
+
+    /// Gives the program a block at `place`, and answers with its address.
+    #[inline(always)]
+    pub fn hand_out(self, place: Place, watched: bool) -> usize {
+        self.slot.store(Record::new(if watched { SlotState::Watched } else { SlotState::Live }, place));
+        (self.span >> SPARE_BITS) + place.offset
+    }
+
+    /// Gives the slot to `keeper`, unless its array is another's. Answers whether it was not there already,
+    /// which takes two frees that raced.
+    #[inline(always)]
+    pub fn put_back(self, keeper: &mut Keeper) -> Result<bool, Self> {
+        let (array, index) = (self.slot.array(), self.slot.index());
+        let Some(bits) = array.held.get(index / 64).filter(|_| array.is_kept_by(keeper)) else { return Err(self) };
+        let before = bits.load(Relaxed);
+        bits.store(before | 1 << (index % 64), Relaxed);
+        Ok(before >> (index % 64) & 1 == 0)
     }
 }
 
-impl<H> Copy for Located<H> {}
+/// The slot of a block that the program has disowned. Dropping it leaves the block live.
+pub struct LiveSlot<'a, H: 'static> {
+    array: &'static SlotArray<H>,
+    slot: SlotRef<H>,
+    start: usize,
+    len: usize,
+    word: &'static AtomicU32,
+    record: Record,
+    place: Place,
+    disowned: &'a mut Disowned,
+}
 
-impl<H: Sync> Located<H> {
-    /// The cell.
+impl<H: Sync> LiveSlot<'_, H> {
+    /// Which slot it is, and its record when it was claimed.
     #[inline(always)]
-    pub fn cell(self) -> Cell<H> {
-        self.cell
+    pub fn slot(&self) -> (SlotRef<H>, Record) {
+        (self.slot, self.record)
     }
 
-    /// The cell's memory.
+    /// The array that it is in.
     #[inline(always)]
-    pub fn span(self) -> Span<'static> {
-        // SAFETY: this is what `Cell::span` gave.
-        unsafe { Span::new(self.span >> INDEX_BITS, usize::from(self.span as u16) << 4) }
+    pub fn array(&self) -> &'static SlotArray<H> {
+        self.array
     }
 
-    /// The cell's memory, if it is as long as `other`'s. Work that depends on the length is then done once for both.
+    /// Where the block lies.
     #[inline(always)]
-    pub fn span_like(self, other: Self) -> Option<Span<'static>> {
-        // SAFETY: the lengths are equal.
-        (self.span as u16 == other.span as u16).then(|| unsafe { Span::new(self.span().start(), other.span().len()) })
+    pub fn place(&self) -> Place {
+        self.place
     }
 
-    /// Asks the CPU for the word and for both ends of the memory, which is taken to be `len` bytes long.
+    /// The slot's memory.
     #[inline(always)]
-    pub fn prefetch(self, len: usize) {
-        cpu::prefetch(ptr::from_ref(self.cell.word()).addr());
-        cpu::prefetch(self.span().start());
-        cpu::prefetch(self.span().start().wrapping_add(len).wrapping_sub(1));
+    pub fn span(&self) -> Span<'_> {
+        // SAFETY: the program has disowned the slot's block.
+        unsafe { Span::new(self.start, self.len) }
+    }
+
+    /// Ends the block. Its record changes before its bytes can, so that a thread that is viewing it can tell.
+    /// If `atomic`, this fails when a racing free got there first.
+    #[inline(always)]
+    pub fn retire(self, atomic: bool) -> Option<FreeSlot<H>> {
+        let freed = self.record.with(SlotState::Freed).0;
+        if atomic {
+            self.word.compare_exchange(self.record.0, freed, Acquire, Relaxed).ok()?;
+        } else {
+            self.word.store(freed, Relaxed);
+        }
+        fence(Release);
+        self.disowned.spend();
+        Some(FreeSlot::new(self.slot, self.start, self.len))
     }
 }

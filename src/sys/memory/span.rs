@@ -1,40 +1,106 @@
-//! A view of heap memory that checks its bounds.
+//! Heap memory, with its bounds checked: a [`Span`] that this thread has to itself, or a [`View`] of another's.
 //!
-//! A span is 16-byte aligned, a non-zero multiple of 16 bytes long, and mapped for its lifetime. Its
-//! bytes belong to the program, so no Rust reference to them is ever made.
+//! Both are 16-byte aligned, a non-zero multiple of 16 bytes long, and mapped for their lifetimes. Each is
+//! borrowed from whatever proves the right to it, and no Rust reference to the bytes is ever made.
 
+use core::arch::asm;
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::with_exposed_provenance_mut as pointer;
 
-use crate::sys::{Isa, vector};
+use crate::sys::{Isa, Tuned, vector};
 
-/// See the module.
+/// From this length a check is worth asking the CPU for its widest vectors.
+const LONG: usize = 512;
+
+/// Memory that can be read.
+pub trait Readable: Copy {
+    /// The first byte's address.
+    fn start(self) -> usize;
+
+    /// The length in bytes.
+    fn len(self) -> usize;
+
+    /// The little-endian word at [`Self::word_place`].
+    fn word(self, at: usize) -> u64;
+
+    /// The last place at or before `at` where a whole word fits.
+    #[inline(always)]
+    fn word_place(self, at: usize) -> usize {
+        at.min(self.len() - 8)
+    }
+
+    /// The byte at `at`, if there is one.
+    fn byte(self, at: usize) -> Option<u8> {
+        (at < self.len()).then(|| self.word(at & !7).to_le_bytes()[at & 7])
+    }
+}
+
+/// Memory that its owner may be writing to meanwhile, and so is read only by the CPU's own loads.
+#[derive(Clone, Copy)]
+pub struct View<'a>(Span<'a>);
+
+impl Readable for View<'_> {
+    fn start(self) -> usize {
+        self.0.start
+    }
+
+    fn len(self) -> usize {
+        self.0.len
+    }
+
+    fn word(self, at: usize) -> u64 {
+        let address = self.0.start + self.word_place(at);
+        let word;
+        // SAFETY: the word is mapped. A load in assembly may race, and gives some mix of old and new bytes.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(nostack, preserves_flags));
+        }
+        word
+    }
+}
+
+impl Readable for Span<'_> {
+    #[inline(always)]
+    fn start(self) -> usize {
+        self.start
+    }
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn word(self, at: usize) -> u64 {
+        // SAFETY: the word lies within the span.
+        unsafe { pointer::<u64>(self.start + self.word_place(at)).read_unaligned() }
+    }
+}
+
+/// Memory to read and write. It cannot leave its thread.
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     start: usize,
     len: usize,
-    mapping: PhantomData<&'a ()>,
+    right: PhantomData<&'a Cell<()>>,
 }
 
 impl<'a> Span<'a> {
     /// # Safety
-    /// The range is heap memory as the module describes it.
+    /// The range is heap memory as the module describes it, and this thread's alone unless only its view is used.
     #[inline(always)]
     pub(in crate::sys) unsafe fn new(start: usize, len: usize) -> Self {
-        Self { start, len, mapping: PhantomData }
+        Self { start, len, right: PhantomData }
     }
 
-    /// The first byte's address.
-    #[inline(always)]
-    pub fn start(self) -> usize {
-        self.start
-    }
-
-    /// The length in bytes.
-    #[inline(always)]
-    pub fn len(self) -> usize {
-        self.len
+    /// The same bytes, only to read.
+    pub fn view(self) -> View<'a> {
+        View(self)
     }
 
     /// The bytes in `range`, widened to multiples of 16 and cut off at the end; `None` if that leaves none.
@@ -52,35 +118,20 @@ impl<'a> Span<'a> {
         (from + len <= self.len).then(|| Self { start: self.start + from, len, ..self })
     }
 
-    /// The last place at or before `at` where a whole word fits.
-    #[inline(always)]
-    pub fn word_place(self, at: usize) -> usize {
-        at.min(self.len - 8)
-    }
-
-    /// The little-endian word at [`Self::word_place`].
-    #[inline(always)]
-    pub fn word(self, at: usize) -> u64 {
-        // SAFETY: the word lies within the span.
-        unsafe { pointer::<u64>(self.start + self.word_place(at)).read_unaligned() }
-    }
-
-    /// Writes the little-endian word at [`Self::word_place`].
+    /// Writes the little-endian word at [`Readable::word_place`].
     #[inline(always)]
     pub fn set_word(self, at: usize, value: u64) {
         // SAFETY: the word lies within the span.
         unsafe { pointer::<u64>(self.start + self.word_place(at)).write_unaligned(value) }
     }
 
-    /// The byte at `at`, if the span reaches so far.
-    pub fn byte(self, at: usize) -> Option<u8> {
-        // SAFETY: the byte lies within the span.
-        (at < self.len).then(|| unsafe { pointer::<u8>(self.start + at).read_volatile() })
-    }
-
     /// Whether every byte is zero.
     #[inline(always)]
     pub fn is_zero<I: Isa>(self, _: I) -> bool {
+        if !I::HAS_AES && self.len >= LONG && Tuned::get().is_some() {
+            // SAFETY: the span is readable, and the CPU is tuned.
+            return unsafe { vector::is_zero_if_tuned(self.start, self.len) };
+        }
         // SAFETY: the span is readable, and the `Isa` vouches for the CPU.
         unsafe { vector::is_zero::<I::Wide>(self.start, self.len) }
     }

@@ -1,84 +1,51 @@
-//! One word for each thread, which lends the thread's own value and picks the code that suits it.
+//! One word for each thread, which holds its seat and picks the code that suits it.
 //!
-//! The word is a count of calls until the thread adopts a value, and then a pointer with a [`Lane`]
-//! in its low bits. While the value is lent, and once the thread is ending, the word is `AWAY`, so
-//! there is never a second `&mut`, not even in a signal handler.
+//! The word is a count of calls until the thread takes a seat, and then that seat's address with a lane in its
+//! low bits. Once the thread is ending it is `AWAY`.
 //!
 //! On glibc the word is initial-exec TLS, because `thread_local!` in a shared library may call
 //! `malloc`. Elsewhere it is the value of the pthread key whose destructor sees threads end.
 
 use core::ffi::c_void;
-use core::marker::PhantomData;
-use core::ptr::{self, with_exposed_provenance_mut};
+use core::ptr::{self, with_exposed_provenance};
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
+use super::seat::{Seat, Tenancy};
 use crate::sys::hooks::Hook;
 use crate::sys::{Once, Tuned, process};
 
 const TAG_BITS: u32 = 6;
 const TAG: usize = (1 << TAG_BITS) - 1;
+/// The tag of a thread that has a seat and no lane, as on any CPU that is not [`Tuned`].
+const NO_LANE: usize = 1 << (TAG_BITS - 1);
+/// A lane is one of these bits. What each means is the jobs' affair.
+pub const LANES: usize = NO_LANE - 1;
 const AWAY: usize = !TAG;
 const NO_KEY: u32 = u32::MAX;
 
-/// Which copy of a [`Job`] a thread runs. What the lanes mean is the job's affair.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
-    /// Tested for first.
-    First = 1,
-    /// Tested for second.
-    Second = 2,
-    /// Tested for third.
-    Third = 4,
-    /// Tested for only by [`Local::run_fourth`].
-    Fourth = 8,
-    /// Only [`Local::attempt_aside`] makes attempts.
-    Aside = 16,
-    /// No attempt. The only lane of a CPU that is not [`Tuned`].
-    None = 32,
+/// Stands for every thread. Its one implementation of [`Tenant`] settles what the word holds.
+pub struct AnyThread;
+
+/// What a thread keeps in its seat.
+pub trait Tenant {
+    /// That value.
+    type Value: Send + 'static;
+    /// Takes the seat back from a thread that is ending.
+    fn retire(tenancy: Tenancy<Self::Value>);
 }
 
-/// A value that a thread can own.
-pub trait Tenant: Send + 'static {
-    /// Takes the value back from a thread that is ending.
-    fn retire(&'static mut self);
-}
+type Value = <AnyThread as Tenant>::Value;
 
 /// Work on the thread's value that usually succeeds inline. Two words at most travel in registers.
-pub trait Attempt<T>: Copy {
+pub trait Job {
     /// The result.
     type Output;
     /// It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
-    fn attempt(self, isa: Tuned, lane: Lane, value: &mut T) -> Option<Self::Output>;
-}
-
-/// An attempt and what follows if it fails, which is reached by a jump rather than by a return.
-pub trait Job<T>: Attempt<T> {
-    /// The value is not lent while this runs.
+    fn attempt<const LANE: usize>(&mut self, isa: Tuned, value: &mut Value) -> Option<Self::Output>;
+    /// What follows if that fails. It is reached by a jump, and the value is not lent meanwhile.
     fn fall_back(self) -> Self::Output;
 }
-
-/// The job of making an attempt, and no more.
-#[derive(Clone, Copy)]
-struct Alone<A>(A);
-
-impl<T, A: Attempt<T>> Attempt<T> for Alone<A> {
-    type Output = Option<A::Output>;
-
-    #[inline(always)]
-    fn attempt(self, isa: Tuned, lane: Lane, value: &mut T) -> Option<Self::Output> {
-        Some(self.0.attempt(isa, lane, value))
-    }
-}
-
-impl<T, A: Attempt<T>> Job<T> for Alone<A> {
-    fn fall_back(self) -> Self::Output {
-        None
-    }
-}
-
-/// The thread's word, as the home of a `T`.
-pub struct Local<T>(PhantomData<fn(T) -> T>);
 
 static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 
@@ -101,11 +68,8 @@ mod native {
         name = sym NAME,
     );
 
-    // Each access reads the word's distance from the thread pointer anew, from a GOT entry that the loader has
-    // filled in. To keep it through an attempt would cost a register, and saving one costs more.
-
     #[inline(always)]
-    pub fn load() -> usize {
+    pub(super) fn load() -> usize {
         let word;
         // SAFETY: reads this thread's word.
         unsafe {
@@ -126,8 +90,10 @@ mod native {
         word
     }
 
+    /// # Safety
+    /// The word is one that the parent module describes.
     #[inline(always)]
-    pub fn store(word: usize) {
+    pub(super) unsafe fn store(word: usize) {
         // SAFETY: writes this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]
@@ -165,187 +131,159 @@ fn load() -> usize {
     }
 }
 
-#[inline(always)]
-fn store(word: usize) {
+/// # Safety
+/// A word with a tag holds a seat whose tenancy this thread has given up to it, and a lane only if the CPU is tuned.
+unsafe fn store(word: usize) -> bool {
     compiler_fence(SeqCst);
     #[cfg(target_env = "gnu")]
     if is_native() {
-        return native::store(word);
+        // SAFETY: the caller vouches for the word.
+        unsafe { native::store(word) };
+        return true;
     }
-    set_key(word);
+    // SAFETY: likewise.
+    unsafe { set_key(word) }
 }
 
-fn set_key(word: usize) -> bool {
+/// # Safety
+/// As for [`store`].
+unsafe fn set_key(word: usize) -> bool {
     let key = KEY.load(Acquire);
-    // SAFETY: the key exists, and its destructor takes any word that this module stores.
+    // SAFETY: the key exists, and its destructor takes any word that the caller may give.
     key != NO_KEY && unsafe { libc::pthread_setspecific(key, ptr::without_provenance(word)) } == 0
 }
 
-/// Arranges for the key's destructor to run when this thread ends, and leaves the word away: for a
-/// high key this calls `calloc`.
+/// Arranges for the key's destructor to run when this thread ends. For a high key this calls `calloc`,
+/// so the word is left away.
 #[cold]
 fn watch_thread() -> bool {
-    store(AWAY);
     let saved = process::errno();
-    let watched = set_key(AWAY);
+    // SAFETY: the word has no tag.
+    let watched = unsafe { store(AWAY) && set_key(AWAY) };
     process::set_errno(saved);
     watched
 }
 
-impl<T: Tenant> Local<T> {
-    /// # Safety
-    /// There is one word, so a program makes only one `Local`.
-    pub const unsafe fn new() -> Self {
-        assert!(align_of::<T>() > TAG);
-        Self(PhantomData)
-    }
-
-    /// Makes the key that sees threads end. Until then, or if there is none, no thread adopts a value.
-    pub fn open(&self) {
-        static OPENED: Once<()> = Once::new();
-        OPENED.get_or_init(|| {
-            let mut key = NO_KEY;
-            // SAFETY: `key` is writable, and the destructor is sound for the key's values.
-            if unsafe { libc::pthread_key_create(&mut key, Some(Self::thread_ends)) } == 0 {
-                KEY.store(key, Release);
-            }
-        });
-    }
-
-    /// Deletes the key, so that threads can outlive this code. They keep what they have adopted.
-    pub fn close(&self) {
-        let key = KEY.load(Acquire);
-        // Only glibc unloads code.
-        if is_native() && key != NO_KEY && KEY.swap(NO_KEY, SeqCst) == key {
-            // SAFETY: the key is ours, and nothing uses it from here on.
-            unsafe { libc::pthread_key_delete(key) };
+/// Makes the key that sees threads end. Until then, or if there is none, no thread takes a seat.
+pub fn open() {
+    static OPENED: Once<()> = Once::new();
+    OPENED.get_or_init(|| {
+        let mut key = NO_KEY;
+        // SAFETY: `key` is writable, and the destructor is sound for the key's values.
+        if unsafe { libc::pthread_key_create(&mut key, Some(thread_ends)) } == 0 {
+            KEY.store(key, Release);
         }
-    }
+    });
+}
 
-    unsafe extern "C" fn thread_ends(value: *mut c_void) {
-        let word = if is_native() { load() } else { value.addr() };
-        store(AWAY);
-        if word & TAG != 0 {
-            // SAFETY: the word held the only reference, and no longer does.
-            unsafe { Self::value(word) }.retire();
+/// Deletes the key, so that threads can outlive this code. They keep their seats.
+pub fn close() {
+    let key = KEY.load(Acquire);
+    // Only glibc unloads code.
+    if is_native() && key != NO_KEY && KEY.swap(NO_KEY, SeqCst) == key {
+        // SAFETY: the key is ours, and nothing uses it from here on.
+        unsafe { libc::pthread_key_delete(key) };
+    }
+}
+
+unsafe extern "C" fn thread_ends(value: *mut c_void) {
+    let word = if is_native() { load() } else { value.addr() };
+    // SAFETY: the word has no tag.
+    unsafe { store(AWAY) };
+    if let Some(seat) = seat_in(word) {
+        AnyThread::retire(Tenancy(seat));
+    }
+}
+
+/// `word` came from [`load`], or is the key's value.
+#[inline(always)]
+fn seat_in(word: usize) -> Option<&'static Seat<Value>> {
+    // SAFETY: such a word with a tag holds a seat.
+    (word & TAG != 0).then(|| unsafe { &*with_exposed_provenance(word & !TAG) })
+}
+
+/// This thread's seat.
+pub fn seat() -> Option<&'static Seat<Value>> {
+    seat_in(load())
+}
+
+/// Counts a call by a thread that could take a seat, and answers with the count.
+#[inline]
+pub fn count_call() -> Option<usize> {
+    let word = load();
+    (word & TAG == 0 && word != AWAY).then(|| {
+        // The count must end with the thread: libc frees a few blocks after the last destructor.
+        if word == 0 && is_native() {
+            watch_thread();
         }
-    }
+        // SAFETY: the word has no tag.
+        unsafe { store(word + (1 << TAG_BITS)) };
+        (word >> TAG_BITS) + 1
+    })
+}
 
-    /// # Safety
-    /// `word` holds a value, and has been taken out of the thread's word.
-    #[inline(always)]
-    unsafe fn value<'a>(word: usize) -> &'a mut T {
-        // SAFETY: `adopt` made the word from a `&'static mut T`.
-        unsafe { &mut *with_exposed_provenance_mut(word & !TAG) }
+/// Seats this thread until it ends, or retires the tenancy at once if that cannot be arranged.
+pub fn sit(tenancy: Tenancy<Value>) {
+    let (before, seat) = (load(), ptr::from_ref(tenancy.seat()).expose_provenance());
+    // SAFETY: the tenancy goes into the word, or else is retired.
+    if !(before & TAG == 0 && before != AWAY && watch_thread() && unsafe { store(seat | NO_LANE) }) {
+        AnyThread::retire(tenancy);
     }
+}
 
-    /// Counts a call by a thread that could adopt a value, and answers with the count.
-    pub fn count_call(&self) -> Option<usize> {
-        let word = load();
-        (word & TAG == 0 && word != AWAY).then(|| {
-            // The count must end with the thread: libc frees a few blocks after the last destructor.
-            if word == 0 && is_native() {
-                watch_thread();
-            }
-            store(word + (1 << TAG_BITS));
-            (word >> TAG_BITS) + 1
-        })
+/// Moves a thread that has a seat to `lane`; to none if that is not one of [`LANES`].
+pub fn change_lane(lane: usize) {
+    let word = load();
+    let is_lane = lane.is_power_of_two() && lane <= LANES && Tuned::get().is_some();
+    if word & TAG != 0 {
+        // SAFETY: the seat stays, and the CPU is tuned if there is a lane.
+        unsafe { store(word & !TAG | if is_lane { lane } else { NO_LANE }) };
     }
+}
 
-    /// Gives this thread `value` until it ends, or retires the value at once if that cannot be arranged.
-    pub fn adopt(&self, value: &'static mut T, lane: Lane) {
-        let before = load();
-        if before & TAG != 0 || before == AWAY {
-            return value.retire();
-        }
-        if !watch_thread() {
-            return value.retire();
-        }
-        store(ptr::from_mut(value).expose_provenance() | Lane::None as usize);
-        self.change_lane(lane);
-    }
-
-    /// Moves a thread that has a value to another lane.
-    pub fn change_lane(&self, lane: Lane) {
-        let word = load();
-        if word & TAG != 0 && Tuned::get().is_some() {
-            store(word & !TAG | lane as usize);
-        }
-    }
-
-    /// Lends `work` the thread's value, if it has one that is not lent already.
-    #[inline]
-    pub fn with<R>(&self, work: impl FnOnce(Option<&mut T>) -> R) -> R {
-        let word = load();
-        let owned = word & TAG != 0;
-        if owned {
-            store(AWAY);
-        }
-        // SAFETY: the word is away until `work` returns.
-        let result = work(owned.then(|| unsafe { Self::value(word) }));
-        if owned {
-            store(word);
-        }
-        result
-    }
-
-    /// Runs `job` in the thread's lane, or `otherwise` if that is none of the first three.
-    #[inline(always)]
-    pub fn run<J: Job<T>>(&self, job: J, otherwise: impl FnOnce() -> J::Output) -> J::Output {
-        let word = load();
-        // SAFETY: these lanes are given only on a tuned CPU, and only with a value.
-        unsafe {
-            // One bit each, so that the commonest is tested first rather than through a jump table.
-            if word & Lane::First as usize != 0 {
-                Self::in_lane::<J, { Lane::First as usize }>(job, word)
-            } else if word & Lane::Second as usize != 0 {
-                Self::in_lane::<J, { Lane::Second as usize }>(job, word)
-            } else if word & Lane::Third as usize != 0 {
-                Self::in_lane::<J, { Lane::Third as usize }>(job, word)
-            } else {
-                otherwise()
+/// Lends `work` the thread's value, unless it has none or is using it already. While a visitor has it, this calls `wait`.
+#[inline]
+pub fn with<R>(wait: impl Fn(), work: impl FnOnce(Option<&mut Value>) -> R) -> R {
+    let entered = seat().and_then(|seat| {
+        while !seat.is_busy() {
+            // SAFETY: the word has the tenancy, and the value is only lent.
+            match unsafe { seat.enter() } {
+                Some(value) => return Some((seat, value)),
+                None => wait(),
             }
         }
-    }
+        None
+    });
+    let (seat, value) = entered.unzip();
+    let result = work(value);
+    seat.inspect(|seat| seat.leave());
+    result
+}
 
-    /// Runs `job` if the thread is in [`Lane::Fourth`], or else `otherwise`.
-    #[inline(always)]
-    pub fn run_fourth<J: Job<T>>(&self, job: J, otherwise: impl FnOnce() -> J::Output) -> J::Output {
-        let word = load();
-        if word & Lane::Fourth as usize == 0 {
-            return otherwise();
-        }
-        // SAFETY: this lane is given only on a tuned CPU, and only with a value.
-        unsafe { Self::in_lane::<J, { Lane::Fourth as usize }>(job, word) }
+/// Runs `job` if the thread is in `LANE`, or in any of several; or else `otherwise`.
+#[inline(always)]
+pub fn run<const LANE: usize, J: Job>(job: J, otherwise: impl FnOnce(J) -> J::Output) -> J::Output {
+    let word = load();
+    if word & LANE & LANES == 0 {
+        return otherwise(job);
     }
+    let seat = if LANE.is_power_of_two() { word - LANE } else { word & !TAG };
+    // SAFETY: a word with a lane has a seat's tenancy, on a tuned CPU.
+    unsafe { in_lane::<LANE, J>(job, &*with_exposed_provenance(seat)) }
+}
 
-    /// Makes `attempt` as in [`Lane::Aside`], if the thread is in any lane that makes attempts.
-    #[inline(always)]
-    pub fn attempt_aside<A: Attempt<T>>(&self, attempt: A) -> Option<A::Output> {
-        let word = load();
-        if word & (TAG - Lane::None as usize) == 0 {
-            return None;
-        }
-        // SAFETY: these lanes are given only on a tuned CPU, and only with a value.
-        unsafe { Self::in_lane::<_, { Lane::Aside as usize }>(Alone(attempt), word) }
-    }
-
-    /// # Safety
-    /// The CPU is tuned, and `word` is the thread's word, which holds a value in lane `LANE`; or for
-    /// [`Lane::Aside`], in any.
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
-    #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
-    unsafe fn in_lane<J: Job<T>, const LANE: usize>(job: J, word: usize) -> J::Output {
-        let lane = [Lane::First, Lane::Second, Lane::Third, Lane::Fourth, Lane::Aside][LANE.ilog2() as usize];
-        store(AWAY);
-        // SAFETY: the word is away until the attempt returns.
-        let attempt = job.attempt(Tuned(()), lane, unsafe {
-            &mut *with_exposed_provenance_mut(if lane == Lane::Aside { word & !TAG } else { word - LANE })
-        });
-        store(word);
-        match attempt {
-            Some(output) => output,
-            None => job.fall_back(),
+/// # Safety
+/// The CPU is tuned, and this thread has the tenancy.
+#[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
+#[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
+unsafe fn in_lane<const LANE: usize, J: Job>(mut job: J, seat: &Seat<Value>) -> J::Output {
+    // SAFETY: the caller vouches for the tenancy, and the value is only lent.
+    if let Some(value) = unsafe { seat.enter() } {
+        let output = job.attempt::<LANE>(Tuned(()), value);
+        seat.leave();
+        if let Some(output) = output {
+            return output;
         }
     }
+    job.fall_back()
 }

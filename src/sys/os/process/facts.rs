@@ -17,6 +17,8 @@ pub struct Facts {
     pub max_mappings: usize,
     /// `RLIMIT_AS` as it was at the start.
     pub address_limit: usize,
+    /// The processors that it could run on at the start.
+    pub processors: usize,
     /// Absent if there was no memory for it.
     pub lineage: Option<Lineage>,
 }
@@ -30,6 +32,7 @@ pub fn facts() -> &'static Facts {
         Facts {
             max_mappings: Hook::MapCount.value().or_else(max_map_count).unwrap_or(USUAL_MAX_MAPPINGS),
             address_limit: address_limit(),
+            processors: rustix::thread::sched_getaffinity(None).map_or(usize::MAX, |set| set.count() as usize),
             lineage: Lineage::new(),
         }
     })

@@ -1,6 +1,6 @@
 //! The pages of freed large blocks, at addresses that no block has had, kept for the next ones.
 //!
-//! Wiping a page costs a small part of faulting one in. The stash is small until it proves useful,
+//! Wiping a page costs a small part of faulting one in. The cache is small until it proves useful,
 //! and gives way when the heap needs fresh pages for something else.
 
 use super::body::Body;
@@ -12,8 +12,8 @@ const CAP: usize = 2 << 20;
 /// The most that the allowance grows to.
 const ALLOWANCE: usize = 32 << 20;
 
-/// See the module.
-pub struct Stash {
+/// Bodies without usable pages, and how many bytes of them have proved worth keeping.
+pub struct PageCache {
     /// Oldest first.
     bodies: &'static mut [Option<Body>],
     count: usize,
@@ -24,8 +24,8 @@ pub struct Stash {
     missed: usize,
 }
 
-impl Stash {
-    /// An empty stash.
+impl PageCache {
+    /// An empty cache.
     pub fn new() -> Option<Self> {
         Some(Self { bodies: meta::fill(ENTRIES, |_| None)?, count: 0, bytes: 0, allowance: 0, missed: 0 })
     }
@@ -62,7 +62,7 @@ impl Stash {
     }
 
     /// The body that best suits `len` bytes: one that is long enough and at most twice that, or else
-    /// the nearest, unless the stash has earned the right to keep it for a better use.
+    /// the nearest, unless the cache has earned the right to keep it for a better use.
     pub fn take(&mut self, len: usize) -> Option<Body> {
         let lens = self.bodies.iter().flatten().map(|body| body.pages().len()).enumerate();
         let misfit = |held: usize| (!(len..=len.saturating_mul(2)).contains(&held), held.abs_diff(len));

@@ -1,0 +1,170 @@
+//! Where a context's slots come from, and how a slot leads back to its context.
+//!
+//! Its first slots are short runs in a nursery, whose sub-bags many contexts share, so one that is little used costs
+//! little. Later ones are whole sub-bags on a shelf of its own. Either way a slot that goes home is looked for there
+//! only by this context.
+
+use core::ops::Range;
+use core::ptr;
+
+use crate::heap::lookup::Location;
+use crate::heap::side_table::SideTable;
+use crate::heap::small::blocks::{MOST_ARENAS, SmallBlocks};
+use crate::heap::small::class::{CLASSES, Class};
+use crate::heap::small::sub_bag::{Batch, Free, Shelf, SubBag};
+use crate::sys::atomic::Relaxed;
+use crate::sys::{Array, Link, Lock, meta};
+
+/// A context has up to this many runs in a class, each twice as long as the last.
+const RUNS: usize = 5;
+const FIRST_RUN: usize = 4;
+
+/// One context in one class, as any thread may know it.
+pub struct Owner {
+    /// The address of the cache that has it.
+    pub cache: usize,
+    /// Its place in that cache.
+    pub index: usize,
+    /// Its name, if it has one.
+    pub name: Option<u64>,
+}
+
+impl Owner {
+    /// The group of its large blocks.
+    pub fn group(&'static self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+}
+
+/// Who has the slots of one sub-bag, or one large block.
+#[derive(Default)]
+struct Deeds {
+    whole: Link<Owner>,
+    by_slot: Array<Link<Owner>>,
+}
+
+/// The sub-bags from which runs of one class are cut.
+pub struct Nursery {
+    shelf: &'static Shelf,
+    /// The newest, and how many of its slots have been cut.
+    open: Option<(&'static SubBag, usize)>,
+}
+
+/// Who has what, and the nurseries.
+#[derive(Default)]
+pub struct Land {
+    deeds: SideTable<Deeds>,
+    /// By arena and class. It is locked before any arena.
+    pub nurseries: Lock<&'static mut [Option<&'static mut Nursery>]>,
+}
+
+impl Land {
+    /// The context that `location` belongs to, if it does to any.
+    #[inline(always)]
+    pub fn owner_of(&self, location: Location) -> Option<&'static Owner> {
+        let (number, index, _) = location.coordinates();
+        let deeds = self.deeds.get(number)?;
+        let owner = deeds.whole.get().or_else(|| deeds.by_slot.get().get(index)?.get())?;
+        // A large block's record serves others once its addresses are gone.
+        (!matches!(location, Location::Large(large) if large.group.load(Relaxed) != owner.group())).then_some(owner)
+    }
+
+    /// Gives `owner` the sub-bag or large block that has this `number`.
+    pub fn grant(&self, number: usize, owner: &'static Owner) -> Option<()> {
+        self.deeds_of(number).map(|deeds| deeds.whole.set(Some(owner)))
+    }
+
+    fn deeds_of(&self, number: usize) -> Option<&'static Deeds> {
+        self.deeds.get_or_make(number, || Some(Deeds::default()))
+    }
+
+    /// Up to `count` slots that have never been used.
+    fn cut(
+        &self,
+        small: &SmallBlocks,
+        arena: usize,
+        class: Class,
+        count: usize,
+    ) -> Option<(&'static SubBag, Range<usize>)> {
+        let mut nurseries = self.nurseries.lock();
+        if nurseries.is_empty() {
+            *nurseries = meta::zeroed_slice(MOST_ARENAS * CLASSES)?;
+        }
+        let nursery = match &mut nurseries[arena * CLASSES + class.index()] {
+            Some(nursery) => nursery,
+            none => none.insert(meta::place(Nursery { shelf: Shelf::new(arena, class, true)?, open: None })?),
+        };
+        let open = nursery.open.filter(|(sub_bag, cut)| *cut < sub_bag.count());
+        let (sub_bag, start) = open.or_else(|| small.stock_private(nursery.shelf).zip(Some(0)))?;
+        let end = sub_bag.count().min(start + count);
+        nursery.open = Some((sub_bag, end));
+        Some((sub_bag, start..end))
+    }
+
+    /// A slot from the first-seen pool: one in a nursery that no context has, and that is therefore never reused.
+    pub fn take_once(&self, small: &SmallBlocks, arena: usize, class: Class) -> Option<Free> {
+        let mut taken = [None];
+        while taken[0].is_none() {
+            let (sub_bag, slots) = self.cut(small, arena, class, 1)?;
+            small.take_among(sub_bag, slots, &mut taken);
+        }
+        taken[0].take()
+    }
+}
+
+/// Slots of a nursery's sub-bag that belong to one context.
+struct Run {
+    sub_bag: &'static SubBag,
+    slots: Range<usize>,
+    older: Option<&'static Run>,
+}
+
+/// One context's memory in one class.
+pub struct Source {
+    /// That context.
+    pub owner: &'static Owner,
+    /// That class.
+    pub class: Class,
+    arena: u8,
+    runs: Option<&'static Run>,
+    shelf: Option<&'static Shelf>,
+}
+
+impl Source {
+    /// One that has no memory yet.
+    pub fn new(owner: &'static Owner, arena: usize, class: Class) -> Self {
+        Self { owner, class, arena: arena as u8, runs: None, shelf: None }
+    }
+
+    /// Fills an empty batch, and answers with the number of slots, which falls short only if memory has run out.
+    pub fn fill(&mut self, small: &SmallBlocks, land: &Land, batch: &mut Batch) -> usize {
+        let mut count = 0;
+        loop {
+            for run in core::iter::successors(self.runs, |run| run.older) {
+                count += small.take_among(run.sub_bag, run.slots.clone(), &mut batch[count..]);
+            }
+            count += self.shelf.map_or(0, |shelf| small.take_private(shelf, &mut batch[count..]));
+            if count == batch.len() || self.grow(small, land).is_none() {
+                return count;
+            }
+        }
+    }
+
+    /// Adds a run, or after the last of those a sub-bag.
+    #[cold]
+    fn grow(&mut self, small: &SmallBlocks, land: &Land) -> Option<()> {
+        let (arena, runs) = (self.arena.into(), core::iter::successors(self.runs, |run| run.older).count());
+        if runs == RUNS {
+            self.shelf = self.shelf.or_else(|| Shelf::new(arena, self.class, true));
+            // Without its deed a sub-bag would lose its name, so it is given up with the shelf that it is on.
+            let granted = land.grant(small.stock_private(self.shelf?)?.number, self.owner);
+            self.shelf = self.shelf.filter(|_| granted.is_some());
+            return granted;
+        }
+        let (sub_bag, slots) = land.cut(small, arena, self.class, FIRST_RUN << runs)?;
+        let deeds = land.deeds_of(sub_bag.number)?.by_slot.make(sub_bag.capacity())?;
+        deeds[slots.clone()].iter().for_each(|deed| deed.set(Some(self.owner)));
+        self.runs = Some(meta::place(Run { sub_bag, slots, older: self.runs })?);
+        Some(())
+    }
+}

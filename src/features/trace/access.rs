@@ -1,0 +1,55 @@
+//! Explaining an access that has faulted. This runs in a signal handler, so it waits for no lock.
+
+use crate::heap::Heap;
+use crate::heap::small::damage;
+use crate::heap::small::sub_bag::{Slot, block_in};
+use crate::report::{Block, Detail, Fault, Kind};
+use crate::sys::atomic::Relaxed;
+use crate::sys::{ALIGNMENT, page_size};
+
+/// The fault, if `address` lies on a guard or in a freed large block.
+pub fn bad_access(heap: &Heap, address: usize) -> Option<Fault> {
+    if let Some(large) = heap.large.index.find(address) {
+        let (fault, block) = (Fault::new(Kind::BadAccess, address, Some(large.block())), large.block());
+        // A fault within a live block comes from the program's own `mprotect`.
+        let own_pages = block.address & !(page_size() - 1)..(block.address + block.size).next_multiple_of(page_size());
+        return if large.is_live() {
+            (!own_pages.contains(&address)).then_some(fault)
+        } else {
+            Some(fault.with(Detail::Freed))
+        };
+    }
+    let on_guard =
+        match heap.small.directory.by_address.get(address).filter(|sub_bag| sub_bag.range().contains(&address)) {
+            Some(sub_bag) => {
+                let page = address.wrapping_sub(sub_bag.range().start) / page_size();
+                sub_bag.guards.load(Relaxed).checked_shr(page as u32)? & 1 != 0
+            }
+            None => heap.small.pool.try_lock()?.frontier.uncut().contains(&address),
+        };
+    on_guard.then(|| Fault::new(Kind::BadAccess, address, likely_source(heap, address)))
+}
+
+/// The block that a runaway to the guard at `address` most likely began in: the farthest of the
+/// unbroken row of overflowed blocks below it, or else the nearest live one.
+fn likely_source(heap: &Heap, address: usize) -> Option<Block> {
+    const REACH: usize = 1 << 20;
+    let (mut at, mut source) = (address & !(page_size() - 1), None);
+    while address - at < REACH && at != 0 {
+        let slot = heap.small.find(at - 1);
+        at = slot.map_or(at - ALIGNMENT, Slot::start).min(at - ALIGNMENT);
+        if let Some(slot) = slot.filter(|slot| slot.record().is_live()) {
+            if !has_overflowed(heap, slot) {
+                return source.or(block_in(slot, slot.record()));
+            }
+            source = block_in(slot, slot.record());
+        }
+    }
+    source
+}
+
+fn has_overflowed(heap: &Heap, slot: Slot) -> bool {
+    let look =
+        |keeper: &_| damage::overflow(heap.common, slot.array().view(keeper, slot.index())?, slot, slot.record());
+    heap.small.with_keeper(slot.array(), false, look).flatten().is_some()
+}

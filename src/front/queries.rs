@@ -1,0 +1,59 @@
+//! The calls that neither allocate nor free.
+
+use super::current::{current, heap};
+use super::faults::{abort_if_doomed, call};
+use super::serve::serve;
+use crate::features::ids::{is_hinted_current, untag};
+use crate::features::stats::{Stats, gather};
+use crate::options::Key;
+use crate::report::{Entry, Kind};
+
+/// See [`crate::verify`].
+pub fn verify() -> usize {
+    let Some(allocator) = current() else { return 0 };
+    let call = call(allocator.options(), Entry::Verify);
+    serve(allocator, |own| allocator.verify(own, call))
+}
+
+/// See [`crate::stats`].
+pub fn stats() -> Stats {
+    heap().map(gather).unwrap_or_default()
+}
+
+/// Gives free memory back, and answers whether there was any.
+pub fn trim() -> bool {
+    let Some(allocator) = current() else { return false };
+    let call = call(allocator.options(), Entry::Trim);
+    serve(allocator, |own| allocator.trim(own, call))
+}
+
+/// The size of the live block at `pointer`, or 0.
+pub fn size_of(pointer: usize) -> usize {
+    current().and_then(|allocator| allocator.size_of(pointer)).unwrap_or(0)
+}
+
+/// Whether `sized_delete` is on.
+pub fn checks_sized_delete() -> bool {
+    current().is_some_and(|allocator| allocator.options().is_on(Key::SizedDelete))
+}
+
+/// `pointer` with the ID of the live block that it points into, or else as it is.
+pub fn tag(pointer: usize) -> usize {
+    current().map_or(pointer, |allocator| allocator.ids.tag(allocator.heap, pointer))
+}
+
+/// The address in `pointer`. One whose tag is not its block's is reported, and if the program goes on, gives 0.
+#[inline(always)]
+pub fn check(pointer: usize) -> usize {
+    #[inline(never)]
+    fn slowly(pointer: usize) -> usize {
+        let Some(allocator) = current() else { return untag(pointer) };
+        let admitted = allocator
+            .ids
+            .admit(allocator.heap, pointer, Kind::StalePointer, || call(allocator.options(), Entry::Check));
+        abort_if_doomed();
+        if admitted { untag(pointer) } else { 0 }
+    }
+    let address = untag(pointer);
+    if address == pointer || is_hinted_current(pointer) { address } else { slowly(pointer) }
+}

@@ -1,0 +1,82 @@
+//! What surrounds each call that takes the general path: the thread's seat before it, and any sweep or abort after.
+
+use super::current::current;
+use super::faults::abort_if_doomed;
+use super::general::{Allocator, Own};
+use super::lanes::lane_of;
+use super::thread::ThreadState;
+use crate::features::sweep::{self, SweepTarget};
+use crate::report::Entry;
+use crate::sys::Tenancy;
+use crate::sys::local::{self, AnyThread, Tenant};
+
+/// The calls after which a thread gets a cache. Until then it costs nothing.
+const QUIET_CALLS: usize = 48;
+
+impl Tenant for AnyThread {
+    type Value = ThreadState;
+
+    fn retire(tenancy: Tenancy<ThreadState>) {
+        current()
+            .into_iter()
+            .zip(Some(tenancy))
+            .for_each(|(allocator, tenancy)| allocator.dismiss_thread(tenancy, Entry::ThreadExit.into()));
+        abort_if_doomed();
+    }
+}
+
+/// Gives this thread a cache.
+#[cold]
+pub fn take_seat(allocator: &'static Allocator) {
+    if let Some(tenancy) = allocator.admit_thread() {
+        local::sit(tenancy);
+        local::change_lane(lane_of(allocator, false));
+    }
+}
+
+/// Lends `work` the thread's state, once any other thread has done with it. There is none for a thread that has no
+/// seat, or for a signal handler that has interrupted a call.
+#[inline]
+pub fn with_own<R>(allocator: &Allocator, work: impl FnOnce(Own) -> R) -> R {
+    local::with(|| allocator.threads.await_visit(), work)
+}
+
+/// Does `work` for one call from the program.
+#[inline]
+pub fn serve<R>(allocator: &'static Allocator, work: impl FnOnce(Own) -> R) -> R {
+    if local::count_call().is_some_and(|calls| calls >= QUIET_CALLS) {
+        take_seat(allocator);
+    }
+    let result = with_own(allocator, work);
+    if let Some(parked) = &allocator.parked {
+        sweep::poll(parked);
+    }
+    abort_if_doomed();
+    result
+}
+
+/// [`serve`] for an allocation of `size` bytes. If that fails, a sweep may free what it needs.
+#[inline]
+pub fn serve_allocation(
+    allocator: &'static Allocator,
+    size: usize,
+    work: impl Fn(Own) -> Option<usize>,
+) -> Option<usize> {
+    let may_help =
+        || allocator.parked.as_ref().is_some_and(|parked| parked.waiting() != 0) && !allocator.heap.is_hopeless(size);
+    serve(allocator, &work).or_else(|| (may_help() && sweep_now()).then(|| serve(allocator, &work))?)
+}
+
+/// See [`crate::sweep()`].
+#[inline]
+pub fn sweep_now() -> bool {
+    let Some((allocator, parked)) = current().and_then(|allocator| Some((allocator, allocator.parked.as_ref()?)))
+    else {
+        return false;
+    };
+    serve(allocator, |own| own.map(|own| allocator.hand_in_freed(own, Entry::Sweep.into())));
+    parked.be_thorough();
+    let complete = sweep::run(parked);
+    abort_if_doomed();
+    complete
+}

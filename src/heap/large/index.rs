@@ -1,0 +1,86 @@
+//! Finding a large block from any address in its mapping, without a lock.
+
+use core::ops::Range;
+
+use super::record::Large;
+use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
+use crate::sys::{AddressMap, Link, meta};
+
+type FineMap = AddressMap<Large, 16>;
+type CoarseMap = AddressMap<Large, 26>;
+
+/// A mapping is at least a granule long, so that one starts within it.
+pub const SHORTEST: usize = FineMap::GRANULE;
+
+/// Every record, by address and in a chain.
+pub struct Index {
+    /// An entry names the block that covers the granule's first byte. Entries are never cleared, only overwritten.
+    fine: FineMap,
+    /// The same for mappings so long that the fine map would cost too much.
+    coarse: CoarseMap,
+    /// Whether some block may be in neither.
+    incomplete: AtomicBool,
+    newest: Link<Large>,
+    mapped: AtomicUsize,
+}
+
+impl Index {
+    /// No blocks yet.
+    pub fn new() -> Option<&'static Self> {
+        let (fine, coarse) = (AddressMap::new()?, AddressMap::new()?);
+        Some(meta::place(Self {
+            fine,
+            coarse,
+            incomplete: AtomicBool::new(false),
+            newest: Link::new(),
+            mapped: AtomicUsize::new(0),
+        })?)
+    }
+
+    /// The block, live or in quarantine, whose mapping holds `address`.
+    pub fn find(&self, address: usize) -> Option<&'static Large> {
+        let holds = |large: &&Large| large.holds(address);
+        let fine = |address| self.fine.get(address).filter(holds);
+        let coarse = |address| self.coarse.get(address).filter(holds);
+        let next = |granule| address.wrapping_add(granule);
+        let mapped = fine(next(FineMap::GRANULE)).or_else(|| fine(address));
+        let mapped = mapped.or_else(|| coarse(next(CoarseMap::GRANULE))).or_else(|| coarse(address));
+        mapped.or_else(|| self.incomplete.load(Relaxed).then(|| self.every().find(holds))?)
+    }
+
+    /// Makes `large` the block that is found at these addresses. Without memory for the map, it is found by searching.
+    pub(super) fn register(&self, large: &'static Large, range: Range<usize>) {
+        self.mapped.fetch_add(range.len().wrapping_sub(large.range().len()), Relaxed);
+        large.set_range(range.clone());
+        let entered = if range.len() < CoarseMap::GRANULE {
+            self.fine.set(range, Some(large))
+        } else {
+            self.coarse.set(range, Some(large))
+        };
+        if entered.is_none() {
+            self.incomplete.store(true, Relaxed);
+        }
+    }
+
+    /// Makes `large` found nowhere. This must come before its addresses are unmapped, when another block may get them.
+    pub(super) fn forget(&self, large: &'static Large) {
+        self.register(large, 0..0);
+    }
+
+    /// Makes a record. Only one thread at a time may.
+    pub(super) fn add(&self, number: usize) -> Option<&'static Large> {
+        let made = &*meta::place(Large::new(number, self.newest.get()))?;
+        self.newest.set(Some(made));
+        Some(made)
+    }
+
+    /// Every record, in use or not.
+    pub fn every(&self) -> impl Iterator<Item = &'static Large> + use<> {
+        core::iter::successors(self.newest.get(), |large| large.older)
+    }
+
+    /// The bytes at which blocks are found.
+    pub fn mapped(&self) -> usize {
+        self.mapped.load(Relaxed)
+    }
+}

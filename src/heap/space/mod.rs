@@ -1,0 +1,8 @@
+//! Address space and pages: where they come from, how they are guarded, and when they go back.
+
+pub mod guards;
+pub mod policy;
+pub mod pool;
+pub mod reclaim;
+pub mod region;
+pub mod release;

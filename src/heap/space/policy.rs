@@ -1,0 +1,91 @@
+//! Page policy: how much memory is faulted in ahead of need, and how much may lie idle. It is only arithmetic.
+//!
+//! Releasing a page and faulting it back costs as much as a hundred allocations, so the caps adapt.
+
+use crate::heap::small::checks::ALWAYS_READ;
+
+/// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its
+/// allowance, which counts as full while it is no more than twice those in use.
+const CAP: usize = 4 << 20;
+/// While the heap grows it keeps only this many, plus a 32nd of those in use, plus as much of its
+/// allowance as `CAP` and a quarter of those in use. With none at all, classes whose use merely wavers
+/// would keep taking each other's pages.
+const CAP_WHILE_GROWING: usize = 256 << 10;
+/// The most that the allowances grow to. They spare a heap that breathes, as a collector's does, its
+/// page faults at each breath.
+const ALLOWANCE: usize = 32 << 20;
+/// Parked slots will be wanted again soon after they are unparked, so a share of this many more bytes
+/// stays, plus a third of those in use.
+const PARKING_ROOM: usize = 20 << 20;
+/// Pages go at least this many bytes at a time, so that neighbours can share a system call.
+const STEP: usize = 128 << 10;
+
+/// Up to this size every page of a run of slots is soon written, so it pays to fault them in at once.
+const POPULATED_SLOT: usize = 4096;
+/// A system call costs as much as a page, so a shelf that has grown by [`GROWING`] bytes has up to this many
+/// faulted in ahead of need, for slots of up to twice that size.
+const AHEAD: usize = 32 << 10;
+const GROWING: usize = 16 * AHEAD;
+
+/// The bins of all threads share room for this many bytes of slots, and each thread's is within these bounds.
+const ALL_BINS: usize = 8 << 20;
+const ONE_THREADS_BINS: (usize, usize) = (192 << 10, 1 << 20);
+
+/// The bytes of slots that a thread's bins may have room for, while so many `threads` have caches.
+pub fn room_in_bins(threads: usize) -> usize {
+    (ALL_BINS / threads.max(1)).clamp(ONE_THREADS_BINS.0, ONE_THREADS_BINS.1)
+}
+
+/// How the pages of slots that leave their sub-bag come into memory.
+pub struct Intake {
+    /// Whether all are faulted in at once. Otherwise only those are that have been released, and so will be read.
+    pub all: bool,
+    /// Whether they are likely to be written. Otherwise they cost no memory until they are.
+    pub for_writing: bool,
+    /// The bytes after them that are faulted in too.
+    pub ahead: usize,
+}
+
+/// The intake for slots of `size` bytes, from a shelf that has `grown` by so many.
+pub fn intake(size: usize, grown: usize, is_busy: bool) -> Intake {
+    let is_growing = is_busy && grown >= GROWING;
+    let all = size <= ALWAYS_READ || is_busy && size <= POPULATED_SLOT << usize::from(is_growing);
+    Intake { all, for_writing: size <= 2 * POPULATED_SLOT, ahead: if is_growing && all { AHEAD } else { 0 } }
+}
+
+/// An arena's allowance after pages have been wanted: `again` bytes that had been released, which argues for
+/// keeping more, and `anew` bytes that had never been used, which means that the work has changed.
+pub fn allowance(before: usize, again: usize, anew: usize) -> usize {
+    (before + again).saturating_sub(anew).min(ALLOWANCE)
+}
+
+/// The idle bytes that an arena may keep.
+#[derive(Clone, Copy)]
+pub struct IdleCaps {
+    usually: usize,
+    while_growing: usize,
+}
+
+/// The caps of one of so many `sharers` that has `out` bytes in use, in a heap that `parks` or not.
+pub fn idle_caps(out: usize, allowance: usize, sharers: usize, parks: bool) -> IdleCaps {
+    let allowance = allowance.min(ALLOWANCE / sharers);
+    let for_parking = if parks { PARKING_ROOM / sharers + out / 3 } else { 0 };
+    let base = (CAP / sharers).max(8 * STEP);
+    IdleCaps {
+        usually: base + out / 8 + allowance.max((2 * out).min(ALLOWANCE / sharers)) + for_parking,
+        while_growing: CAP_WHILE_GROWING + out / 32 + allowance.min(base + out / 4) + for_parking,
+    }
+}
+
+/// What an arena's `idle` bytes should come down to after slots have come home, if they are too many.
+#[inline]
+pub fn after_return(idle: usize, caps: impl FnOnce() -> IdleCaps) -> Option<usize> {
+    let cap = (idle > 8 * STEP).then(caps)?.usually;
+    (idle > cap).then(|| cap - 4 * STEP)
+}
+
+/// What they should come down to in exchange for `owed` bytes of fresh pages, if any should go.
+pub fn before_growth(idle: usize, owed: usize, caps: IdleCaps) -> Option<usize> {
+    let cap = caps.while_growing;
+    (owed != 0 && idle > cap).then(|| idle.saturating_sub((2 * owed).max(STEP)).max(cap - STEP))
+}
