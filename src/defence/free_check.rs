@@ -76,11 +76,10 @@ impl<'a> Contents<'a> {
     #[inline(always)]
     pub fn write(self, isa: impl Isa, place: Place) {
         // The canary goes in any case: it must not be read from the next block.
-        self.span.set_word(place.end(), 0);
-        if self.wiped
-            && let Some(block) = self.span.units(place.offset, place.size as u32)
-        {
-            block.wipe(isa);
+        if self.wiped {
+            self.span.wipe(isa, place.offset, place.end());
+        } else {
+            self.span.set_word(place.end(), 0);
         }
         if let Some((at, value)) = self.mark {
             self.span.set_word(at, value);
@@ -90,7 +89,7 @@ impl<'a> Contents<'a> {
     /// [`Self::write`] for a block of many pages. Those that are zero already are only read, and so stay out
     /// of memory if the program never touched them.
     pub fn write_sparsely(self, isa: impl Isa, place: Place) {
-        if let Some(block) = self.span.units(place.offset, place.size as u32).filter(|_| self.wiped) {
+        if let Some(block) = self.span.part(place.offset..place.end()).filter(|_| self.wiped) {
             wipe_touched(isa, block);
         }
         Self { wiped: false, ..self }.write(isa, place);

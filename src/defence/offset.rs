@@ -18,10 +18,7 @@ pub fn positions(len: usize, size: usize, align: usize) -> usize {
 /// A uniform pick among the positions in `span` that meet `align`, a power of two from 16 up. The
 /// span must have `align - 16` bytes more than one position takes.
 #[inline(always)]
-pub fn draw(random: impl FnOnce() -> u32, span: Span, size: usize, align: usize) -> usize {
+pub fn draw(random: u32, span: Span, size: usize, align: usize) -> usize {
     let first = span.start().wrapping_neg() & (align - ALIGNMENT);
-    match positions(span.len() - first, size, align) {
-        1 => first,
-        count => first + below(random(), count) * align,
-    }
+    first + below(random, positions(span.len() - first, size, align)) * align
 }

@@ -56,6 +56,18 @@ impl Random {
         (bits as u32, (bits >> 32) as u32)
     }
 
+    /// Four draws of 16 bits.
+    #[inline(always)]
+    pub fn four(&mut self) -> [u16; 4] {
+        let bits = self.0.next_u64();
+        [0, 16, 32, 48].map(|shift| (bits >> shift) as u16)
+    }
+
+    /// Dice for the next few draws.
+    pub fn dice(&mut self) -> Dice {
+        Dice(self.0.next_u64() | 1)
+    }
+
     /// A number below `bound`.
     pub fn below(&mut self, bound: usize) -> usize {
         below(self.pair().0, bound)
@@ -64,5 +76,20 @@ impl Random {
     /// True `percent` times in a hundred.
     pub fn chance(&mut self, percent: usize) -> bool {
         self.below(100) < percent
+    }
+}
+
+/// A generator that takes one multiplication. It is weaker still than [`Random`], so each serves one batch of blocks.
+pub struct Dice(u64);
+
+impl Dice {
+    /// A multiplier with a good spectral score, from Steele and Vigna's tables.
+    const MULTIPLIER: u64 = 0xf135_7aea_2e62_a9c5;
+
+    /// 32 bits, of which the top ones are the best.
+    #[inline(always)]
+    pub fn roll(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(Self::MULTIPLIER);
+        (self.0 >> 32) as u32
     }
 }

@@ -41,11 +41,11 @@ impl ThreadState {
         disowned: &mut Disowned,
         claimed: Option<usize>,
     ) -> Option<()> {
-        let live = self.cache.claim(disowned)?;
+        let live = self.cache.claim(isa, disowned, claimed)?;
         if in_contexts && matches!(live.array().route(), FreeRoute::SubBag) {
-            self.contexts.try_free(isa, known, &self.cache, live, claimed)
+            self.contexts.try_free(isa, known, &self.cache, live)
         } else {
-            self.cache.try_free(isa, known, live, claimed)
+            self.cache.try_free(isa, known, live)
         }
     }
 
@@ -59,6 +59,6 @@ impl ThreadState {
         claimed: Option<usize>,
         size: usize,
     ) -> Option<Resized> {
-        self.cache.try_resize(isa, known, self.cache.claim(disowned)?, claimed, size)
+        self.cache.try_resize(isa, known, self.cache.claim(isa, disowned, claimed)?, size)
     }
 }

@@ -70,7 +70,7 @@ impl Heap {
             (Some(class), None) => {
                 let slot = damage::first_sound(self.common, || self.small.draw_one(0, class, call), call)?;
                 self.small.tallies.count_shared(class, 1, request.size as isize);
-                Some(checks::hand_out_slowly(self.common, slot, || self.common.secrets.draw(), request))
+                Some(checks::hand_out_slowly(self.common, slot, self.common.secrets.draw(), request))
             }
         }
     }

@@ -67,21 +67,14 @@ impl ContextCache {
     ) -> Option<usize> {
         let class = cache.common.classes.of(request.padded())?;
         let slots = self.slots_at(self.table.find(context, class)?.wrapping_sub(FIRST_MEMBER) as usize)?;
-        slots.bin.allocate(isa, cache.key, cache.checks(known, class), &mut cache.generator.random, request)
+        slots.bin.allocate(isa, cache.key, cache.checks(known, class), &mut cache.dice, request)
     }
 
     /// Frees a sound block of one of these contexts, if that takes nothing but its bin.
     #[inline(always)]
-    pub fn try_free(
-        &mut self,
-        isa: impl Isa,
-        known: Option<Checks>,
-        cache: &Cache,
-        live: Claimed,
-        claimed: Option<usize>,
-    ) -> Option<()> {
+    pub fn try_free(&mut self, isa: impl Isa, known: Option<Checks>, cache: &Cache, live: Claimed) -> Option<()> {
         let checks = cache.checks(known, live.array().class);
-        self.slots_for(live.slot().0)?.bin.free(isa, cache.key, checks, live, claimed)
+        self.slots_for(live.slot().0)?.bin.free(isa, cache.key, checks, live)
     }
 
     /// Allocates a block for `context`.

@@ -8,7 +8,7 @@ use crate::heap::small::class::Plan;
 use crate::heap::small::reserve::Reserve;
 use crate::heap::small::sub_bag::{Batch, Free};
 use crate::report::Call;
-use crate::sys::meta;
+use crate::sys::{Baseline, meta};
 
 /// The widths of a context's first windows, and the picks that each serves. Then it gets its class's.
 const STAGES: [(u16, usize); 3] = [(2, 64), (8, 1024), (32, 32768)];
@@ -62,10 +62,10 @@ impl ContextSlots {
         bin.exchange(bin.depth(), true, |freed, ready| {
             hand_in(small, reserve, freed, call);
             let ready = if ready.is_empty() { &mut single } else { ready };
-            // Each of these slots takes one draw for its pick and one for its offset.
-            let random = cache.generator.reserve(&small.common.secrets, 2 * ready.len());
-            let count =
-                reserve.draw(small.common, random, (ready, true), call, |batch| source.fill(small, land, batch));
+            let random = cache.generator.reserve(&small.common.secrets, ready.len());
+            cache.dice = random.dice();
+            let count = reserve
+                .draw(Baseline, small.common, random, (ready, true), call, |batch| source.fill(small, land, batch));
             *left = left.saturating_sub(count);
         });
         single[0].take().or_else(|| bin.take())

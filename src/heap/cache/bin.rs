@@ -4,13 +4,13 @@
 //! in the freed tray. Each either does its whole job or changes nothing, and neither takes a lock. When a tray
 //! runs out, the slow path trades both with an arena.
 
-use crate::defence::random::Random;
+use crate::defence::random::Dice;
 use crate::heap::request::Request;
 use crate::heap::small::checks;
 use crate::heap::small::class::Checks;
 use crate::heap::small::sub_bag::{Batch, Claimed, Free};
 use crate::heap::small::tally::Tally;
-use crate::sys::{Isa, MacKey, Readable, meta, prefetch};
+use crate::sys::{Isa, MacKey, meta};
 
 /// Places that are used in order, up to the last.
 #[derive(Default)]
@@ -42,52 +42,31 @@ impl Bin {
         isa: impl Isa,
         key: &MacKey,
         checks: Checks,
-        random: &mut Random,
+        dice: &mut Dice,
         request: Request,
     ) -> Option<usize> {
         let Tray { places, next } = &mut self.ready;
-        let (place, later) = places.get_mut(*next..)?.split_first_mut()?;
+        let place = places.get_mut(*next)?;
+        checks::clear_for_use(isa, key, checks.form, place.as_ref()?).then_some(())?;
         let slot = place.take()?;
-        if !checks::clear_for_use(isa, key, checks.form, &slot) {
-            *place = Some(slot);
-            return None;
-        }
         *next += 1;
-        if let Some(Some(coming)) = later.get(1) {
-            prefetch(coming.span().start());
-        }
         self.tally.count(1, request.size as isize);
-        Some(checks::hand_out(
-            isa,
-            key,
-            checks.form,
-            slot,
-            #[inline(always)]
-            || random.pair().0,
-            request,
-        ))
+        Some(checks::hand_out(isa, key, checks.form, slot, dice.roll(), request))
     }
 
-    /// Frees a block whose record has been found live, unless the tray is full, its size is not the one
-    /// `claimed`, or its canary has changed.
+    /// Frees a block that has been found sound, unless the tray is full.
     #[inline(always)]
-    pub fn free(
-        &mut self,
-        isa: impl Isa,
-        key: &MacKey,
-        checks: Checks,
-        live: Claimed,
-        claimed: Option<usize>,
-    ) -> Option<()> {
+    pub fn free(&mut self, isa: impl Isa, key: &MacKey, checks: Checks, live: Claimed) -> Option<()> {
         let Tray { places, next } = &mut self.freed;
-        let (place, size) = (places.get_mut(*next)?, live.place().size);
-        if !checks::is_sound(isa, key, &live, claimed) {
-            return None;
-        }
-        *place = Some(checks::retire(isa, key, checks, live)?);
+        let (place, size) = (places.get_mut(*next)?, live.place().size as isize);
+        // Counting first leaves the wipe more registers. Only a race with another free has to undo it.
         *next += 1;
-        self.tally.count(-1, -(size as isize));
-        Some(())
+        self.tally.count(-1, -size);
+        checks::retire(isa, key, checks, live, place).or_else(|| {
+            *next -= 1;
+            self.tally.count(1, size);
+            None
+        })
     }
 
     /// The next slot that is ready, unchecked.
@@ -123,7 +102,7 @@ impl Bin {
 
     /// Has `trade` empty the batch of freed slots and, if `refill`, fill that of ready ones, which has run out.
     /// From then on the trays hold `depth` slots, as far as they have places.
-    #[inline]
+    #[inline(always)]
     pub fn exchange(&mut self, depth: usize, refill: bool, trade: impl FnOnce(&mut Batch, &mut Batch)) {
         let len = self.freed.places.len();
         let freed = &mut self.freed.places[len - self.depth..self.freed.next];

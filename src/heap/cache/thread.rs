@@ -1,6 +1,7 @@
 //! A thread's cache: a bin for each class that moves in batches, within a budget of bytes over them all.
 
 use super::bin::Bin;
+use crate::defence::random::Dice;
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
 use crate::heap::request::{Request, Resized};
@@ -23,7 +24,9 @@ pub struct Cache {
     /// The heap's key.
     pub key: &'static MacKey,
     sub_bags: AddressMap<SubBag, 12>,
-    /// It draws blocks' offsets.
+    /// They draw blocks' offsets, and are replaced whenever a bin is refilled.
+    pub dice: Dice,
+    /// It makes the dice.
     pub generator: Generator,
     bins: [Bin; BATCHED],
     /// The class for each size, in units of 16 bytes.
@@ -48,6 +51,7 @@ impl Cache {
         Some(Self {
             key: common.secrets.key,
             sub_bags: small.directory.by_address.clone(),
+            dice: common.secrets.random().dice(),
             generator: Generator::new(&common.secrets),
             bins: core::array::from_fn(|class| Bin::new(tallies.of(Class::new(class)))),
             classes: core::array::from_fn(|units| {
@@ -73,43 +77,31 @@ impl Cache {
     pub fn try_allocate(&mut self, isa: impl Isa, known: Option<Checks>, request: Request) -> Option<usize> {
         let class = usize::from(*self.classes.get(request.padded() / ALIGNMENT)?);
         let checks = self.checks(known, Class::new(class));
-        self.bins.get_mut(class)?.allocate(isa, self.key, checks, &mut self.generator.random, request)
+        self.bins.get_mut(class)?.allocate(isa, self.key, checks, &mut self.dice, request)
     }
 
-    /// The live small block that starts at the pointer, unless it is watched. Nothing in the heap's memory is trusted.
+    /// The small block that starts at the pointer, if it is live, is not watched, has any size that is `claimed` and
+    /// has not overflowed. Nothing in the heap's memory is trusted.
     #[inline(always)]
-    pub fn claim<'a>(&self, disowned: &'a mut Disowned) -> Option<Claimed<'a>> {
+    pub fn claim<'a>(&self, isa: impl Isa, disowned: &'a mut Disowned, claimed: Option<usize>) -> Option<Claimed<'a>> {
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(disowned.pointer());
-        self.sub_bags.get(disowned.pointer())?.claim(disowned, false)
+        let live = self.sub_bags.get(disowned.pointer())?.claim(disowned, false)?;
+        checks::is_sound(isa, self.key, &live, claimed).then_some(live)
     }
 
     /// Frees a sound block, if that takes nothing but a bin.
     #[inline(always)]
-    pub fn try_free(
-        &mut self,
-        isa: impl Isa,
-        known: Option<Checks>,
-        live: Claimed,
-        claimed: Option<usize>,
-    ) -> Option<()> {
+    pub fn try_free(&mut self, isa: impl Isa, known: Option<Checks>, live: Claimed) -> Option<()> {
         let sub_bag = live.array();
         let checks = self.checks(known, sub_bag.class);
-        self.bins.get_mut(sub_bag.bin())?.free(isa, self.key, checks, live, claimed)
+        self.bins.get_mut(sub_bag.bin())?.free(isa, self.key, checks, live)
     }
 
     /// Grows a sound block where it is, or finds that it must be copied. A block that shrinks in place is left alone.
     #[inline(always)]
-    pub fn try_resize(
-        &self,
-        isa: impl Isa,
-        known: Option<Checks>,
-        live: Claimed,
-        claimed: Option<usize>,
-        size: usize,
-    ) -> Option<Resized> {
+    pub fn try_resize(&self, isa: impl Isa, known: Option<Checks>, live: Claimed, size: usize) -> Option<Resized> {
         let (class, place) = (live.array().class, live.place());
-        checks::is_sound(isa, self.key, &live, claimed).then_some(())?;
         if !checks::can_hold(live.span().len(), place, size) {
             return Some(Resized::MustMove(place.size));
         }
@@ -129,7 +121,7 @@ impl Cache {
     pub fn hand_out(&mut self, slot: Free, request: Request) -> usize {
         self.tallies.of(slot.slot().array().class).count(1, request.size as isize);
         let random = self.generator.reserve(&self.common.secrets, 1);
-        checks::hand_out_slowly(self.common, slot, || random.pair().0, request)
+        checks::hand_out_slowly(self.common, slot, random.pair().0, request)
     }
 
     fn next_slot(&mut self, small: &SmallBlocks, class: Class, call: Call) -> Option<Free> {
@@ -189,7 +181,7 @@ impl Cache {
             self.room = self.room + 2 * depth * class.slot_size() - 2 * bin.depth() * class.slot_size();
         }
         if refill {
-            self.generator.reserve(&self.common.secrets, depth);
+            self.dice = self.generator.reserve(&self.common.secrets, depth).dice();
         }
         bin.exchange(depth, refill, |freed, ready| {
             if !(freed.is_empty() && ready.is_empty()) {

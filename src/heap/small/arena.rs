@@ -75,6 +75,13 @@ impl Store {
     /// neighbours' lines, so it is only marked.
     #[inline(always)]
     fn stir(&self, sub_bag: &'static SubBag) {
+        if sub_bag.queue.load(Relaxed) != STIRRED {
+            self.stir_anew(sub_bag);
+        }
+    }
+
+    #[cold]
+    fn stir_anew(&self, sub_bag: &'static SubBag) {
         if sub_bag.queue.load(Relaxed) == UNQUEUED {
             self.idle.push_back(sub_bag);
         }
@@ -114,7 +121,7 @@ impl Arena {
 
     /// Moves the free ones among `slots` of a sub-bag on `shelf` into `batch`, and answers with their number.
     /// If the taker `is_busy`, their pages are faulted in.
-    #[inline]
+    #[inline(always)]
     pub fn lend(
         &self,
         common: &Common,
@@ -163,7 +170,7 @@ impl Arena {
     }
 
     /// Takes those slots of `batch` home whose sub-bags are here, as free or as parked. Answers whether any are left.
-    #[inline]
+    #[inline(always)]
     pub fn take_back(&self, common: &Common, store: &mut Store, batch: &mut Batch, park: bool, call: Call) -> bool {
         let (mut count, mut bytes, mut any_left) = (0, 0, false);
         for place in batch {
@@ -175,13 +182,10 @@ impl Arena {
                 Ok(true) => {
                     if park {
                         assign(&sub_bag.bitmap(Bitmap::Parked)[slot.index() / 64], 1 << (slot.index() % 64), true);
-                    } else {
-                        if let (0, Some(shelf)) = (sub_bag.free.get(), sub_bag.shelf.get()) {
-                            shelf.sub_bags.push_back(sub_bag);
-                        }
-                        sub_bag.free.set(sub_bag.free.get() + 1);
+                    } else if sub_bag.free.add(1) == 0 {
+                        sub_bag.relist();
                     }
-                    sub_bag.idle.set(sub_bag.idle.get() + 1);
+                    sub_bag.idle.add(1);
                     store.stir(sub_bag);
                     (count, bytes) = (count + 1, bytes + sub_bag.stride() as isize);
                 }

@@ -14,7 +14,7 @@ use crate::heap::space::pool::{Directory, Pool};
 use crate::heap::space::release::release;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::{Guard, Keeper, Lock, Readable, meta, process};
+use crate::sys::{Baseline, Guard, Isa, Keeper, Lock, Readable, Tuned, meta, process};
 
 /// Threads meet at an arena only once a batch, so this many serve a large machine too.
 pub const MOST_ARENAS: usize = 16;
@@ -95,6 +95,25 @@ impl SmallBlocks {
     /// A thread's visit to its arena: it hands in a full batch of `freed` slots, and gets picks for an empty one.
     /// Answers with their number, which falls short only if memory has run out.
     pub fn exchange(&self, arena: usize, class: Class, freed: &mut Batch, ready: &mut Batch, call: Call) -> usize {
+        match Tuned::get() {
+            Some(isa) => isa.run(
+                #[inline(always)]
+                || self.exchange_with(isa, arena, class, freed, ready, call),
+            ),
+            None => self.exchange_with(Baseline, arena, class, freed, ready, call),
+        }
+    }
+
+    #[inline(always)]
+    fn exchange_with(
+        &self,
+        isa: impl Isa,
+        arena: usize,
+        class: Class,
+        freed: &mut Batch,
+        ready: &mut Batch,
+        call: Call,
+    ) -> usize {
         let (common, plan) = (self.common, self.common.classes.plan(class));
         let index = if plan.batch < 2 { arena % FEWEST_ARENAS } else { arena };
         let arena = &self.arenas[index];
@@ -115,9 +134,15 @@ impl SmallBlocks {
             let reuse = outlet.visits % TURNOVER != 0 || class.slot_size() > TURNED_OVER;
             let (shelf, is_busy) = (outlet.shelf, ready.len() >= usize::from(plan.batch / 8));
             let random = generator.reserve(&common.secrets, ready.len());
-            count = outlet
-                .reserve
-                .draw(common, random, (ready, reuse), call, |batch| self.take(store, shelf, batch, is_busy));
+            count = outlet.reserve.draw(
+                isa,
+                common,
+                random,
+                (ready, reuse),
+                call,
+                #[inline(always)]
+                |batch| self.take(store, shelf, batch, is_busy),
+            );
             if outlet.visits % HOME_PATROL.0 == 0 {
                 self.patrol_home(&store.keeper, outlet, call);
             }
@@ -160,7 +185,7 @@ impl SmallBlocks {
 
     /// Fills `batch` from `shelf`, whose arena has `store`, in address order within each sub-bag. Answers with
     /// the number of slots, which falls short only if memory has run out.
-    #[inline]
+    #[inline(always)]
     fn take(&self, store: &mut Store, shelf: &'static Shelf, batch: &mut Batch, is_busy: bool) -> usize {
         let mut count = 0;
         while count < batch.len() {
@@ -272,7 +297,7 @@ impl SmallBlocks {
     }
 
     /// [`Arena::take_back`], after which pages are released if the arena has too many idle bytes.
-    #[inline]
+    #[inline(always)]
     fn take_back(&self, arena: &Arena, store: &mut Store, batch: &mut Batch, park: bool, call: Call) -> bool {
         let any_left = arena.take_back(self.common, store, batch, park, call);
         if let Some(target) = policy::after_return(arena.idle.load(Relaxed), || self.idle_caps(arena)) {
@@ -297,7 +322,7 @@ impl SmallBlocks {
         }
         let arena = &self.arenas[shelf.arena];
         parked.leave(count * sub_bag.stride());
-        sub_bag.free.set(sub_bag.free.get() + count);
+        sub_bag.free.add(count);
         add(&arena.free, count as isize);
         // Whole pages are reused first, and single slots after them.
         shelf.sub_bags.remove(sub_bag);

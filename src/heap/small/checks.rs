@@ -32,7 +32,7 @@ pub fn contents<'a>(isa: impl Isa, key: &MacKey, form: Form, slot: &'a Free, rec
 /// Whether a slot may be handed out: it has no block, and all of it is as it was left. If so, any mark is erased.
 #[inline(always)]
 pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &Free) -> bool {
-    let record = slot.slot().record();
+    let record = slot.record();
     let left = contents(isa, key, form, slot, record);
     let is_unread = slot.span().len() > ALWAYS_READ && record == Record::UNUSED;
     let is_sound = !record.is_live() && (is_unread || left.is_intact(isa));
@@ -42,26 +42,18 @@ pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &Free) -> bo
     is_sound
 }
 
-/// Whether the start of a free slot, and any mark, are as they were left.
+/// Whether a free slot is as it was left: all of it if `whole`, or else its start and any mark.
 #[inline(always)]
-pub fn head_is_sound(isa: impl Isa, key: &MacKey, form: Form, slot: &Free) -> bool {
-    if form == Form::ZERO && slot.span().len() <= ALWAYS_READ {
-        return slot.span().head_is_zero(isa);
-    }
-    let record = slot.slot().record();
-    record == Record::UNUSED || contents(isa, key, form, slot, record).head_is_intact(isa)
+pub fn is_as_left(isa: impl Isa, key: &MacKey, form: Form, slot: &Free, whole: bool) -> bool {
+    let record = slot.record();
+    let left = contents(isa, key, form, slot, record);
+    record == Record::UNUSED && slot.span().len() > ALWAYS_READ
+        || if whole { left.is_intact(isa) } else { left.head_is_intact(isa) }
 }
 
 /// Puts a block at a random offset in a slot that is clear for use, with its canary, and answers with its address.
 #[inline(always)]
-pub fn hand_out(
-    isa: impl Isa,
-    key: &MacKey,
-    form: Form,
-    slot: Free,
-    random: impl FnOnce() -> u32,
-    request: Request,
-) -> usize {
+pub fn hand_out(isa: impl Isa, key: &MacKey, form: Form, slot: Free, random: u32, request: Request) -> usize {
     let span = slot.span();
     let place = Place { offset: offset::draw(random, span, request.room, request.align), size: request.size };
     // A slot that was wiped is zero already.
@@ -73,7 +65,7 @@ pub fn hand_out(
 }
 
 /// [`hand_out`], with the class's own checks.
-pub fn hand_out_slowly(common: &Common, slot: Free, random: impl FnOnce() -> u32, request: Request) -> usize {
+pub fn hand_out_slowly(common: &Common, slot: Free, random: u32, request: Request) -> usize {
     let form = common.classes.plan(slot.slot().array().class).checks.form;
     hand_out(Baseline, common.secrets.key, form, slot, random, request)
 }
@@ -84,27 +76,27 @@ pub fn is_sound(isa: impl Isa, key: &MacKey, live: &Claimed, claimed: Option<usi
     claimed.is_none_or(|size| size == live.place().size) && Canary::of(isa, key, live.span(), live.place()).is_intact()
 }
 
-/// Ends a block, and wipes or marks it. Fails if another thread is seen to be first.
+/// Ends a block, wipes or marks it, and puts its slot in `freed`. Fails if another thread is seen to be first.
 #[inline(always)]
-pub fn retire(isa: impl Isa, key: &MacKey, checks: Checks, live: Claimed) -> Option<Free> {
+pub fn retire(isa: impl Isa, key: &MacKey, checks: Checks, live: Claimed, freed: &mut Option<Free>) -> Option<()> {
     let place = live.place();
     // Found before the record's fence, the mark shares one MAC with the canary.
     let mark = Contents::of(isa, key, checks.form, live.span(), place).mark();
-    let slot = live.retire(checks.atomic)?;
-    Contents::with(slot.span(), checks.form, mark).write(isa, place);
-    Some(slot)
+    Contents::with(live.retire(checks.atomic, freed)?, checks.form, mark).write(isa, place);
+    Some(())
 }
 
 /// [`retire`], with the class's own checks and for a block of any length.
 pub fn retire_slowly(common: &Common, live: Claimed) -> Option<Free> {
-    let (key, place) = (common.secrets.key, live.place());
-    let checks = common.classes.plan(live.slot().0.array().class).checks;
+    let (key, place, mut freed) = (common.secrets.key, live.place(), None);
+    let checks = common.classes.plan(live.array().class).checks;
+    let left = Contents::of(Baseline, key, checks.form, live.retire(checks.atomic, &mut freed)?, place);
     if place.size <= DENSE {
-        return retire(Baseline, key, checks, live);
+        left.write(Baseline, place)
+    } else {
+        left.write_sparsely(Baseline, place)
     }
-    let slot = live.retire(checks.atomic)?;
-    Contents::of(Baseline, key, checks.form, slot.span(), place).write_sparsely(Baseline, place);
-    Some(slot)
+    freed
 }
 
 /// Whether the block at `place` can become `size` bytes where it is, without wasting most of its slot of `len`.
@@ -117,11 +109,12 @@ pub fn can_hold(len: usize, place: Place, size: usize) -> bool {
 #[inline(always)]
 pub fn resize(isa: impl Isa, key: &MacKey, atomic: bool, live: Claimed, size: usize) -> Option<usize> {
     let (place, watched) = (live.place(), live.slot().1.state() == SlotState::Watched);
-    let (slot, resized) = (live.retire(atomic)?, Place { size, ..place });
-    Canary::erase(slot.span(), place);
+    let mut slot = None;
+    let (span, resized) = (live.retire(atomic, &mut slot)?, Place { size, ..place });
+    Canary::erase(span, place);
     if size < place.size {
-        slot.span().clear(resized.end()..place.end());
+        span.clear(resized.end()..place.end());
     }
-    Canary::of(isa, key, slot.span(), resized).write();
-    Some(slot.hand_out(resized, watched))
+    Canary::of(isa, key, span, resized).write();
+    Some(slot?.hand_out(resized, watched))
 }

@@ -56,7 +56,7 @@ pub fn overflow(common: &Common, memory: impl Readable, slot: Slot, record: Reco
 
 /// Checks all of a free slot, and zeroes it if it is damaged. Answers whether it was sound.
 pub fn check_free(common: &Common, slot: &Free, call: Call) -> bool {
-    let (record, span) = (slot.slot().record(), slot.span());
+    let (record, span) = (slot.record(), slot.span());
     if record.is_live() {
         freed_twice(common, slot.slot(), call);
         return false;
@@ -77,7 +77,7 @@ pub fn check_free(common: &Common, slot: &Free, call: Call) -> bool {
 
 /// [`check_free`], unless the slot has never been used.
 pub fn check_if_used(common: &Common, slot: &Free, call: Call) -> bool {
-    slot.slot().record() == Record::UNUSED || check_free(common, slot, call)
+    slot.record() == Record::UNUSED || check_free(common, slot, call)
 }
 
 /// The first slot from `next` that is clear for use, after any damage to it has been reported and repaired.
@@ -90,7 +90,7 @@ pub fn first_sound(common: &Common, mut next: impl FnMut() -> Option<Free>, call
         }
         check_free(common, &slot, call);
         // Only two frees that raced leave a right to a slot that is live.
-        if !slot.slot().record().is_live() {
+        if !slot.record().is_live() {
             return Some(slot);
         }
     }

@@ -52,7 +52,7 @@ impl Quarantine {
 
     /// Takes in a batch that is full, and no longer than the room for ripe slots. Answers with the part of it
     /// that now has those that had to make way.
-    #[inline]
+    #[inline(always)]
     pub fn admit<'a>(&mut self, batch: &'a mut Batch) -> &'a mut Batch {
         let kept = batch.len().min(self.slots.len() - self.len);
         self.swap(self.len, batch);
@@ -68,13 +68,13 @@ impl Quarantine {
     }
 
     /// The slot at a place.
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, place: usize) -> Option<&Free> {
         self.slots.get(place)?.as_ref()
     }
 
     /// Moves the oldest slots into an empty batch: only ripe ones, unless `all` may go. Answers with their number.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, batch: &mut Batch, all: bool) -> usize {
         let count = batch.len().min(self.len.saturating_sub(if all { 0 } else { self.least }));
         self.swap(0, &mut batch[..count]);
@@ -85,7 +85,7 @@ impl Quarantine {
     }
 
     /// Up to `most` slots that have just become due for the patrol.
-    #[inline]
+    #[inline(always)]
     pub fn due(&mut self, most: usize) -> [&Batch; 2] {
         let count = most.min(self.unpatrolled.saturating_sub(PATROL_AGE.min(self.least / 2)));
         let places = self.places(self.len - self.unpatrolled, count);
@@ -94,6 +94,7 @@ impl Quarantine {
     }
 
     /// Up to `most` slots further on in a walk that goes round them all.
+    #[inline(always)]
     pub fn walk(&mut self, most: usize) -> [&Batch; 2] {
         let from = if self.walked < self.len { self.walked } else { 0 };
         self.walked = self.len.min(from + most);

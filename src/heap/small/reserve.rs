@@ -6,11 +6,11 @@ use super::quarantine::Quarantine;
 use super::sub_bag::{Batch, Free};
 use super::{checks, damage};
 use crate::defence::free_check::Form;
-use crate::defence::random::{Random, below};
+use crate::defence::random::Random;
 use crate::heap::common::Common;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Baseline, Readable, meta};
+use crate::sys::{Isa, Readable, meta};
 
 /// The bytes at the start of a slot that the patrol reads.
 const HEAD: usize = 64;
@@ -38,21 +38,24 @@ impl Reserve {
     }
 
     /// Takes in a full batch of freed slots. Answers with the part of it that now has those for which there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn admit<'a>(&mut self, freed: &'a mut Batch) -> &'a mut Batch {
         let count = freed.len();
         let evicted = self.quarantine.admit(freed);
         if self.plan.neighbours != 0 {
-            self.quarantine.newest(count).for_each(|(place, slot)| note_place(slot, self.window.len() + place));
+            for (place, slot) in self.quarantine.newest(count) {
+                note_place(slot, self.window.len() + place);
+            }
         }
         evicted
     }
 
     /// Fills an empty batch with picks, as far as `source` has slots, and answers with their number. Ripe slots
     /// are used if `reuse`. The window is never narrowed to make do, so its entropy holds however full the heap is.
-    #[inline]
+    #[inline(always)]
     pub fn draw(
         &mut self,
+        isa: impl Isa,
         common: &Common,
         random: &mut Random,
         (ready, reuse): (&mut Batch, bool),
@@ -64,11 +67,15 @@ impl Reserve {
         }
         let ripe = if reuse { self.quarantine.take(ready, false) } else { 0 };
         let count = if ripe < ready.len() { ripe + source(&mut ready[ripe..]) } else { ripe };
-        if self.window.is_empty() {
-            self.patrol_waiting(common, random, (count - ripe).div_ceil(LAZY_PATROL), call);
+        let patrol = Patrol { isa, common, form: self.plan.checks.form, call };
+        let walks = if self.window.is_empty() {
+            (count - ripe).div_ceil(LAZY_PATROL)
         } else {
             self.pick(random, &mut ready[..count]);
-            self.patrol(common, random, &ready[..count], call);
+            count - self.patrol(patrol, &ready[..count])
+        };
+        if walks != 0 {
+            self.patrol_waiting(patrol, random, walks);
         }
         count
     }
@@ -83,73 +90,72 @@ impl Reserve {
     }
 
     /// Trades each newcomer for a slot from a random place in the window.
-    #[inline]
-    fn pick(&mut self, random: &mut Random, newcomers: &mut Batch) {
-        let (window, noting) = (&mut *self.window, self.plan.neighbours != 0);
-        let mut trade = |newcomer: &mut Option<Free>, draw: u32| {
-            let place = below(draw, window.len());
-            if let Some(slot) = newcomer.as_ref().filter(|_| noting) {
-                note_place(slot, place);
+    #[inline(always)]
+    fn pick(&mut self, random: &mut Random, mut newcomers: &mut Batch) {
+        let width = self.window.len();
+        let place_of = |draw: u16| (usize::from(draw) * width) >> u16::BITS;
+        if self.plan.neighbours == 0 {
+            let fours;
+            (fours, newcomers) = newcomers.as_chunks_mut::<4>();
+            for (four, draws) in fours.iter_mut().map(|four| (four, random.four())) {
+                (0..4).for_each(|one| core::mem::swap(&mut four[one], &mut self.window[place_of(draws[one])]));
             }
-            core::mem::swap(newcomer, &mut window[place]);
-        };
-        let (pairs, odd) = newcomers.as_chunks_mut();
-        for [first, second] in pairs {
-            let draws = random.pair();
-            trade(first, draws.0);
-            trade(second, draws.1);
         }
-        odd.iter_mut().for_each(|last| trade(last, random.pair().0));
+        for newcomer in newcomers {
+            let place = random.below(width);
+            newcomer.iter().filter(|_| self.plan.neighbours != 0).for_each(|slot| note_place(slot, place));
+            core::mem::swap(newcomer, &mut self.window[place]);
+        }
     }
 
-    /// For each pick, checks the head of one slot in the window and of one in the quarantine, and the pick's neighbours.
-    /// Both walks go in order, which bounds how long such damage can hide; a random patrol does not.
-    fn patrol(&mut self, common: &Common, random: &mut Random, picks: &Batch, call: Call) {
-        let form = self.plan.checks.form;
-        let mut left = picks.len().min(self.window.len());
-        while left != 0 {
-            let end = self.window.len().min(self.patrolled + left);
-            check_heads(common, form, &self.window[self.patrolled..end], call);
-            left -= end - self.patrolled;
-            self.patrolled = if end == self.window.len() { 0 } else { end };
-        }
+    /// For each pick, checks the head of one slot in the window and of one that is due in the quarantine, and the pick's
+    /// neighbours. Answers with how many were due. Both walks go in order, which bounds how long such damage can hide.
+    #[inline(always)]
+    fn patrol(&mut self, patrol: Patrol<impl Isa>, picks: &Batch) -> usize {
+        let (width, first) = (self.window.len(), self.patrolled);
+        let end = first + picks.len().min(width);
+        self.patrolled = if end < width { end } else { end - width };
         let due = self.quarantine.due(picks.len());
-        due.iter().for_each(|run| check_heads(common, form, run, call));
-        let rest = picks.len() - due[0].len() - due[1].len();
-        self.patrol_waiting(common, random, rest, call);
-        if self.plan.neighbours != 0 {
-            picks.iter().flatten().for_each(|pick| self.check_neighbours(common, pick, call));
+        for run in [&self.window[first..end.min(width)], &self.window[..end.saturating_sub(width)], due[0], due[1]] {
+            patrol.check_heads(run);
         }
+        let count = due[0].len() + due[1].len();
+        if self.plan.neighbours != 0 {
+            for pick in picks.iter().flatten() {
+                self.check_neighbours(patrol, pick);
+            }
+        }
+        count
     }
 
     /// Walks on through the quarantine, where slots wait for as long as nothing is freed. Now and then
     /// one is checked whole, so that no damage stays hidden there.
-    #[inline]
-    fn patrol_waiting(&mut self, common: &Common, random: &mut Random, count: usize, call: Call) {
-        if count == 0 {
-            return;
-        }
+    #[inline(always)]
+    fn patrol_waiting(&mut self, patrol: Patrol<impl Isa>, random: &mut Random, count: usize) {
         let walked = self.quarantine.walk(count);
-        walked.iter().for_each(|run| check_heads(common, self.plan.checks.form, run, call));
+        for run in walked {
+            patrol.check_heads(run);
+        }
         if let Some(Some(slot)) = walked[0].get(random.below(walked[0].len()))
             && random.below(slot.span().len()) < HEAD * count
         {
-            check_whole(common, slot, call);
+            patrol.check(slot, true);
         }
     }
 
     /// Checks the slots beside `pick` that are held here. Any other may be changing hands.
-    fn check_neighbours(&self, common: &Common, pick: &Free, call: Call) {
+    #[inline(always)]
+    fn check_neighbours(&self, patrol: Patrol<impl Isa>, pick: &Free) {
         let (sub_bag, index, reach) = (pick.slot().array(), pick.slot().index(), usize::from(self.plan.neighbours));
-        let near = sub_bag.last_seen.get().iter().enumerate().take(index + reach + 1).skip(index.saturating_sub(reach));
-        for (other, place) in near {
-            let place = place.load(Relaxed) as usize;
+        let last_seen = sub_bag.last_seen.get();
+        for other in index.saturating_sub(reach)..last_seen.len().min(index + reach + 1) {
+            let place = last_seen[other].load(Relaxed) as usize;
             let there =
                 self.window.get(place).map_or_else(|| self.quarantine.at(place - self.window.len()), Option::as_ref);
             if let Some(slot) =
                 there.filter(|slot| core::ptr::eq(slot.slot().array(), sub_bag) && slot.slot().index() == other)
             {
-                check_whole(common, slot, call);
+                patrol.check(slot, true);
             }
         }
     }
@@ -175,19 +181,39 @@ fn note_place(slot: &Free, place: usize) {
     }
 }
 
-#[inline(always)]
-fn check_heads(common: &Common, form: Form, slots: &Batch, call: Call) {
-    for slot in slots.iter().flatten() {
-        if !checks::head_is_sound(Baseline, common.secrets.key, form, slot) {
-            check_whole(common, slot, call);
-        }
-    }
+/// What it takes to check one class's free slots.
+#[derive(Clone, Copy)]
+struct Patrol<'a, I> {
+    isa: I,
+    common: &'a Common,
+    form: Form,
+    call: Call,
 }
 
-/// A slot that racing frees have made live elsewhere is reported once, when it is picked.
-fn check_whole(common: &Common, slot: &Free, call: Call) {
-    let record = slot.slot().record();
-    if !record.is_live() && (slot.span().len() <= checks::ALWAYS_READ || record != crate::sys::Record::UNUSED) {
-        damage::check_free(common, slot, call);
+impl<I: Isa> Patrol<'_, I> {
+    #[inline(always)]
+    fn check_heads(self, slots: &Batch) {
+        // Short slots that should be all zero need no look at their records.
+        let Some(Some(len)) = slots.first().map(|slot| slot.as_ref().map(|slot| slot.span().len())) else { return };
+        let mut left = slots;
+        if len <= checks::ALWAYS_READ && self.form == Form::ZERO {
+            while let [Some(slot), rest @ ..] = left
+                && slot.span().len() == len
+                && slot.span().head_is_zero(self.isa)
+            {
+                left = rest;
+            }
+        }
+        for slot in left.iter().flatten() {
+            self.check(slot, false);
+        }
+    }
+
+    /// A slot that racing frees have made live elsewhere is reported once, when it is picked.
+    #[inline(always)]
+    fn check(self, slot: &Free, whole: bool) {
+        if !checks::is_as_left(self.isa, self.common.secrets.key, self.form, slot, whole) && !slot.record().is_live() {
+            damage::check_free(self.common, slot, self.call);
+        }
     }
 }

@@ -67,6 +67,14 @@ impl Count {
         usize::from(self.0.load(Relaxed))
     }
 
+    /// Adds to the number, and answers with what it was.
+    #[inline(always)]
+    pub fn add(&self, more: usize) -> usize {
+        let before = self.get();
+        self.set(before + more);
+        before
+    }
+
     /// Changes the number.
     #[inline(always)]
     pub fn set(&self, value: usize) {
@@ -191,6 +199,12 @@ impl SubBag {
         self.shelf.set(Some(shelf));
     }
 
+    /// Lists it last on its shelf, now that it has a free slot again.
+    #[cold]
+    pub fn relist(&'static self) {
+        self.shelf.get().into_iter().for_each(|shelf| shelf.sub_bags.push_back(self));
+    }
+
     /// One bitmap; empty if the sub-bag was made without it.
     #[inline(always)]
     pub fn bitmap(&self, bitmap: Bitmap) -> &'static [AtomicU64] {
@@ -227,7 +241,7 @@ impl SubBag {
 
     /// Moves the free ones among `slots` into `batch`, lowest first, as far as there is room. Answers with their
     /// number and the pages that they lie on.
-    #[inline]
+    #[inline(always)]
     pub fn take_free(&'static self, keeper: &mut Keeper, slots: Range<usize>, batch: &mut Batch) -> (usize, u64) {
         let (mut count, mut pages) = (0, 0);
         for word in slots.start / 64..slots.end.min(self.capacity()).div_ceil(64) {
@@ -245,6 +259,7 @@ impl SubBag {
     }
 
     /// The set of pages that these slots overlap.
+    #[inline(always)]
     pub fn pages_of(&self, slots: Range<usize>) -> u64 {
         let shift = page_size().trailing_zeros();
         mask((slots.start * self.stride()) >> shift..((slots.end * self.stride() - 1) >> shift) + 1)

@@ -95,7 +95,7 @@ fn prepare(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, slots: Ra
         sub_bag.with_held(keeper, index, |slot| {
             damage::check_if_used(common, slot, call);
             let span = slot.span();
-            if slot.slot().record().state() == SlotState::Freed && form != Form::ZERO {
+            if slot.record().state() == SlotState::Freed && form != Form::ZERO {
                 span.clear(0..pages.start().saturating_sub(span.start()));
                 span.clear(pages.start() + pages.len() - span.start()..span.len());
                 slot.note_zeroed();

@@ -47,6 +47,18 @@ impl Tuned {
     pub fn get() -> Option<Self> {
         (FEATURES.load(Relaxed) == AES | WIDE).then_some(Self(()))
     }
+
+    /// Runs `work`, compiled for these features as far as it is inlined.
+    #[inline(always)]
+    pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
+        #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
+        unsafe fn tuned<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: this value proves that the CPU has them.
+        unsafe { tuned(work) }
+    }
 }
 
 pub(in crate::sys) fn has_aes() -> bool {

@@ -1,8 +1,8 @@
 //! Wiping and zero checks on vector registers.
 //!
 //! Sizes vary from call to call, so a loop's exit would be mispredicted. Up to 128 bytes these
-//! routines instead make a fixed number of overlapping accesses. Every length is a non-zero
-//! multiple of 16.
+//! routines instead make a fixed number of overlapping accesses. Every length is 16 at least,
+//! and but for a wipe's it is a multiple of 16.
 
 #[cfg(target_arch = "aarch64")]
 use core::arch::aarch64::*;

@@ -63,6 +63,12 @@ impl Record {
         Self(self.0 & PLACE | (state as u32) << STATE_SHIFT)
     }
 
+    /// The record, once freed, of a block that is live and not watched.
+    #[inline(always)]
+    pub(super) fn ended(self) -> Self {
+        Self(self.0 ^ (SlotState::Live as u32 ^ SlotState::Freed as u32) << STATE_SHIFT)
+    }
+
     /// The record of a used slot that has been zeroed. It is never [`Self::UNUSED`], which goes unchecked.
     pub fn zeroed(self) -> Self {
         Self(if self.0 & PLACE == 0 { EMPTY_AT_START } else { self.0 & PLACE })

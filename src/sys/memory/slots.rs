@@ -22,7 +22,7 @@ use super::record::{ALIGNMENT, Place, Record, SlotState};
 use super::span::{Span, View};
 use crate::sys::atomic::{Acquire, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release};
 use crate::sys::bits::{ones, within};
-use crate::sys::page_size;
+use crate::sys::{page_size, prefetch};
 
 /// An index, or a stride in units of 16 bytes, fits beside an address in one word.
 const SPARE_BITS: u32 = usize::BITS - ADDRESS_BITS;
@@ -191,7 +191,17 @@ impl<H: Sync> SlotArray<H> {
         let plain = if even_watched && record.is_live() { record.with(SlotState::Live) } else { record };
         let place = Place { offset, size: plain.size_if_live_at(offset)? };
         let (start, len) = (disowned.pointer() - offset, self.stride());
-        Some(LiveSlot { array: self, slot: SlotRef::new(self, index), start, len, word, record, place, disowned })
+        Some(LiveSlot {
+            array: self,
+            slot: SlotRef::new(self, index),
+            start,
+            len,
+            word,
+            record,
+            freed: plain.ended(),
+            place,
+            disowned,
+        })
     }
 
     /// # Safety
@@ -224,10 +234,11 @@ impl<H: Sync> SlotArray<H> {
         places: &mut [Option<FreeSlot<H>>],
     ) -> u64 {
         let Some(bits) = self.held.get(word).filter(|_| self.is_kept_by(keeper)) else { return 0 };
-        let (held, first) = (bits.load(Relaxed), self.handle(word * 64));
+        let (held, first, step) = (bits.load(Relaxed), self.handle(word * 64), self.stride() << SPARE_BITS);
         let mut left = held & wanted;
         for (place, bit) in places.iter_mut().zip(ones(left)) {
-            let (slot, span) = (first.slot.0.saturating_add(bit), first.span + ((bit * self.stride()) << SPARE_BITS));
+            let (slot, span) = (first.slot.0.saturating_add(bit), first.span + bit * step);
+            prefetch(span >> SPARE_BITS);
             *place = Some(FreeSlot { slot: SlotRef(slot, PhantomData), span, one_thread: PhantomData });
             left &= left - 1;
         }
@@ -378,6 +389,12 @@ impl<H: Sync> FreeSlot<H> {
         self.slot
     }
 
+    /// Its record, which no other thread changes but by a racing free.
+    #[inline(always)]
+    pub fn record(&self) -> Record {
+        Record(self.slot.word().load(Relaxed))
+    }
+
     /// Its memory.
     #[inline(always)]
     pub fn span(&self) -> Span<'_> {
@@ -387,8 +404,8 @@ impl<H: Sync> FreeSlot<H> {
 
     /// Notes that a slot that has been used is now all zero.
     pub fn note_zeroed(&self) {
-        if self.slot.record() != Record::UNUSED {
-            self.slot.store(self.slot.record().zeroed());
+        if self.record() != Record::UNUSED {
+            self.slot.store(self.record().zeroed());
         }
     }
 
@@ -419,6 +436,7 @@ pub struct LiveSlot<'a, H: 'static> {
     len: usize,
     word: &'static AtomicU32,
     record: Record,
+    freed: Record,
     place: Place,
     disowned: &'a mut Disowned,
 }
@@ -449,18 +467,19 @@ impl<H: Sync> LiveSlot<'_, H> {
         unsafe { Span::new(self.start, self.len) }
     }
 
-    /// Ends the block. Its record changes before its bytes can, so that a thread that is viewing it can tell.
-    /// If `atomic`, this fails when a racing free got there first.
+    /// Ends the block, puts the right to its slot in `place`, and answers with its memory. The record changes before the
+    /// bytes can, so that a thread that is viewing them can tell. If `atomic`, this fails when a racing free got there first.
     #[inline(always)]
-    pub fn retire(self, atomic: bool) -> Option<FreeSlot<H>> {
-        let freed = self.record.with(SlotState::Freed).0;
+    pub fn retire(self, atomic: bool, place: &mut Option<FreeSlot<H>>) -> Option<Span<'_>> {
         if atomic {
-            self.word.compare_exchange(self.record.0, freed, Acquire, Relaxed).ok()?;
+            self.word.compare_exchange(self.record.0, self.freed.0, Acquire, Relaxed).ok()?;
         } else {
-            self.word.store(freed, Relaxed);
+            self.word.store(self.freed.0, Relaxed);
         }
         fence(Release);
         self.disowned.spend();
-        Some(FreeSlot::new(self.slot, self.start, self.len))
+        *place = Some(FreeSlot::new(self.slot, self.start, self.len));
+        // SAFETY: the right to the slot stays in `place` while that is borrowed.
+        Some(unsafe { Span::new(self.start, self.len) })
     }
 }

@@ -110,14 +110,6 @@ impl<'a> Span<'a> {
         (from < to).then(|| Self { start: self.start + from, len: to - from, ..self })
     }
 
-    /// The 16-byte units from the one that holds byte `first` to the one that holds the byte `more` after
-    /// that unit's start, if the span has them all.
-    #[inline(always)]
-    pub fn units(self, first: usize, more: u32) -> Option<Self> {
-        let (from, len) = (first as u32 as usize & !15, (more as usize | 15) + 1);
-        (from + len <= self.len).then(|| Self { start: self.start + from, len, ..self })
-    }
-
     /// Writes the little-endian word at [`Readable::word_place`].
     #[inline(always)]
     pub fn set_word(self, at: usize, value: u64) {
@@ -150,11 +142,14 @@ impl<'a> Span<'a> {
         unsafe { vector::head_is_zero::<I::Wide>(self.start, self.len) }
     }
 
-    /// Zeroes every byte, inline.
+    /// Zeroes, inline, the bytes from `first` to the end of the word at [`Readable::word_place`]; 16 at least.
     #[inline(always)]
-    pub fn wipe<I: Isa>(self, _: I) {
-        // SAFETY: the span is writable, and the `Isa` vouches for the CPU.
-        unsafe { vector::wipe::<I::Wide>(self.start, self.len) }
+    pub fn wipe<I: Isa>(self, _: I, first: usize, last_word: usize) {
+        if first <= self.len - 16 {
+            let count = (self.word_place(last_word) + 8).max(first + 16) - first;
+            // SAFETY: the bytes lie within the span, and the `Isa` vouches for the CPU.
+            unsafe { vector::wipe::<I::Wide>(self.start + first, count) }
+        }
     }
 
     /// Zeroes exactly the bytes in `range` that lie within the span, by `memset`.
