@@ -11,9 +11,9 @@ from structure.imports import Import, imports
 from structure.modules import Source
 from structure.tokens import Token, code_lines, sequences, split_at_commas, text_at
 
-PACKAGES = (".", "inspect", "ffi", "cli")
+PACKAGES = (".", "inspect", "linux", "ffi", "cli")
 
-# Imports point down this list. The last is a crate, and the others are modules of src/.
+# Imports point down this list. The last two are crates, and the others are modules of src/.
 LAYERS = (
     "lib",
     "api",
@@ -25,11 +25,12 @@ LAYERS = (
     "options",
     "sys",
     "inspect",
+    "linux",
 )
 
 # What the default profile runs, and so what an auditor has to read.
-CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys"), 6500
-UNSAFE, UNSAFE_BUDGET = ("api", "sys"), 2500
+CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys", "linux"), 6500
+UNSAFE, UNSAFE_BUDGET = ("api", "sys", "linux"), 2500
 
 FEATURE_WORD = re.compile(
     r"\b(sweep\w*|swept|contexts?|trac(e[drs]?|ing)|limit(s|ed|ing)?|verif\w+|stats|statistics"
@@ -40,7 +41,8 @@ SEAM = "FreeRoute"  # its variants are the one place where the heap may name fea
 
 def layer_of(file: Path) -> str | None:
     """None for the C library and the command, which only use the layers."""
-    return {"src": Path(file.parts[1]).stem, "inspect": "inspect"}.get(file.parts[0])
+    folder = file.parts[0]
+    return Path(file.parts[1]).stem if folder == "src" else folder if folder in LAYERS else None
 
 
 def unplaced_files(files: Sequence[Path]) -> Iterator[str]:

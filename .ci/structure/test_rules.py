@@ -146,10 +146,10 @@ class Budgets(unittest.TestCase):
     def test_each_budget_holds_to_the_line(self) -> None:
         for counts, expected in (
             ({"api": 500, "sys": 2000, "heap": 4000, "features": 10}, []),
-            ({"api": 501, "sys": 2000}, ["api + sys is 1 lines over its 2500"]),
+            ({"api": 501, "sys": 2000}, ["api + sys + linux is 1 lines over its 2500"]),
             (
                 {"front": 1, "defence": 2500, "heap": 4000},
-                ["api + front + heap + defence + sys is 1 lines over its 6500"],
+                ["api + front + heap + defence + sys + linux is 1 lines over its 6500"],
             ),
         ):
             with self.subTest(counts):

@@ -11,9 +11,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use libc::{SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV, sigaction, siginfo_t};
+use s2alloc_linux::process::keeping_errno;
 
 use crate::os::once::SetOnce;
-use crate::os::process::keeping_errno;
 use crate::os::stack::GuardedStack;
 use crate::os::workspace;
 use crate::unwind::stack::StackReader;

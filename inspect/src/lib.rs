@@ -12,14 +12,6 @@
 //! working memory, which no scan reads.
 #![no_std]
 
-#[cfg(not(all(
-    target_os = "linux",
-    target_pointer_width = "64",
-    target_endian = "little",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-)))]
-compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian AArch64");
-
 #[cfg(test)]
 extern crate std;
 
@@ -44,8 +36,7 @@ pub use fault::{FaultWatch, observing_function};
 pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
 pub use memory::scanner::{Scan, Scanner};
 pub use os::mask::SignalMask;
-pub use os::process::task_id;
-pub use os::task::{BareJobs, BareThread, Worker};
+pub use os::task::{BareJobs, BareThread, Worker, task_id};
 pub use os::wait;
 pub use threads::position::{ThreadPosition, with_position};
 pub use threads::signal::{drain, forget_threads};

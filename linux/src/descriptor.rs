@@ -6,12 +6,12 @@ use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{CWD, Mode, OFlags, openat};
 
 /// A descriptor that is closed by a direct system call. An `OwnedFd` is not: if any crate of the program turns
-/// on rustix's `std`, dropping one goes through libc, and in a debug build also calls `fcntl`.
+/// on rustix's `std`, dropping one goes through libc, which uses TLS, and in a debug build also calls `fcntl`.
 pub struct Descriptor(RawFd);
 
 impl Descriptor {
     /// Opens a file without waiting. One that it creates is for its owner only.
-    pub(super) fn open(path: &CStr, flags: OFlags) -> Option<Self> {
+    pub fn open(path: &CStr, flags: OFlags) -> Option<Self> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
         openat(CWD, path, flags, Mode::RUSR | Mode::WUSR).ok().map(Self::from)
     }

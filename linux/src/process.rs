@@ -1,22 +1,17 @@
 //! What the kernel and libc tell about this process and this thread.
 
 use core::arch::asm;
+use core::ffi::c_int;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use linux_raw_sys::general::{__NR_getpid, __NR_gettid};
+use linux_raw_sys::general::__NR_getpid;
 
-use super::syscall::syscall;
+use crate::syscall::syscall;
 
-/// The ID of this process.
+/// The ID of this process, or 0 if a sandbox refuses to tell.
 pub fn process_id() -> usize {
     // SAFETY: the call has no effect.
     unsafe { syscall(__NR_getpid, []) }.unwrap_or(0)
-}
-
-/// The kernel's ID of this thread.
-pub fn task_id() -> usize {
-    // SAFETY: the call has no effect.
-    unsafe { syscall(__NR_gettid, []) }.unwrap_or(0)
 }
 
 /// The address of libc's control block for this thread.
@@ -33,13 +28,25 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
+/// This thread's `errno`.
+#[inline]
+pub fn errno() -> c_int {
+    // SAFETY: libc gives each thread an `errno`.
+    unsafe { *libc::__errno_location() }
+}
+
+/// Sets this thread's `errno`.
+#[inline]
+pub fn set_errno(value: c_int) {
+    // SAFETY: libc gives each thread an `errno`.
+    unsafe { *libc::__errno_location() = value }
+}
+
 /// Runs `work`, which may call libc, and puts `errno` back.
 pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: libc gives each thread an `errno`.
-    let saved = unsafe { *libc::__errno_location() };
+    let saved = errno();
     let result = work();
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = saved };
+    set_errno(saved);
     result
 }
 
@@ -49,7 +56,8 @@ pub fn auxiliary(key: libc::c_ulong) -> usize {
     keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
 }
 
-/// The kernel's page size. The first call uses `errno`, so it is made before a bare thread starts.
+/// The kernel's page size. Only the first call uses TLS, for `errno`.
+#[inline]
 pub fn kernel_page() -> usize {
     static SIZE: AtomicUsize = AtomicUsize::new(0);
     if SIZE.load(Relaxed) == 0 {

@@ -2,8 +2,9 @@
 
 use core::ops::Range;
 
+use s2alloc_linux::process::kernel_page;
+
 use super::reader::MemoryReader;
-use crate::os::process::kernel_page;
 use crate::os::workspace;
 use crate::threads::position::ThreadPosition;
 use crate::threads::stopper::MOST_THREADS;

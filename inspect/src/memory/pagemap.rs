@@ -8,13 +8,13 @@ use core::ops::Range;
 use linux_raw_sys::general::{self as kernel, __NR_mincore, PM_SCAN_WP_MATCHING, page_region, pm_scan_arg};
 use rustix::io::{self, Errno};
 use rustix::ioctl::opcode;
+use s2alloc_linux::process::kernel_page;
+use s2alloc_linux::syscall::syscall;
 
 use super::maps::{Area, Backing};
 use crate::doubt::Doubt;
 use crate::os::file::File;
 use crate::os::proc::Proc;
-use crate::os::process::kernel_page;
-use crate::os::syscall::syscall;
 
 const PAGEMAP_SCAN: u32 = opcode::read_write::<pm_scan_arg>(b'f', 16);
 

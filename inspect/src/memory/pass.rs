@@ -2,6 +2,8 @@
 
 use core::ops::Range;
 
+use s2alloc_linux::process::kernel_page;
+
 use super::gaps::Gaps;
 use super::maps::{Area, Backing, areas};
 use super::pagemap::{Pagemap, Wanted};
@@ -9,7 +11,6 @@ use super::reader::MemoryReader;
 use super::tracker::Tracker;
 use crate::doubt::Doubt;
 use crate::os::proc::Proc;
-use crate::os::process::kernel_page;
 
 /// Words are shown this many at a time, unless they are all zero, as freed memory is.
 const PIECE: usize = 512;

@@ -2,11 +2,11 @@
 //! that a fault is a short count rather than a signal.
 
 use linux_raw_sys::general::__NR_process_vm_writev;
+use s2alloc_linux::syscall::syscall;
 
 use crate::doubt::Doubt;
 use crate::os::file::File;
-use crate::os::process::task_id;
-use crate::os::syscall::syscall;
+use crate::os::task::task_id;
 
 /// The memory of this process.
 pub struct MemoryReader {

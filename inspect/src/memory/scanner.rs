@@ -6,6 +6,8 @@
 
 use core::ops::Range;
 
+use s2alloc_linux::process::kernel_page;
+
 use super::gaps::{Gaps, dead_stack};
 use super::maps::{Backing, areas};
 use super::pagemap::{Pagemap, Wanted};
@@ -14,7 +16,6 @@ use super::reader::MemoryReader;
 use super::tracker::Tracker;
 use crate::doubt::Doubt;
 use crate::os::proc::Proc;
-use crate::os::process::kernel_page;
 use crate::os::task::BareThread;
 use crate::os::workspace;
 use crate::threads::position::ThreadPosition;
@@ -54,6 +55,7 @@ pub struct Scan<'a, 'job> {
 impl Scanner {
     /// Sets memory aside.
     pub fn new() -> Option<Self> {
+        // The first call uses TLS, which a bare thread must not.
         kernel_page();
         Some(Self { stopper: Stopper::new()?, gaps: Gaps::new()?, buffer: workspace::zeroed()? })
     }

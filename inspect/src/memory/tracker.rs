@@ -12,13 +12,13 @@ use linux_raw_sys::general::{
 use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT};
 use rustix::io::{self, Errno};
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
+use s2alloc_linux::syscall::syscall;
 
 use super::maps::areas;
 use super::pagemap::{Pagemap, Wanted};
 use crate::doubt::Doubt;
 use crate::os::file::{File, number};
 use crate::os::proc::Proc;
-use crate::os::syscall::syscall;
 
 /// Tracking, which ends when this is dropped.
 pub struct Tracker {

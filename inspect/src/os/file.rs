@@ -1,21 +1,20 @@
 //! Open files.
 
 use core::ffi::CStr;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::MaybeUninit;
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags, RawDir, SeekFrom};
 use rustix::io::{self, Result};
+use s2alloc_linux::descriptor::Descriptor;
+use s2alloc_linux::syscall::syscall;
 
-use super::syscall::syscall;
-
-/// An `OwnedFd` that is closed by a direct system call. In a program that builds rustix with `std`, dropping one calls
-/// libc's `close`, which uses TLS.
-pub struct File(ManuallyDrop<OwnedFd>);
+/// A file that is only read, or controlled.
+pub struct File(Descriptor);
 
 impl From<OwnedFd> for File {
     fn from(descriptor: OwnedFd) -> Self {
-        Self(ManuallyDrop::new(descriptor))
+        Self(descriptor.into())
     }
 }
 
@@ -31,18 +30,18 @@ impl File {
 
     /// The number of the descriptor.
     pub fn number(&self) -> usize {
-        self.0.as_raw_fd() as usize
+        self.0.as_fd().as_raw_fd() as usize
     }
 
     pub fn read(&self, into: &mut [u8]) -> Result<usize> {
-        io::read(&*self.0, into)
+        io::read(&self.0, into)
     }
 
     /// Reads words from an offset in bytes, and tells how many.
     pub fn read_words(&self, offset: usize, into: &mut [usize]) -> usize {
         // SAFETY: words are plain bytes, and any bytes make a word.
         let bytes = unsafe { core::slice::from_raw_parts_mut(into.as_mut_ptr().cast::<u8>(), size_of_val(into)) };
-        io::pread(&*self.0, bytes, offset as u64).unwrap_or(0) / size_of::<usize>()
+        io::pread(&self.0, bytes, offset as u64).unwrap_or(0) / size_of::<usize>()
     }
 
     /// An `ioctl`, with its count: rustix's own patterns drop that.
@@ -57,9 +56,9 @@ impl File {
 
     /// Calls `each` with the name of every entry in this directory.
     pub fn entries(&self, mut each: impl FnMut(&[u8])) -> Result<()> {
-        fs::seek(&*self.0, SeekFrom::Start(0))?;
+        fs::seek(&self.0, SeekFrom::Start(0))?;
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut entries = RawDir::new(&*self.0, &mut buffer);
+        let mut entries = RawDir::new(&self.0, &mut buffer);
         while let Some(entry) = entries.next() {
             each(entry?.file_name().to_bytes());
         }
@@ -68,14 +67,7 @@ impl File {
 
     /// How many directories this one holds.
     pub fn subdirectories(&self) -> Result<usize> {
-        Ok((fs::fstat(&*self.0)?.st_nlink as usize).saturating_sub(2))
-    }
-}
-
-impl Drop for File {
-    fn drop(&mut self) {
-        // SAFETY: the descriptor is ours, and nothing else closes it.
-        unsafe { io::close(self.0.as_raw_fd()) };
+        Ok((fs::fstat(&self.0)?.st_nlink as usize).saturating_sub(2))
     }
 }
 

@@ -4,8 +4,7 @@ use core::marker::PhantomData;
 use core::ptr::{from_mut, from_ref};
 
 use linux_raw_sys::general::{__NR_rt_sigprocmask, SIG_SETMASK};
-
-use super::syscall::syscall;
+use s2alloc_linux::syscall::syscall;
 
 /// The signal that stops threads: glibc's `SIGSETXID`, and musl's `SIGCANCEL`.
 pub const STOP_SIGNAL: usize = 33;

@@ -5,11 +5,11 @@ use core::ffi::CStr;
 use linux_raw_sys::general::__NR_close_range;
 use rustix::fs::{CWD, readlinkat_raw};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
+use s2alloc_linux::process::process_id;
+use s2alloc_linux::syscall::syscall;
 
 use super::file::{File, number};
-use super::process::{process_id, task_id};
-use super::syscall::syscall;
-use super::task::BareThread;
+use super::task::{BareThread, task_id};
 use crate::doubt::Doubt;
 
 /// This thread's directory in `/proc`. That of the process goes blank once its first thread has ended.

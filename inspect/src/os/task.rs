@@ -12,14 +12,21 @@ use core::ptr::from_ref;
 use core::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 use linux_raw_sys::general::{
-    __NR_clone, __NR_exit, __WALL, CLONE_CHILD_CLEARTID, CLONE_FILES, CLONE_FS, CLONE_PARENT_SETTID, CLONE_SIGHAND,
-    CLONE_SYSVSEM, CLONE_THREAD, CLONE_UNTRACED, CLONE_VFORK, CLONE_VM,
+    __NR_clone, __NR_exit, __NR_gettid, __WALL, CLONE_CHILD_CLEARTID, CLONE_FILES, CLONE_FS, CLONE_PARENT_SETTID,
+    CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD, CLONE_UNTRACED, CLONE_VFORK, CLONE_VM,
 };
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
+use s2alloc_linux::syscall::syscall;
 
 use super::mask::SignalMask;
 use super::stack::GuardedStack;
 use super::{wait, workspace};
+
+/// The kernel's ID of this thread, or 0 if a sandbox refuses to tell.
+pub fn task_id() -> usize {
+    // SAFETY: the call has no effect.
+    unsafe { syscall(__NR_gettid, []) }.unwrap_or(0)
+}
 
 /// The promise that jobs are fit for a thread that libc does not know. No type can show that.
 #[derive(Clone, Copy)]

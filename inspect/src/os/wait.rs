@@ -4,8 +4,7 @@ use core::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 use linux_raw_sys::general::{__NR_clock_gettime, CLOCK_MONOTONIC};
 use rustix::thread::futex::{self, Flags, Timespec};
-
-use super::syscall::syscall;
+use s2alloc_linux::syscall::syscall;
 
 /// Nanoseconds in a millisecond.
 pub const MILLISECOND: usize = 1_000_000;

@@ -2,7 +2,7 @@
 
 use core::arch::naked_asm;
 
-use crate::os::process::thread_pointer;
+use s2alloc_linux::process::thread_pointer;
 
 /// The bytes under the stack pointer that a function may use without moving it.
 pub(super) const RED_ZONE: usize = if cfg!(target_arch = "x86_64") { 128 } else { 0 };

@@ -6,10 +6,10 @@ use linux_raw_sys::general::{__NR_ptrace, __WALL};
 use linux_raw_sys::ptrace::{PTRACE_DETACH, PTRACE_GETREGSET, PTRACE_INTERRUPT, PTRACE_SEIZE};
 use rustix::io::Result;
 use rustix::process::{Pid, WaitOptions, waitpid};
+use s2alloc_linux::syscall::syscall;
 
 use super::brake::{Brake, StopState, ThreadEntry};
 use super::position::{RED_ZONE, ThreadPosition};
-use crate::os::syscall::syscall;
 
 /// The register sets, of which the last is missing on some CPUs; and in which set and word the
 /// stack pointer and the thread pointer are.

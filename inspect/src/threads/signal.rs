@@ -13,12 +13,12 @@ use linux_raw_sys::general::{
     SA_SIGINFO, SI_TIMER,
 };
 use rustix::io::Errno;
+use s2alloc_linux::process::{process_id, thread_pointer};
+use s2alloc_linux::syscall::syscall;
 
 use super::brake::{Brake, MOST_THREADS, StopState, ThreadEntry};
 use super::position::{RED_ZONE, ThreadPosition};
 use crate::os::mask::STOP_SIGNAL;
-use crate::os::process::{process_id, thread_pointer};
-use crate::os::syscall::syscall;
 use crate::os::wait;
 
 /// `execve` drops a timer's signals, where any other would stay pending and kill the new program.

@@ -2,6 +2,8 @@
 
 use core::ffi::CStr;
 
+use s2alloc_linux::process::process_id;
+
 use super::brake::{Brake, StopState, ThreadEntry};
 use super::position::ThreadPosition;
 use super::ptrace::PtraceBrake;
@@ -9,9 +11,8 @@ use super::signal::{Answers, SignalBrake};
 use crate::doubt::Doubt;
 use crate::os::file::{File, number};
 use crate::os::proc::Proc;
-use crate::os::process::{process_id, task_id};
 use crate::os::stack::GuardedStack;
-use crate::os::task::run_apart;
+use crate::os::task::{run_apart, task_id};
 use crate::os::wait::{self, MILLISECOND};
 use crate::os::workspace;
 

@@ -9,9 +9,8 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 use linux_raw_sys::general::__NR_getcwd;
 use rustix::fs::{CWD, readlinkat_raw};
-
-use crate::os::process::{auxiliary, thread_pointer};
-use crate::os::syscall::syscall;
+use s2alloc_linux::process::{auxiliary, thread_pointer};
+use s2alloc_linux::syscall::syscall;
 
 /// glibc's `_dl_find_object`, which takes no lock, or zero.
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);

@@ -10,9 +10,8 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use linux_raw_sys::general::{__NR_futex, FUTEX_WAIT_PRIVATE};
 use rustix::io::Errno;
-
-use crate::os::process::{auxiliary, thread_pointer};
-use crate::os::syscall::syscall;
+use s2alloc_linux::process::{auxiliary, thread_pointer};
+use s2alloc_linux::syscall::syscall;
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;

@@ -1,6 +1,6 @@
 //! The system calls that manage anonymous memory. Tests can make all but `unmap` fail.
 
-use core::ffi::{c_long, c_void};
+use core::ffi::c_void;
 use core::ptr::with_exposed_provenance_mut as pointer;
 
 use linux_raw_sys::general::{__NR_madvise, __NR_mmap, __NR_mprotect, __NR_mremap, PROT_NONE, PROT_READ, PROT_WRITE};
@@ -56,8 +56,7 @@ pub(in crate::sys) unsafe fn remap(
     unless_a_test_fails(__NR_mremap)?;
     let flags = flags.bits() | target.map_or(0, |_| linux_raw_sys::general::MREMAP_FIXED);
     // SAFETY: the caller vouches for both ranges.
-    unsafe { syscall(c_long::from(__NR_mremap), [start, len, new_len, flags as usize, target.unwrap_or(0)]) }
-        .map_err(Errno::from_raw_os_error)
+    unsafe { syscall(__NR_mremap, [start, len, new_len, flags as usize, target.unwrap_or(0)]) }
 }
 
 /// # Safety
@@ -75,7 +74,5 @@ pub(in crate::sys) unsafe fn protect(start: usize, len: usize, access: Access) -
 pub(in crate::sys) unsafe fn advise(start: usize, len: usize, advice: u32) -> Result<(), Errno> {
     unless_a_test_fails(__NR_madvise)?;
     // SAFETY: the caller vouches for the range and the advice.
-    unsafe { syscall(c_long::from(__NR_madvise), [start, len, advice as usize]) }
-        .map(drop)
-        .map_err(Errno::from_raw_os_error)
+    unsafe { syscall(__NR_madvise, [start, len, advice as usize]) }.map(drop)
 }

@@ -1,17 +1,8 @@
-//! What the kernel handed over at `exec`: the environment and the auxiliary vector.
+//! The environment, read without allocating and before libc is ready.
 
 use core::ffi::{CStr, c_char};
 
-use super::errors::{errno, set_errno};
-
-/// An entry of the auxiliary vector, or 0.
-pub(in crate::sys) fn auxiliary(key: libc::c_ulong) -> usize {
-    let saved = errno();
-    // SAFETY: `getauxval` takes any key.
-    let value = unsafe { libc::getauxval(key) };
-    set_errno(saved);
-    value as usize
-}
+use s2alloc_linux::process::auxiliary;
 
 /// The environment. Before libc has set `environ`, it is found above the first stack frame.
 fn environment() -> *const *const c_char {

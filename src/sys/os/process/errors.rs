@@ -1,21 +1,7 @@
-//! The ways to tell of trouble: `errno`, standard error and SIGABRT.
-
-use core::ffi::c_int;
+//! The ways to tell of trouble: standard error and SIGABRT.
 
 use rustix::fd::BorrowedFd;
 use rustix::io::{Errno, write};
-
-/// This thread's `errno`.
-pub fn errno() -> c_int {
-    // SAFETY: libc gives each thread an `errno`.
-    unsafe { *libc::__errno_location() }
-}
-
-/// Sets this thread's `errno`.
-pub fn set_errno(value: c_int) {
-    // SAFETY: libc gives each thread an `errno`.
-    unsafe { *libc::__errno_location() = value }
-}
 
 /// Writes to standard error, in one `write` unless that is cut short.
 pub fn write_error(mut bytes: &[u8]) {

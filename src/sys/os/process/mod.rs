@@ -7,9 +7,10 @@ mod fork;
 mod identity;
 mod lineage;
 
-pub(in crate::sys) use environment::auxiliary;
 pub use environment::with_variable;
-pub use errors::{abort, errno, set_errno, write_error};
+pub use errors::{abort, write_error};
 pub use facts::facts;
 pub use fork::{ForkHandler, ForkStep, at_fork};
-pub use identity::{process_id, thread_id};
+pub use identity::thread_id;
+pub(in crate::sys) use s2alloc_linux::process::auxiliary;
+pub use s2alloc_linux::process::{errno, process_id, set_errno};

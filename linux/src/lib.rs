@@ -1,0 +1,16 @@
+//! The few calls into Linux and libc that s2alloc and `s2alloc-inspect` share. It may change in any release.
+//!
+//! Every profile runs this code, inside `malloc`. Nothing here allocates or locks.
+#![no_std]
+
+#[cfg(not(all(
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian AArch64");
+
+pub mod descriptor;
+pub mod process;
+pub mod syscall;
