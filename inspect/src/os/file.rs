@@ -1,6 +1,7 @@
 //! Open files.
 
 use core::ffi::CStr;
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -9,12 +10,13 @@ use rustix::io::{self, Result};
 use s2alloc_linux::descriptor::Descriptor;
 use s2alloc_linux::syscall::syscall;
 
-/// A file that is only read, or controlled.
-pub struct File(Descriptor);
+/// An open file. It stays on its thread, which may have a table of descriptors to itself: elsewhere its number would
+/// name one of the program's.
+pub struct File(Descriptor, PhantomData<*const ()>);
 
 impl From<OwnedFd> for File {
     fn from(descriptor: OwnedFd) -> Self {
-        Self(descriptor.into())
+        Self(descriptor.into(), PhantomData)
     }
 }
 

@@ -31,9 +31,16 @@ mod layout {
 /// Words enough for the largest set: x86's with AMX.
 const SET_WORDS: usize = 1536;
 
-/// A request that takes no pointer.
-fn request(request: u32, id: usize, data: usize) -> Result<usize> {
-    // SAFETY: seizing, interrupting and detaching touch no memory.
+/// The requests that take no pointer.
+#[repr(u32)]
+enum PlainRequest {
+    Seize = PTRACE_SEIZE,
+    Interrupt = PTRACE_INTERRUPT,
+    Detach = PTRACE_DETACH,
+}
+
+fn request(request: PlainRequest, id: usize, data: usize) -> Result<usize> {
+    // SAFETY: none of these touches memory.
     unsafe { syscall(__NR_ptrace, [request as usize, id, 0, data]) }
 }
 
@@ -67,14 +74,14 @@ impl PtraceBrake<'_> {
     /// Lets the threads go. The end of the tracer frees those that never stopped.
     pub fn release(self, threads: &[ThreadEntry]) {
         for thread in threads.iter().filter(|thread| thread.state == StopState::Stopped) {
-            let _ = request(PTRACE_DETACH, thread.id, thread.signal.into());
+            let _ = request(PlainRequest::Detach, thread.id, thread.signal.into());
         }
     }
 }
 
 impl Brake for PtraceBrake<'_> {
     fn ask(&mut self, _: usize, id: usize) -> bool {
-        request(PTRACE_SEIZE, id, 0).and_then(|_| request(PTRACE_INTERRUPT, id, 0)).is_ok()
+        request(PlainRequest::Seize, id, 0).and_then(|_| request(PlainRequest::Interrupt, id, 0)).is_ok()
     }
 
     fn check(&mut self, _: usize, thread: &mut ThreadEntry) {

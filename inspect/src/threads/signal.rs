@@ -20,13 +20,18 @@ use super::brake::{Brake, MOST_THREADS, StopState, ThreadEntry};
 use super::position::{RED_ZONE, ThreadPosition};
 use crate::os::mask::STOP_SIGNAL;
 use crate::os::wait;
+use crate::os::workspace::ValidAsZero;
 
 /// `execve` drops a timer's signals, where any other would stay pending and kill the new program.
 const CODE: c_int = SI_TIMER;
 /// No signal frame is larger.
 const LARGEST_FRAME: usize = 64 << 10;
 
-pub type Answers = [AtomicUsize; MOST_THREADS];
+/// A word for each thread, which only this module writes.
+pub struct Answers([AtomicUsize; MOST_THREADS]);
+
+// SAFETY: integers.
+unsafe impl ValidAsZero for Answers {}
 
 /// The number of the stop, which changes when it ends.
 static STOP: AtomicU32 = AtomicU32::new(0);
@@ -112,7 +117,7 @@ unsafe extern "C" fn handle(number: c_int, message: &StopMessage, context: *mut 
 
     INSIDE.fetch_add(1, Relaxed);
     // SAFETY: only null and `&'static Answers` are ever stored.
-    let answer = unsafe { ANSWERS.load(Acquire).as_ref() }.and_then(|answers| answers.get(message.index as usize));
+    let answer = unsafe { ANSWERS.load(Acquire).as_ref() }.and_then(|answers| answers.0.get(message.index as usize));
     let address = from_ref(&position).expose_provenance();
     if answer.is_some_and(|answer| answer.compare_exchange(ticket(message.stop), address, AcqRel, Relaxed).is_ok()) {
         wait::for_change(&STOP, message.stop);
@@ -147,6 +152,8 @@ impl Drop for BrakeTurn {
 /// The brake. Dropping it lets the threads go.
 pub(super) struct SignalBrake {
     answers: &'static Answers,
+    /// How many answers belong to this stop. The rest may hold addresses from an earlier one.
+    fresh: usize,
     displaced: KernelAction,
     turn: BrakeTurn,
 }
@@ -170,14 +177,15 @@ impl SignalBrake {
             // libc may have put its handler in meanwhile.
             swap_action(Some(&ours)).inspect(remember)?
         };
-        Some(Self { answers, displaced, turn })
+        Some(Self { answers, fresh: 0, displaced, turn })
     }
 }
 
 impl Brake for SignalBrake {
     fn ask(&mut self, index: usize, id: usize) -> bool {
         let (stop, sender) = (STOP.load(Relaxed), from_ref(&STOP).addr());
-        self.answers[index].store(ticket(stop), Release);
+        self.answers.0[self.fresh.min(index)..=index].iter().for_each(|answer| answer.store(ticket(stop), Release));
+        self.fresh = self.fresh.max(index + 1);
         let message = StopMessage { code: CODE, index: index as u32, stop, sender, ..StopMessage::default() };
         // SAFETY: the kernel reads a `siginfo_t`, and our handler is in place.
         unsafe { syscall(__NR_rt_tgsigqueueinfo, [self.turn.process, id, STOP_SIGNAL, from_ref(&message) as usize]) }
@@ -185,8 +193,8 @@ impl Brake for SignalBrake {
     }
 
     fn check(&mut self, index: usize, thread: &mut ThreadEntry) {
-        let answer = self.answers[index].load(Acquire);
-        if answer != ticket(STOP.load(Relaxed)) {
+        let answer = self.answers.0[index].load(Acquire);
+        if index < self.fresh && answer != ticket(STOP.load(Relaxed)) {
             // SAFETY: the handler put the address of its position there, and waits until the stop ends.
             thread.position = unsafe { *core::ptr::with_exposed_provenance(answer) };
             thread.state = StopState::Stopped;
@@ -230,6 +238,22 @@ mod tests {
     use super::*;
     use crate::os::workspace;
     use crate::testing::in_child;
+
+    #[test]
+    fn a_thread_that_was_not_asked_in_this_stop_has_no_answer() {
+        const NO_THREAD: usize = 0;
+        let answers: &Answers = workspace::zeroed().unwrap();
+        answers.0[..3].iter().for_each(|answer| answer.store(8, Relaxed));
+        let check = || {
+            let mut brake = SignalBrake::install(answers).unwrap();
+            let mut thread =
+                ThreadEntry { id: NO_THREAD, position: ThreadPosition::default(), state: StopState::Asked, signal: 0 };
+            brake.ask(1, NO_THREAD);
+            (0..4).for_each(|index| brake.check(index, &mut thread));
+            thread.state == StopState::Asked
+        };
+        assert_eq!(in_child(check), Ok(true));
+    }
 
     #[test]
     fn a_process_has_one_brake_at_a_time() {

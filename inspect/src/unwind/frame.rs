@@ -3,7 +3,7 @@
 //! A [`Frame`] starts at its caller, and moves only as the unwind tables say for the very address that it is at. So it
 //! reads only calls that have yet to return, whose stack cannot be unmapped nor their code unloaded, and no caller can
 //! point it elsewhere. Like any unwinder it relies on the tables for that. Where one is wrong, an address that cannot be
-//! read ends the walk, unless its page is unmapped during that very walk.
+//! read ends the walk, unless its page was readable earlier in that walk, or lay in a stack that an earlier walk checked.
 
 use core::marker::PhantomData;
 

@@ -113,7 +113,9 @@ impl StackReader {
     /// Starts from what is known about the stack that the caller runs on.
     ///
     /// # Safety
-    /// A page that is readable when it is first read stays mapped while the reader lives: the kernel is asked once.
+    /// A page that is readable when it is first read stays so while the reader lives: the kernel is asked once. Its
+    /// answers about a thread's stack outlast the reader and the thread, so every word that is asked for between the
+    /// stack pointer and that stack's top must be readable. The words of live frames are.
     #[inline(always)]
     pub unsafe fn new() -> Self {
         let sp = Registers::here().sp;

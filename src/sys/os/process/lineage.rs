@@ -17,15 +17,16 @@ pub struct Lineage {
 }
 
 /// A word on a page of its own, which is never unmapped.
-fn word(flags: MapFlags) -> Option<&'static AtomicU64> {
-    // SAFETY: no caller asks for a fixed place. A new page is zero and aligned, and only atomics touch this one.
+fn word(is_shared: bool) -> Option<&'static AtomicU64> {
+    let flags = if is_shared { MapFlags::SHARED } else { MapFlags::empty() };
+    // SAFETY: the kernel picks the place. A new page is zero and aligned, and only atomics touch this one.
     unsafe { Some(&*with_exposed_provenance(memory::map(0, size_of::<u64>(), Access::ReadWrite, flags).ok()?)) }
 }
 
 impl Lineage {
     /// Makes this process number 0. Before Linux 4.14 the advice fails, and children keep that number.
     pub(super) fn new() -> Option<Self> {
-        let (own, taken) = (word(MapFlags::empty())?, word(MapFlags::SHARED)?);
+        let (own, taken) = (word(false)?, word(true)?);
         // SAFETY: the page is ours, and zero is a valid value of the word.
         let _ = unsafe { memory::advise(own.as_ptr().addr(), size_of::<u64>(), MADV_WIPEONFORK) };
         own.store(1, Relaxed);
