@@ -16,7 +16,7 @@ use repeats::Repeats;
 pub use sink::CHECK_SUFFIX;
 use sink::Sink;
 pub use text::Text;
-use words::Frame;
+use words::NamedFrame;
 
 use crate::options::{Key, Options};
 use crate::sys::Lock;
@@ -36,7 +36,7 @@ static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: 
 ///
 /// `frames` lists a stack's frames, innermost first.
 #[cold]
-pub fn fault<I: Iterator<Item = Frame>>(options: &Options, fault: &Fault, call: Call, frames: fn(StackId) -> I) {
+pub fn fault<I: Iterator<Item = NamedFrame>>(options: &Options, fault: &Fault, call: Call, frames: fn(StackId) -> I) {
     let sink = Sink::of(options);
     let Outbox { message, repeats } = &mut *OUTBOX.lock();
     let tally = repeats.count(fault, call);

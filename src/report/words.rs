@@ -6,7 +6,7 @@ use super::fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
 use super::text::Text;
 
 /// The path of a module, and an address in that file.
-pub type Frame = (&'static [u8], usize);
+pub type NamedFrame = (&'static [u8], usize);
 
 struct Bytes(usize);
 
@@ -78,7 +78,7 @@ fn values(out: &mut dyn Write, change: Change) -> fmt::Result {
 }
 
 /// Writes the stacks that are known, each on lines of its own.
-pub fn stacks<const N: usize, I: Iterator<Item = Frame>>(
+pub fn stacks<const N: usize, I: Iterator<Item = NamedFrame>>(
     out: &mut Text<N>,
     fault: &Fault,
     call: Call,
@@ -91,7 +91,7 @@ pub fn stacks<const N: usize, I: Iterator<Item = Frame>>(
         .try_for_each(|(title, id)| stack(out, title, frames(id)))
 }
 
-fn stack<const N: usize>(out: &mut Text<N>, title: &str, frames: impl Iterator<Item = Frame>) -> fmt::Result {
+fn stack<const N: usize>(out: &mut Text<N>, title: &str, frames: impl Iterator<Item = NamedFrame>) -> fmt::Result {
     for (depth, (module, offset)) in frames.enumerate() {
         if depth == 0 {
             write!(out, "\n  {title} at:")?;

@@ -20,9 +20,9 @@ const INVITATION: usize = 5 * MILLISECOND;
 pub static LONGEST_PAUSE: AtomicUsize = AtomicUsize::new(0);
 
 /// The heap's part in a scan: all memory is a root but its metadata and its free slots, and every word marks.
-struct Marking(&'static dyn SweepTarget);
+struct HeapScan(&'static dyn SweepTarget);
 
-impl RootFilter for Marking {
+impl RootFilter for HeapScan {
     fn exclusions(&self, exclude: &mut dyn FnMut(Range<usize>)) {
         meta::chunks().for_each(exclude);
     }
@@ -32,7 +32,7 @@ impl RootFilter for Marking {
     }
 }
 
-impl WordVisitor for Marking {
+impl WordVisitor for HeapScan {
     fn visit(&self, words: &[usize]) {
         self.0.mark(words);
     }
@@ -61,8 +61,8 @@ impl Marker {
 
     /// Marks, and closes the round.
     pub fn work(&mut self, thread: BareThread) {
-        let marking = Marking(self.target);
-        let mut scan = self.scanner.begin(thread, &marking, &marking);
+        let heap_scan = HeapScan(self.target);
+        let mut scan = self.scanner.begin(thread, &heap_scan, &heap_scan);
         let scanned = scan.as_mut().map_err(|doubt| *doubt).and_then(|scan| mark(scan, self.exact));
         ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok().map(|tally| tally.work));
         // This takes a walk of the page tables, which nobody need wait for.
