@@ -7,6 +7,12 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x5232_616c), failure_persistence: None, ..Config::default() }
 }
 
+/// Whether Cargo runs the tests under qemu-user.
+pub fn is_emulated() -> bool {
+    let runner = std::format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_RUNNER", std::env::consts::ARCH.to_uppercase());
+    std::env::var(runner).is_ok_and(|command| command.contains("qemu"))
+}
+
 /// How the child of a fork ends that runs `body`: with its answer as the status, or by a signal.
 pub fn in_child(body: impl FnOnce() -> bool) -> Result<bool, i32> {
     let mut status = 0;

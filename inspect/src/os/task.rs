@@ -196,10 +196,14 @@ impl<T: Send> Worker<T> {
 mod tests {
     use super::*;
     use crate::os::stack::tests::descend;
-    use crate::testing::in_child;
+    use crate::testing::{in_child, is_emulated};
 
     #[test]
     fn an_overflow_of_a_workers_stack_faults() {
+        // qemu-user refuses `CLONE_UNTRACED`.
+        if is_emulated() {
+            return;
+        }
         for (kib, outcome) in [(64, Ok(true)), (260, Err(libc::SIGSEGV))] {
             // SAFETY: the job touches only its stack.
             let mut worker = Worker::new(unsafe { BareJobs::vouch() }, c"deep", kib, |kib, _| descend(*kib)).unwrap();
