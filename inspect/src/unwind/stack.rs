@@ -10,9 +10,8 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use linux_raw_sys::general::{__NR_futex, FUTEX_WAIT_PRIVATE};
 use rustix::io::Errno;
-
-use crate::os::process::{auxiliary, thread_pointer};
-use crate::os::syscall::syscall;
+use s2alloc_linux::process::{auxiliary, thread_pointer};
+use s2alloc_linux::syscall::syscall;
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;
@@ -114,7 +113,9 @@ impl StackReader {
     /// Starts from what is known about the stack that the caller runs on.
     ///
     /// # Safety
-    /// A page that is readable when it is first read stays mapped while the reader lives: the kernel is asked once.
+    /// A page that is readable when it is first read stays so while the reader lives: the kernel is asked once. Its
+    /// answers about a thread's stack outlast the reader and the thread, so every word that is asked for between the
+    /// stack pointer and that stack's top must be readable. The words of live frames are.
     #[inline(always)]
     pub unsafe fn new() -> Self {
         let sp = Registers::here().sp;
