@@ -9,7 +9,6 @@ use core::ptr::with_exposed_provenance_mut;
 use super::global::S2Alloc;
 use super::realloc::reallocate;
 use crate::front::{self, Aligned, Caller, Plain, Zeroed};
-use crate::heap::request::Claim;
 use crate::sys::{Disowned, page_size, process};
 
 /// Names the allocator whose options C's calls start the heap with.
@@ -60,7 +59,7 @@ allocating! {
                 0
             }
             // SAFETY: likewise.
-            _ => unsafe { reallocate(pointer, Claim::default(), size, caller) },
+            _ => unsafe { reallocate(pointer, (), size, caller) },
         }
     }
 

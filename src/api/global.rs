@@ -6,7 +6,7 @@ use core::ptr::with_exposed_provenance_mut;
 
 use super::realloc::reallocate;
 use crate::front::{self, Aligned, Caller, Plain, Zeroed};
-use crate::heap::request::{Claim, Request};
+use crate::heap::request::Request;
 use crate::options::{Options, Profile};
 use crate::sys::Disowned;
 
@@ -80,8 +80,7 @@ unsafe impl GlobalAlloc for S2Alloc {
 
     #[inline]
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        let claim = Claim { size: Some(layout.size()), align: Some(layout.align()) };
         // SAFETY: the caller gives the block up.
-        with_exposed_provenance_mut(unsafe { reallocate(pointer.expose_provenance(), claim, size, self.here()) })
+        with_exposed_provenance_mut(unsafe { reallocate(pointer.expose_provenance(), layout, size, self.here()) })
     }
 }

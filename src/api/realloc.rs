@@ -3,32 +3,89 @@
 use core::ptr::{self, with_exposed_provenance_mut};
 
 use crate::features::ids::untag;
+use crate::front::lanes::{PLAIN, checks_of};
+use crate::front::thread::ThreadState;
 use crate::front::{self, Caller};
 use crate::heap::request::{Claim, Resized};
-use crate::sys::Disowned;
+use crate::options::Options;
+use crate::sys::local::{self, Job};
+use crate::sys::{Disowned, Tuned};
 
 /// Resizes a block, and answers with its address, tagged if `pointer` was. On failure the block is intact.
 ///
 /// # Safety
 /// Nothing else uses the block meanwhile, nor afterwards through `pointer` unless that is the answer or this fails.
 #[inline(always)]
-pub unsafe fn reallocate(pointer: usize, claim: Claim, size: usize, caller: Caller) -> usize {
-    // SAFETY: the caller gives the block up, and each proof is gone before the next is made.
-    let disown = || unsafe { Disowned::new(pointer) };
-    let address = match front::resize(disown(), claim, size, caller.options) {
-        Resized::To(address) => address,
-        Resized::Refused => return front::out_of_memory(),
-        Resized::MustMove(old_size) => {
-            let address = front::allocate_instead(pointer, old_size, size, claim.align, caller);
-            if address == 0 {
-                return 0;
-            }
-            let [from, to] = [untag(pointer), address].map(with_exposed_provenance_mut::<u8>);
-            // SAFETY: the heap has found a live block of `old_size` bytes, and made another of `size`.
-            unsafe { ptr::copy_nonoverlapping(from, to, old_size.min(size)) };
-            front::free(disown());
-            address
+pub unsafe fn reallocate(pointer: usize, claim: impl Into<Claim> + Copy, size: usize, caller: Caller) -> usize {
+    let Caller { options, site, stack } = caller;
+    local::run::<PLAIN, _>(Reallocate { pointer, size, claim }, |job| job.in_other_lanes(site, stack, options))
+}
+
+/// A call to [`reallocate`], whose caller's promise it stands for.
+#[derive(Clone, Copy)]
+struct Reallocate<C> {
+    pointer: usize,
+    size: usize,
+    claim: C,
+}
+
+impl<C: Into<Claim> + Copy> Reallocate<C> {
+    #[inline(always)]
+    fn disown(self) -> Disowned {
+        // SAFETY: the caller has given the block up, and each proof is gone before the next is made.
+        unsafe { Disowned::new(self.pointer) }
+    }
+
+    #[inline(never)]
+    fn in_other_lanes(self, site: usize, stack: usize, options: &Options) -> usize {
+        let found = front::try_resize(self.disown(), self.claim.into(), self.size);
+        self.complete(found, Caller { options, site, stack })
+    }
+
+    /// The rest of the work, after an attempt has `found` so much.
+    #[inline(always)]
+    fn complete(self, found: Option<Resized>, caller: Caller) -> usize {
+        let Self { pointer, size, claim } = self;
+        let address =
+            match found.unwrap_or_else(|| front::resize_slowly(self.disown(), claim.into(), size, caller.options)) {
+                Resized::To(address) => address,
+                Resized::Refused => return front::out_of_memory(),
+                Resized::MustMove(old_size) => {
+                    let address = front::allocate_instead(pointer, old_size, size, claim.into().align, caller);
+                    if address == 0 {
+                        return 0;
+                    }
+                    let [from, to] = [untag(pointer), address].map(with_exposed_provenance_mut::<u8>);
+                    // SAFETY: the heap has found a live block of `old_size` bytes, and made another of `size`.
+                    unsafe { ptr::copy_nonoverlapping(from, to, old_size.min(size)) };
+                    front::free(self.disown());
+                    address
+                }
+            };
+        if pointer == untag(pointer) { address } else { front::tag(address) }
+    }
+
+    #[inline(never)]
+    fn complete_in_lane(self, must_move: Option<usize>) -> usize {
+        self.complete(must_move.map(Resized::MustMove), Caller::UNKNOWN)
+    }
+}
+
+impl<C: Into<Claim> + Copy> Job for Reallocate<C> {
+    type Output = usize;
+    type Found = Resized;
+
+    #[inline(always)]
+    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<Resized> {
+        own.try_resize(isa, checks_of(LANE), &mut self.disown(), self.claim.into(), self.size)
+    }
+
+    #[inline(always)]
+    fn finish(self, found: Option<Resized>) -> usize {
+        match found {
+            Some(Resized::To(address)) => address,
+            Some(Resized::MustMove(old_size)) => self.complete_in_lane(Some(old_size)),
+            _ => self.complete_in_lane(None),
         }
-    };
-    if pointer == untag(pointer) { address } else { front::tag(address) }
+    }
 }

@@ -20,5 +20,7 @@ pub fn positions(len: usize, size: usize, align: usize) -> usize {
 #[inline(always)]
 pub fn draw(random: u32, span: Span, size: usize, align: usize) -> usize {
     let first = span.start().wrapping_neg() & (align - ALIGNMENT);
-    first + below(random, positions(span.len() - first, size, align)) * align
+    // This is `positions` times `align`, which takes fewer instructions to find.
+    let reach = ((span.len() - first - size - 1) | (align - 1)) + 1;
+    first + (below(random, reach) & !(align - 1))
 }

@@ -13,7 +13,7 @@ use crate::sys::local::{self, Job};
 use crate::sys::{Disowned, Tuned, process};
 
 /// For a call that cannot be the first, or that is a mistake if it is.
-pub(super) const NO_OPTIONS: &Options = &Options::new(Profile::Default);
+const NO_OPTIONS: &Options = &Options::new(Profile::Default);
 
 /// Who is allocating.
 #[derive(Clone, Copy)]
@@ -24,6 +24,11 @@ pub struct Caller<'a> {
     pub site: usize,
     /// The stack pointer there.
     pub stack: usize,
+}
+
+impl Caller<'_> {
+    /// For a thread whose lane has no use for call sites.
+    pub const UNKNOWN: Self = Self { options: NO_OPTIONS, site: 0, stack: 0 };
 }
 
 /// A kind of request that fits in two registers, and so gets code of its own.
@@ -93,15 +98,20 @@ struct Allocate<S>(S);
 
 impl<S: Shape> Job for Allocate<S> {
     type Output = usize;
+    type Found = usize;
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
         own.try_allocate(isa, checks_of(LANE), None, self.0.request())
     }
 
-    #[inline(never)]
-    fn fall_back(self) -> usize {
-        allocate_slowly(&self.0.request(), Origin::Site { site: 0, stack: 0 }, NO_OPTIONS)
+    #[inline(always)]
+    fn finish(self, found: Option<usize>) -> usize {
+        #[inline(never)]
+        fn slowly(shape: impl Shape) -> usize {
+            allocate_slowly(&shape.request(), Origin::Site { site: 0, stack: 0 }, NO_OPTIONS)
+        }
+        found.unwrap_or_else(|| slowly(self.0))
     }
 }
 
@@ -135,6 +145,7 @@ struct AllocateFor<S> {
 
 impl<S: Shape> Job for AllocateFor<S> {
     type Output = usize;
+    type Found = usize;
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
@@ -145,9 +156,9 @@ impl<S: Shape> Job for AllocateFor<S> {
         own.try_allocate(isa, checks_of(LANE), context, self.shape.request())
     }
 
-    #[inline(never)]
-    fn fall_back(self) -> usize {
-        allocate_slowly(&self.shape.request(), self.origin, NO_OPTIONS)
+    #[inline(always)]
+    fn finish(self, found: Option<usize>) -> usize {
+        found.unwrap_or_else(|| allocate_slowly(&self.shape.request(), self.origin, NO_OPTIONS))
     }
 }
 
@@ -194,7 +205,9 @@ impl<const SIZED: bool> FreeBlock<SIZED> {
         if self.0.pointer() != 0 {
             local::run::<PLAIN, _>(self, |job| {
                 local::run::<STRICT, _>(job, |job| {
-                    local::run::<DEFAULT_WITH_CONTEXTS, _>(job, |job| local::run::<GENERAL, _>(job, Self::fall_back))
+                    local::run::<DEFAULT_WITH_CONTEXTS, _>(job, |job| {
+                        local::run::<GENERAL, _>(job, |job| job.finish(None))
+                    })
                 })
             });
         }
@@ -203,6 +216,7 @@ impl<const SIZED: bool> FreeBlock<SIZED> {
 
 impl<const SIZED: bool> Job for FreeBlock<SIZED> {
     type Output = ();
+    type Found = ();
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<()> {
@@ -210,8 +224,8 @@ impl<const SIZED: bool> Job for FreeBlock<SIZED> {
     }
 
     #[inline(always)]
-    fn fall_back(self) {
-        free_slowly(self.0, SIZED.then_some(self.1), None);
+    fn finish(self, freed: Option<()>) {
+        freed.unwrap_or_else(|| free_slowly(self.0, SIZED.then_some(self.1), None));
     }
 }
 

@@ -7,7 +7,7 @@ mod calls;
 mod current;
 mod faults;
 pub mod general;
-mod lanes;
+pub mod lanes;
 mod life;
 pub mod mallinfo;
 mod naming;
@@ -20,5 +20,5 @@ pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, allocate_named, free, 
 pub use life::{load, start, unload};
 pub use naming::Naming;
 pub use queries::{check, checks_sized_delete, size_of, stats, tag, trim, verify};
-pub use realloc::{allocate_instead, resize};
+pub use realloc::{allocate_instead, resize_slowly, try_resize};
 pub use serve::sweep_now;

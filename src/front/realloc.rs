@@ -1,9 +1,9 @@
 //! The two halves of `realloc`: resizing a block without copying it, and allocating one to copy it to.
 
-use super::calls::{Caller, NO_OPTIONS, Replacing, allocate, allocate_named};
+use super::calls::{Caller, Replacing, allocate, allocate_named};
 use super::current::current;
 use super::faults::call;
-use super::lanes::{ANY, PLAIN, checks_of};
+use super::lanes::ANY;
 use super::life::start;
 use super::serve::serve;
 use super::thread::ThreadState;
@@ -14,44 +14,34 @@ use crate::report::Entry;
 use crate::sys::local::{self, Job};
 use crate::sys::{ALIGNMENT, Disowned, Tuned};
 
-/// Checks a block, and makes it `size` bytes long if that takes no copying.
+/// The attempt of [`resize_slowly`], for a thread in any lane.
 #[inline(always)]
-pub fn resize(disowned: Disowned, claim: Claim, size: usize, options: &Options) -> Resized {
-    let is_aligned = claim.align.is_none_or(|align| disowned.pointer() & align.saturating_sub(1) == 0);
-    let job = Resize { disowned, claim, size };
-    if !is_aligned {
-        return job.slowly(options);
-    }
-    local::run::<PLAIN, _>(job, |job| local::run::<ANY, _>(job, |job| job.slowly(options)))
+pub fn try_resize(disowned: Disowned, claim: Claim, size: usize) -> Option<Resized> {
+    local::run::<ANY, _>(TryResize(disowned, claim, size), |_| None)
 }
 
-struct Resize {
-    disowned: Disowned,
-    claim: Claim,
-    size: usize,
-}
+struct TryResize(Disowned, Claim, usize);
 
-impl Resize {
-    #[inline(never)]
-    fn slowly(self, options: &Options) -> Resized {
-        let Some(allocator) = start(options) else { return Resized::Refused };
-        let call = call(allocator.options(), Entry::Realloc);
-        serve(allocator, |own| allocator.resize(own, self.disowned, self.claim, self.size, call))
-    }
-}
-
-impl Job for Resize {
-    type Output = Resized;
+impl Job for TryResize {
+    type Output = Option<Resized>;
+    type Found = Resized;
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<Resized> {
-        own.try_resize(isa, checks_of(LANE), &mut self.disowned, self.claim.size, self.size)
+        own.try_resize(isa, None, &mut self.0, self.1, self.2)
     }
 
-    #[inline(always)]
-    fn fall_back(self) -> Resized {
-        self.slowly(NO_OPTIONS)
+    fn finish(self, found: Option<Resized>) -> Option<Resized> {
+        found
     }
+}
+
+/// Checks a block, and makes it `size` bytes long if that takes no copying.
+#[inline(never)]
+pub fn resize_slowly(disowned: Disowned, claim: Claim, size: usize, options: &Options) -> Resized {
+    let Some(allocator) = start(options) else { return Resized::Refused };
+    let call = call(allocator.options(), Entry::Realloc);
+    serve(allocator, |own| allocator.resize(own, disowned, claim, size, call))
 }
 
 /// Allocates `size` bytes to take the place of the block at `pointer`. A block stays in its named context,

@@ -2,7 +2,7 @@
 
 use crate::features::contexts::{Context, ContextCache};
 use crate::heap::cache::thread::Cache;
-use crate::heap::request::{Request, Resized};
+use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::Checks;
 use crate::heap::small::sub_bag::FreeRoute;
 use crate::sys::{Disowned, Isa};
@@ -56,9 +56,10 @@ impl ThreadState {
         isa: impl Isa,
         known: Option<Checks>,
         disowned: &mut Disowned,
-        claimed: Option<usize>,
+        claim: Claim,
         size: usize,
     ) -> Option<Resized> {
-        self.cache.try_resize(isa, known, self.cache.claim(isa, disowned, claimed)?, size)
+        claim.align.is_none_or(|align| disowned.pointer() & align.saturating_sub(1) == 0).then_some(())?;
+        self.cache.try_resize(isa, known, self.cache.claim(isa, disowned, claim.size)?, size)
     }
 }

@@ -1,7 +1,8 @@
 //! What callers ask of the heap and tell it, and what a resize answers.
 
-use super::small::class::LARGEST_SMALL;
+use core::alloc::Layout;
 
+use super::small::class::LARGEST_SMALL;
 use crate::report::Detail;
 use crate::sys::ALIGNMENT;
 
@@ -63,6 +64,19 @@ pub struct Claim {
     pub size: Option<usize>,
     /// Its alignment.
     pub align: Option<usize>,
+}
+
+/// What C's `realloc` says of its block: nothing.
+impl From<()> for Claim {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+impl From<Layout> for Claim {
+    fn from(layout: Layout) -> Self {
+        Self { size: Some(layout.size()), align: Some(layout.align()) }
+    }
 }
 
 impl Claim {

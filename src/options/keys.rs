@@ -44,7 +44,7 @@ macro_rules! keys {
 keys! {
     Entropy "entropy" ValueKind::Count(12), [0, 8, 8, 8],
         "Bits of slot choice: a block is picked among at most 2^n free slots; with 0 they go out in order";
-    Window "window" ValueKind::Size(ALL, "all"), [4 * K, 16 * K, 256 * K, ALL],
+    Window "window" ValueKind::Size(ALL, "all"), [K, K, 256 * K, ALL],
         "Bytes of free slots among which a block is picked";
     OffsetReserve "offset_reserve" ValueKind::Percent(50), [0, 11, 25, 25],
         "Percent of a slot kept for the random offset; with 0 only its natural slack is used";

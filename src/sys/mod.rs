@@ -24,6 +24,7 @@ pub use memory::pages::{Pages, page_size};
 pub use memory::record::{ALIGNMENT, Place, Record, SlotState};
 pub use memory::slots::{FreeSlot, Keeper, LiveSlot, SlotArray, SlotRef};
 pub use memory::span::{Readable, Span, View};
+pub use memory::tray::Tray;
 pub use os::{hooks, log, process};
 pub use sync::lock::{Guard, Lock, Once};
 pub use sync::refs::Link;

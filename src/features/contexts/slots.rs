@@ -29,7 +29,10 @@ impl ContextSlots {
         let full = *cache.common.classes.plan(source.class);
         let (plan, left) = STAGES.get(stage).map_or((full, usize::MAX), |&(width, picks)| {
             let (window, batch) = (full.window.min(width), if stage == 0 { 0 } else { full.batch.min(width) });
-            (Plan { window, batch, quarantine: full.quarantine.min(width.into()), neighbours: 0, ..full }, picks)
+            (
+                Plan { window, batch, quarantine: full.quarantine.min(width.into()), neighbours: 0, pace: 1, ..full },
+                picks,
+            )
         });
         let mut bin = Bin::new(cache.tallies.of(source.class));
         if plan.batch != 0 {

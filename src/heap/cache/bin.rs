@@ -10,20 +10,13 @@ use crate::heap::small::checks;
 use crate::heap::small::class::Checks;
 use crate::heap::small::sub_bag::{Batch, Claimed, Free};
 use crate::heap::small::tally::Tally;
-use crate::sys::{Isa, MacKey, meta};
-
-/// Places that are used in order, up to the last.
-#[derive(Default)]
-struct Tray {
-    places: &'static mut Batch,
-    next: usize,
-}
+use crate::sys::{Isa, MacKey, Tray, meta};
 
 /// It fills one cache line.
 #[repr(align(64))]
 pub struct Bin {
-    ready: Tray,
-    freed: Tray,
+    ready: Tray<Option<Free>>,
+    freed: Tray<Option<Free>>,
     tally: Tally,
     /// How many places of each tray are used: the last so many.
     depth: usize,
@@ -32,7 +25,7 @@ pub struct Bin {
 impl Bin {
     /// A bin with no trays yet, in which every attempt fails.
     pub fn new(tally: Tally) -> Self {
-        Self { ready: Tray::default(), freed: Tray::default(), tally, depth: 0 }
+        Self { ready: Tray::new(&mut []), freed: Tray::new(&mut []), tally, depth: 0 }
     }
 
     /// Allocates a block, unless the tray is empty or its next slot has been written to since it was freed.
@@ -45,11 +38,9 @@ impl Bin {
         dice: &mut Dice,
         request: Request,
     ) -> Option<usize> {
-        let Tray { places, next } = &mut self.ready;
-        let place = places.get_mut(*next)?;
-        checks::clear_for_use(isa, key, checks.form, place.as_ref()?).then_some(())?;
-        let slot = place.take()?;
-        *next += 1;
+        let next = self.ready.next()?;
+        checks::clear_for_use(isa, key, checks.form, next.peek().as_ref()?).then_some(())?;
+        let slot = next.advance().take()?;
         self.tally.count(1, request.size as isize);
         Some(checks::hand_out(isa, key, checks.form, slot, dice.roll(), request))
     }
@@ -57,13 +48,11 @@ impl Bin {
     /// Frees a block that has been found sound, unless the tray is full.
     #[inline(always)]
     pub fn free(&mut self, isa: impl Isa, key: &MacKey, checks: Checks, live: Claimed) -> Option<()> {
-        let Tray { places, next } = &mut self.freed;
-        let (place, size) = (places.get_mut(*next)?, live.place().size as isize);
+        let (place, size) = (self.freed.next()?.advance(), live.place().size as isize);
         // Counting first leaves the wipe more registers. Only a race with another free has to undo it.
-        *next += 1;
         self.tally.count(-1, -size);
         checks::retire(isa, key, checks, live, place).or_else(|| {
-            *next -= 1;
+            self.freed.rewind(self.freed.left() + 1);
             self.tally.count(1, size);
             None
         })
@@ -71,16 +60,13 @@ impl Bin {
 
     /// The next slot that is ready, unchecked.
     pub fn take(&mut self) -> Option<Free> {
-        let slot = self.ready.places.get_mut(self.ready.next)?.take()?;
-        self.ready.next += 1;
-        Some(slot)
+        self.ready.next().filter(|next| next.peek().is_some())?.advance().take()
     }
 
     /// Puts a retired slot in the freed tray, unless that is full.
     pub fn put(&mut self, slot: Free) -> Result<(), Free> {
-        let Some(place) = self.freed.places.get_mut(self.freed.next) else { return Err(slot) };
-        *place = Some(slot);
-        self.freed.next += 1;
+        let Some(next) = self.freed.next() else { return Err(slot) };
+        *next.advance() = Some(slot);
         Ok(())
     }
 
@@ -91,36 +77,36 @@ impl Bin {
 
     /// Makes trays of `len` places, unless the bin has some. Answers whether it now has.
     pub fn furnish(&mut self, len: usize) -> bool {
-        if self.ready.places.is_empty()
+        if self.ready.is_empty()
             && let Some(both) = meta::zeroed_slice(2 * len)
         {
             let (ready, freed) = both.split_at_mut(len);
-            (self.ready, self.freed) = (Tray { places: ready, next: len }, Tray { places: freed, next: len });
+            (self.ready, self.freed) = (Tray::new(ready), Tray::new(freed));
         }
-        !self.ready.places.is_empty()
+        !self.ready.is_empty()
     }
 
     /// Has `trade` empty the batch of freed slots and, if `refill`, fill that of ready ones, which has run out.
     /// From then on the trays hold `depth` slots, as far as they have places.
     #[inline(always)]
     pub fn exchange(&mut self, depth: usize, refill: bool, trade: impl FnOnce(&mut Batch, &mut Batch)) {
-        let len = self.freed.places.len();
-        let freed = &mut self.freed.places[len - self.depth..self.freed.next];
+        let len = self.freed.len();
+        let used = len - self.depth..len - self.freed.left();
         self.depth = depth.min(len);
-        self.freed.next = len - self.depth;
+        self.freed.rewind(depth);
         if refill {
-            self.ready.next = len - self.depth;
+            self.ready.rewind(depth);
         }
-        trade(freed, if refill { &mut self.ready.places[self.ready.next..] } else { &mut [] });
+        trade(&mut self.freed[used], if refill { &mut self.ready[len - self.depth..] } else { &mut [] });
     }
 
     /// The ready tray's places, for their slots to be taken away.
     pub fn ready(&mut self) -> &mut Batch {
-        self.ready.places
+        &mut self.ready
     }
 
     /// Every slot that is held here.
     pub fn slots(&self) -> impl Iterator<Item = &Free> {
-        self.ready.places.iter().chain(&*self.freed.places).flatten()
+        self.ready.iter().chain(self.freed.iter()).flatten()
     }
 }

@@ -55,7 +55,7 @@ impl Cache {
             generator: Generator::new(&common.secrets),
             bins: core::array::from_fn(|class| Bin::new(tallies.of(Class::new(class)))),
             classes: core::array::from_fn(|units| {
-                common.classes.of(units * ALIGNMENT).map_or(u8::MAX, |class| class.index() as u8)
+                common.classes.of(units * ALIGNMENT).map_or(0, |class| class.bin() as u8)
             }),
             common,
             tallies,
@@ -77,7 +77,7 @@ impl Cache {
     pub fn try_allocate(&mut self, isa: impl Isa, known: Option<Checks>, request: Request) -> Option<usize> {
         let class = usize::from(*self.classes.get(request.padded() / ALIGNMENT)?);
         let checks = self.checks(known, Class::new(class));
-        self.bins.get_mut(class)?.allocate(isa, self.key, checks, &mut self.dice, request)
+        self.bins[class % BATCHED].allocate(isa, self.key, checks, &mut self.dice, request)
     }
 
     /// The small block that starts at the pointer, if it is live, is not watched, has any size that is `claimed` and
@@ -95,7 +95,7 @@ impl Cache {
     pub fn try_free(&mut self, isa: impl Isa, known: Option<Checks>, live: Claimed) -> Option<()> {
         let sub_bag = live.array();
         let checks = self.checks(known, sub_bag.class);
-        self.bins.get_mut(sub_bag.bin())?.free(isa, self.key, checks, live)
+        self.bins[sub_bag.bin()].free(isa, self.key, checks, live)
     }
 
     /// Grows a sound block where it is, or finds that it must be copied. A block that shrinks in place is left alone.
@@ -125,7 +125,7 @@ impl Cache {
     }
 
     fn next_slot(&mut self, small: &SmallBlocks, class: Class, call: Call) -> Option<Free> {
-        if let Some(slot) = self.bins.get_mut(class.index()).and_then(Bin::take) {
+        if let Some(slot) = self.bins[class.bin()].take() {
             return Some(slot);
         }
         match self.visit(small, class, true, call) {
@@ -135,11 +135,8 @@ impl Cache {
     }
 
     /// Takes in a retired slot of `class`, trading with the arena if need be.
-    pub fn keep(&mut self, small: &SmallBlocks, class: Class, mut slot: Free, call: Call) {
-        if let Some(bin) = self.bins.get_mut(class.index()) {
-            let Err(refused) = bin.put(slot) else { return };
-            slot = refused;
-        }
+    pub fn keep(&mut self, small: &SmallBlocks, class: Class, slot: Free, call: Call) {
+        let Err(mut slot) = self.bins[class.bin()].put(slot) else { return };
         if let Some(bin) = self.visit(small, class, false, call) {
             let Err(refused) = bin.put(slot) else { return };
             slot = refused;

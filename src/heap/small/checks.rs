@@ -32,10 +32,15 @@ pub fn contents<'a>(isa: impl Isa, key: &MacKey, form: Form, slot: &'a Free, rec
 /// Whether a slot may be handed out: it has no block, and all of it is as it was left. If so, any mark is erased.
 #[inline(always)]
 pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &Free) -> bool {
-    let record = slot.record();
-    let left = contents(isa, key, form, slot, record);
-    let is_unread = slot.span().len() > ALWAYS_READ && record == Record::UNUSED;
-    let is_sound = !record.is_live() && (is_unread || left.is_intact(isa));
+    let left = contents(isa, key, form, slot, if form == Form::ZERO { Record::UNUSED } else { slot.record() });
+    let is_short = slot.span().len().wrapping_sub(32) <= ALWAYS_READ - 32;
+    // The commonest sizes come first, so that they take one branch.
+    let is_intact = if is_short {
+        left.is_intact(isa)
+    } else {
+        slot.span().len() > ALWAYS_READ && slot.record() == Record::UNUSED || left.is_intact(isa)
+    };
+    let is_sound = is_intact && !slot.record().is_live();
     if is_sound {
         left.erase_mark();
     }

@@ -21,6 +21,8 @@ const LINEAR_END: usize = 256;
 const LINEAR: usize = LINEAR_END / ALIGNMENT;
 /// A window is widened until a block has this many outcomes of slot and offset: 7 bits.
 const OUTCOMES: usize = 128;
+/// The patrol may take this many picks, of up to this many bytes in all, to go round a narrower window.
+const ROUND: (usize, usize) = (256, 16 << 10);
 /// However large its slots, a class that has a quarantine holds back this many.
 const FEWEST_HELD_BACK: usize = 4;
 /// Slots move between a thread and an arena in batches of at most this many bytes; larger ones go singly.
@@ -28,7 +30,7 @@ const BATCH_BYTES: usize = 8 << 10;
 /// The most slots in a batch.
 pub const BATCH: usize = 64;
 /// The classes whose slots move in batches are among the first so many, and hold blocks of fewer than so many units.
-pub const BATCHED: usize = 56;
+pub const BATCHED: usize = 64;
 pub const BATCHED_UNITS: usize = BATCH_BYTES / ALIGNMENT;
 
 /// All slots of one size.
@@ -49,6 +51,11 @@ impl Class {
     #[inline(always)]
     pub fn index(self) -> usize {
         usize::from(self.0) % CLASSES
+    }
+
+    /// The place in a table of bins. The last is for all classes from there on, whose slots go singly.
+    pub fn bin(self) -> usize {
+        self.index().min(BATCHED - 1)
     }
 
     /// Every class.
@@ -96,6 +103,8 @@ impl Checks {
 pub struct Plan {
     /// The candidates among which a slot is picked. With none, slots go out in the order in which they come.
     pub window: u16,
+    /// The patrol checks one slot of the window for so many picks.
+    pub pace: u16,
     /// The most slots in a batch.
     pub batch: u16,
     /// The freed slots that are held back: one at least, so that the block just freed is never the next.
@@ -113,6 +122,7 @@ impl Plan {
         let held_back = options.get(Key::Quarantine);
         Self {
             window: if window == 1 { 0 } else { window as u16 },
+            pace: ((ROUND.1 / slot_size).min(ROUND.0) / window).max(1) as u16,
             batch: (BATCH_BYTES / slot_size).min(BATCH) as u16,
             quarantine: if held_back == 0 || parks { 1 } else { (held_back / slot_size).max(FEWEST_HELD_BACK) as u32 },
             neighbours: options.get(Key::Neighbours) as u8,

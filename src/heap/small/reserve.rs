@@ -108,12 +108,12 @@ impl Reserve {
         }
     }
 
-    /// For each pick, checks the head of one slot in the window and of one that is due in the quarantine, and the pick's
-    /// neighbours. Answers with how many were due. Both walks go in order, which bounds how long such damage can hide.
+    /// Checks the heads of the next slots in the window; and for each pick, that of one that is due in the quarantine, and the
+    /// pick's neighbours. Answers with how many were due. Both walks go in order, which bounds how long such damage can hide.
     #[inline(always)]
     fn patrol(&mut self, patrol: Patrol<impl Isa>, picks: &Batch) -> usize {
         let (width, first) = (self.window.len(), self.patrolled);
-        let end = first + picks.len().min(width);
+        let end = first + picks.len().div_ceil(self.plan.pace.into()).min(width);
         self.patrolled = if end < width { end } else { end - width };
         let due = self.quarantine.due(picks.len());
         for run in [&self.window[first..end.min(width)], &self.window[..end.saturating_sub(width)], due[0], due[1]] {
@@ -196,13 +196,12 @@ impl<I: Isa> Patrol<'_, I> {
         // Short slots that should be all zero need no look at their records.
         let Some(Some(len)) = slots.first().map(|slot| slot.as_ref().map(|slot| slot.span().len())) else { return };
         let mut left = slots;
-        if len <= checks::ALWAYS_READ && self.form == Form::ZERO {
-            while let [Some(slot), rest @ ..] = left
-                && slot.span().len() == len
-                && slot.span().head_is_zero(self.isa)
-            {
-                left = rest;
-            }
+        while len <= checks::ALWAYS_READ
+            && self.form == Form::ZERO
+            && let [Some(first), Some(second), rest @ ..] = left
+            && first.span().head_is_zero(self.isa) & second.span().head_is_zero(self.isa)
+        {
+            left = rest;
         }
         for slot in left.iter().flatten() {
             self.check(slot, false);

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::class::Class;
+use super::class::{BATCHED, Class};
 use super::list::{Links, List, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
@@ -25,6 +25,8 @@ pub type Batch = [Option<Free>];
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
+/// Stands in the place of a bin while a sub-bag is on a private shelf.
+const PRIVATE: u8 = u8::MAX;
 
 /// The sub-bags of one class that serve the same takers. Those that have free slots are listed, in turn.
 pub struct Shelf {
@@ -98,7 +100,7 @@ pub enum Bitmap {
 /// What a sub-bag knows besides its geometry. The fields that `free` and a return read come first.
 #[repr(C)]
 pub struct Header {
-    /// The class whose bin takes its freed slots: its own, or none.
+    /// See [`SubBag::bin`].
     bin: AtomicU8,
     /// The class of its slots.
     pub class: Class,
@@ -181,20 +183,20 @@ pub fn block_in(slot: Slot, record: Record) -> Option<Block> {
 }
 
 impl SubBag {
-    /// The index of the bin that takes its freed slots. No cache has a bin there if its shelf is private.
+    /// The index of the bin that takes its freed slots. It is the last, which takes none, if they do not move in batches.
     #[inline(always)]
     pub fn bin(&self) -> usize {
-        self.bin.load(Relaxed).into()
+        usize::from(self.bin.load(Relaxed)) % BATCHED
     }
 
     /// Where its freed slots go.
     pub fn route(&self) -> FreeRoute {
-        if self.bin() == self.class.index() { FreeRoute::Cache(self.class) } else { FreeRoute::SubBag }
+        if self.bin.load(Relaxed) == PRIVATE { FreeRoute::SubBag } else { FreeRoute::Cache(self.class) }
     }
 
     /// Puts it on `shelf`, though not in its list.
     pub fn shelve(&self, shelf: &'static Shelf) {
-        self.bin.store(if shelf.is_private { Class::NONE } else { self.class }.index() as u8, Relaxed);
+        self.bin.store(if shelf.is_private { PRIVATE } else { self.class.bin() as u8 }, Relaxed);
         self.unused.set(0);
         self.shelf.set(Some(shelf));
     }

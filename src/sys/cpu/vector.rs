@@ -102,11 +102,12 @@ unsafe fn scatter<V: Vector>(addresses: [usize; 4]) {
     }
 }
 
-/// Four pieces of 32 bytes that together cover 32 to 128 bytes at `start`.
+/// Four pieces of `piece` bytes that together cover from one to four times that many at `start`.
 #[inline(always)]
-fn cover(start: usize, len: usize) -> [usize; 4] {
-    let (last, inner) = (len - 32, (len - 32).min(32));
-    [start, start + inner, start + last - inner, start + last]
+fn cover(start: usize, len: usize, piece: usize) -> [usize; 4] {
+    // Just over a third: enough to leave no gap, and never more than a piece.
+    let step = ((len - piece) * if piece == 16 { 45 } else { 43 }) >> 7;
+    [start, start + step, start + 2 * step, start + (len - piece)]
 }
 
 /// The 128 bytes at `start`, in pieces.
@@ -126,7 +127,7 @@ pub unsafe fn head_is_zero<W: Vector>(start: usize, len: usize) -> bool {
         if len < 32 {
             return pointer::<Narrow>(start).read().is_zero();
         }
-        let second = start + (len - 32).min(32);
+        let second = start + len.min(64) - 32;
         pointer::<W>(start).read_unaligned().or(pointer::<W>(second).read_unaligned()).is_zero()
     }
 }
@@ -140,7 +141,7 @@ pub unsafe fn is_zero<W: Vector>(start: usize, len: usize) -> bool {
     // SAFETY: `cover` stays within the bytes, and so do runs that start at or before `last`.
     unsafe {
         if len.wrapping_sub(32) <= 96 {
-            return gather::<W>(cover(start, len)).is_zero();
+            return gather::<W>(cover(start, len, 32)).is_zero();
         }
         if len < 32 {
             return pointer::<Narrow>(start).read().is_zero();
@@ -186,7 +187,7 @@ pub unsafe fn is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) 
     unsafe {
         if len.wrapping_sub(32) <= 96 {
             let (mut seen, hole) = (core::mem::zeroed::<W>(), hole.min(len) as u32);
-            for at in cover(0, len) {
+            for at in [0, (len - 32).min(32), (len - 32).saturating_sub(32), len - 32] {
                 let places = PLACES.as_ptr().byte_add(at).cast::<W>().read_unaligned();
                 seen = seen.or(pointer::<W>(start + at).read_unaligned().blank(places, hole));
             }
@@ -211,8 +212,7 @@ pub unsafe fn wipe<W: Vector>(start: usize, len: usize) {
     // SAFETY: as in `is_zero`.
     unsafe {
         if len <= 64 {
-            let (last, inner) = (start + len - 16, (len - 16).min(16));
-            return scatter::<Narrow>([start, start + inner, last - inner, last]);
+            return scatter::<Narrow>(cover(start, len, 16));
         }
         if len <= 128 {
             return scatter::<W>([start, start + 32, start + len - 64, start + len - 32]);

@@ -9,3 +9,4 @@ pub mod pages;
 pub mod record;
 pub mod slots;
 pub mod span;
+pub mod tray;

@@ -146,9 +146,9 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub fn wipe<I: Isa>(self, _: I, first: usize, last_word: usize) {
         if first <= self.len - 16 {
-            let count = (self.word_place(last_word) + 8).max(first + 16) - first;
+            let last = ((self.word_place(last_word) as isize - 8) - first as isize).max(0) as usize;
             // SAFETY: the bytes lie within the span, and the `Isa` vouches for the CPU.
-            unsafe { vector::wipe::<I::Wide>(self.start + first, count) }
+            unsafe { vector::wipe::<I::Wide>(self.start + first, last + 16) }
         }
     }
 

@@ -41,10 +41,12 @@ type Value = <AnyThread as Tenant>::Value;
 pub trait Job {
     /// The result.
     type Output;
+    /// What an attempt finds.
+    type Found;
     /// It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, value: &mut Value) -> Option<Self::Output>;
-    /// What follows if that fails. It is reached by a jump, and the value is not lent meanwhile.
-    fn fall_back(self) -> Self::Output;
+    fn attempt<const LANE: usize>(&mut self, isa: Tuned, value: &mut Value) -> Option<Self::Found>;
+    /// What follows, with the value no longer lent. Mark it `inline(always)` too, and have it jump to any slow path.
+    fn finish(self, found: Option<Self::Found>) -> Self::Output;
 }
 
 static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
@@ -278,12 +280,8 @@ pub fn run<const LANE: usize, J: Job>(job: J, otherwise: impl FnOnce(J) -> J::Ou
 #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
 unsafe fn in_lane<const LANE: usize, J: Job>(mut job: J, seat: &Seat<Value>) -> J::Output {
     // SAFETY: the caller vouches for the tenancy, and the value is only lent.
-    if let Some(value) = unsafe { seat.enter() } {
-        let output = job.attempt::<LANE>(Tuned(()), value);
-        seat.leave();
-        if let Some(output) = output {
-            return output;
-        }
-    }
-    job.fall_back()
+    let Some(value) = (unsafe { seat.enter() }) else { return job.finish(None) };
+    let found = job.attempt::<LANE>(Tuned(()), value);
+    seat.leave();
+    job.finish(found)
 }
