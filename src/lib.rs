@@ -101,7 +101,8 @@ pub fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
 pub mod internal {
     pub use crate::api::c;
     pub use crate::features::ids::untag;
-    pub use crate::front::{check, checks_sized_delete, mallinfo, size_of, tag, trim};
+    pub use crate::features::stats::mallinfo;
+    pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
     pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
     pub use crate::report::CHECK_SUFFIX;
     pub use crate::sys::process::write_error;

@@ -31,10 +31,11 @@ LAYERS = (
 # What the default profile runs, and so what an auditor has to read.
 CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys", "linux"), 6500
 UNSAFE, UNSAFE_BUDGET = ("api", "sys", "linux"), 2500
+FORBIDDING = "#![forbid(unsafe_code)]"  # a file of those layers that has this line is safe
 
 FEATURE_WORD = re.compile(
-    r"\b(sweep\w*|swept|contexts?|trac(e[drs]?|ing)|limit(s|ed|ing)?|verif\w+|stats|statistics"
-    r"|ids|object id)\b"
+    r"\b(sweep\w*|swept|contexts?|trac(e[drs]?|ing)|verif\w+|stats|statistics|ids|object id"
+    r"|(?<!wipe )limit(s|ed|ing)?)\b"  # `wipe_limit` is an option of the core's
 )
 SEAM = "FreeRoute"  # its variants are the one place where the heap may name features
 
@@ -114,6 +115,7 @@ def named_features(files: Mapping[Path, Sequence[Token]]) -> Iterator[str]:
 class Verdict:
     problems: list[str]
     lines: dict[str, int]  # of code, in each layer of the core
+    unsafe_lines: int  # those of them in modules that allow `unsafe`
 
     def total(self, layers: Sequence[str]) -> int:
         return sum(self.lines[layer] for layer in layers)
@@ -129,18 +131,23 @@ def judge(checkout: Path) -> Verdict:
                 name = manifest["package"]["name"].replace("-", "_")
                 crates[name if root.stem == "lib" else str(root)] = source.load(root)
     edges = imports(crates)
-    lines = dict.fromkeys(CORE, 0)
+    lines, unsafe_lines = dict.fromkeys(CORE, 0), 0
     for file, tokens in source.files.items():
         if (layer := layer_of(file)) in lines:
             lines[layer] += code_lines(tokens)
+            if layer in UNSAFE and FORBIDDING not in (checkout / file).read_text().splitlines():
+                unsafe_lines += code_lines(tokens)
     problems = [
         *unplaced_files(list(source.files)),
         *upward_imports(edges),
         *circles(edges),
         *named_features(source.files),
     ]
-    verdict = Verdict(problems, lines)
-    for layers, budget in ((CORE, CORE_BUDGET), (UNSAFE, UNSAFE_BUDGET)):
-        if (excess := verdict.total(layers) - budget) > 0:
+    verdict = Verdict(problems, lines, unsafe_lines)
+    for layers, count, budget in (
+        (CORE, verdict.total(CORE), CORE_BUDGET),
+        (UNSAFE, unsafe_lines, UNSAFE_BUDGET),
+    ):
+        if (excess := count - budget) > 0:
             problems.append(f"{' + '.join(layers)} is {excess} lines over its {budget}")
     return verdict

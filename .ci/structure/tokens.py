@@ -16,7 +16,7 @@ LEXEME = re.compile(
 COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 # Conditions that hold in no build that a user makes.
-TEST_CONDITIONS = {"test", "model", 'feature="shadow"'}
+TEST_CONDITIONS = {"test", "model", 'feature="shadow"', 'feature="test-hooks"'}
 
 
 @dataclass

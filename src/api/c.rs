@@ -8,6 +8,7 @@ use core::ptr::with_exposed_provenance_mut;
 
 use super::global::S2Alloc;
 use super::realloc::reallocate;
+use crate::features::stats::mallinfo;
 use crate::front::{self, Aligned, Caller, Plain, Zeroed};
 use crate::sys::{Disowned, page_size, process};
 
@@ -148,7 +149,7 @@ pub unsafe fn malloc_info(options: c_int, stream: Pointer) -> c_int {
     if options != 0 {
         fail(libc::EINVAL);
     }
-    if options == 0 && front::mallinfo::write_xml(write) { 0 } else { -1 }
+    if options == 0 && mallinfo::write_xml(front::heap(), write) { 0 } else { -1 }
 }
 
 /// Makes C's `malloc` and its kin use the same heap as Rust, in the whole process.
@@ -181,7 +182,7 @@ macro_rules! route_c_malloc {
         const _: () = {
             use ::core::ffi::{c_int, c_void};
             use ::core::primitive::usize;
-            use $crate::internal::{c, mallinfo};
+            use $crate::internal::{c, heap, mallinfo};
 
             struct Chosen;
 
@@ -244,11 +245,11 @@ macro_rules! route_c_malloc {
             export!(fn malloc_usable_size(pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) });
             export!(fn mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
             export!(fn __libc_mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
-            export!(fn mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow() });
-            export!(fn __libc_mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow() });
-            export!(fn mallinfo2() -> mallinfo::Mallinfo<usize> { mallinfo::wide() });
+            export!(fn mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow(heap()) });
+            export!(fn __libc_mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow(heap()) });
+            export!(fn mallinfo2() -> mallinfo::Mallinfo<usize> { mallinfo::wide(heap()) });
             export!(fn malloc_trim(_keep: usize) -> c_int { $crate::internal::trim().into() });
-            export!(fn malloc_stats() -> () { mallinfo::print() });
+            export!(fn malloc_stats() -> () { mallinfo::print(heap()) });
             export!(fn malloc_info(options: c_int, stream: *mut c_void) -> c_int { c::malloc_info(options, stream) });
         };
     };

@@ -3,7 +3,9 @@
 
 pub mod contexts;
 pub mod ids;
+mod keeper;
 pub mod limit;
+mod side_table;
 pub mod stats;
 pub mod sweep;
 pub mod trace;

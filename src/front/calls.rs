@@ -5,7 +5,7 @@ use super::lanes::{ANY, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, STRICT, checks_of
 use super::life::start;
 use super::serve::{serve, serve_allocation};
 use super::thread::ThreadState;
-use crate::features::contexts::Context;
+use crate::features::contexts::Origin;
 use crate::heap::request::{Claim, Request};
 use crate::options::{Key, Options, Profile};
 use crate::report::Entry;
@@ -112,28 +112,6 @@ impl<S: Shape> Job for Allocate<S> {
             allocate_slowly(&shape.request(), Origin::Site { site: 0, stack: 0 }, NO_OPTIONS)
         }
         found.unwrap_or_else(|| slowly(self.0))
-    }
-}
-
-/// What a call itself says of its context.
-#[derive(Clone, Copy)]
-enum Origin {
-    Site { site: usize, stack: usize },
-    Named(u64),
-}
-
-impl Origin {
-    /// The context, for a thread that has `entered` a name or not, where call sites are contexts if `by_site`.
-    #[inline(always)]
-    fn context(self, entered: Option<u64>, by_site: bool, has_cache: bool) -> Option<Context> {
-        match (self, entered) {
-            (Self::Named(name), _) | (_, Some(name)) => Some(Context::Named(name)),
-            (Self::Site { site, stack }, None) => {
-                // A thread's pointer lies at the base of its stack. Those that share a cache differ by their stacks' addresses.
-                let base = if has_cache { process::thread_id() } else { 0 };
-                by_site.then(|| Context::Site { site, depth: base.wrapping_sub(stack) })
-            }
-        }
     }
 }
 

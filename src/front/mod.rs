@@ -9,7 +9,6 @@ mod faults;
 pub mod general;
 pub mod lanes;
 mod life;
-pub mod mallinfo;
 mod naming;
 mod queries;
 mod realloc;
@@ -17,6 +16,7 @@ mod serve;
 pub mod thread;
 
 pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, allocate_named, free, free_sized, out_of_memory};
+pub use current::heap;
 pub use life::{load, start, unload};
 pub use naming::Naming;
 pub use queries::{check, checks_sized_delete, size_of, stats, tag, trim, verify};

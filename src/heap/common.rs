@@ -20,37 +20,6 @@ pub enum Reuse {
     WhenUnparked,
 }
 
-/// Counts of parked bytes.
-#[derive(Default)]
-#[repr(align(64))]
-pub struct Parked {
-    ever: AtomicUsize,
-    now: AtomicUsize,
-}
-
-impl Parked {
-    /// Counts bytes that are about to be parked. It comes first, so that the count is never below zero.
-    pub fn enter(&self, bytes: usize) {
-        self.ever.fetch_add(bytes, Relaxed);
-        self.now.fetch_add(bytes, Relaxed);
-    }
-
-    /// Counts bytes that have been unparked.
-    pub fn leave(&self, bytes: usize) {
-        self.now.fetch_sub(bytes, Relaxed);
-    }
-
-    /// The bytes that have ever been parked.
-    pub fn ever(&self) -> usize {
-        self.ever.load(Relaxed)
-    }
-
-    /// The bytes that are parked now.
-    pub fn now(&self) -> usize {
-        self.now.load(Relaxed)
-    }
-}
-
 /// Nothing in it is locked.
 pub struct Common {
     /// The options in force.
@@ -61,8 +30,10 @@ pub struct Common {
     pub secrets: Secrets,
     /// The budget of mappings.
     pub guards: Guards,
-    /// The parked bytes, if reuse is [`Reuse::WhenUnparked`].
-    pub parked: Option<Parked>,
+    /// The bytes that have ever been parked, if reuse is [`Reuse::WhenUnparked`]. They count before they are.
+    pub parked: Option<AtomicUsize>,
+    /// The bytes that the heap's owner has unparked.
+    pub unparked: AtomicUsize,
     reporter: Reporter,
     fresh: AtomicUsize,
     numbered: AtomicUsize,
@@ -81,7 +52,8 @@ impl Common {
             classes: Classes::new(options, parks)?,
             secrets: Secrets::new(key),
             guards: Guards::default(),
-            parked: parks.then(Parked::default),
+            parked: parks.then(AtomicUsize::default),
+            unparked: AtomicUsize::new(0),
             reporter,
             fresh: AtomicUsize::new(0),
             numbered: AtomicUsize::new(0),

@@ -38,13 +38,4 @@ impl Location {
     pub fn live_block(self) -> Option<Block> {
         self.block().and_then(|(block, is_live)| is_live.then_some(block))
     }
-
-    /// The number of its sub-bag or record, its index there, and how many indices that has.
-    #[inline]
-    pub fn coordinates(self) -> (usize, usize, usize) {
-        match self {
-            Self::Slot(slot) => (slot.array().number, slot.index(), slot.array().capacity()),
-            Self::Large(large) => (large.number, 0, 1),
-        }
-    }
 }

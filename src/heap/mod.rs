@@ -9,7 +9,6 @@ pub mod common;
 pub mod large;
 pub mod lookup;
 pub mod request;
-pub mod side_table;
 pub mod small;
 pub mod space;
 

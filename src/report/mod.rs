@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod fault;
+mod log;
 mod repeats;
 mod sink;
 mod text;

@@ -3,9 +3,10 @@
 use core::ffi::CStr;
 use core::fmt::Write;
 
+use super::log;
 use super::text::Text;
 use crate::options::Options;
-use crate::sys::{log, process};
+use crate::sys::process;
 
 /// A log file whose name ends so belongs to `s2alloc check`. Each distinct fault is written to it
 /// once, followed by a count that is kept true in place: a process may end without warning.

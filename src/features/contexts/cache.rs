@@ -5,6 +5,7 @@ use core::ptr;
 use super::slots::ContextSlots;
 use super::source::{Land, Owner, Source};
 use super::table::{Context, Table};
+use crate::features::side_table::coordinates;
 use crate::heap::Heap;
 use crate::heap::cache::thread::Cache;
 use crate::heap::lookup::Location;
@@ -91,7 +92,7 @@ impl ContextCache {
         let Some(class) = class else {
             let owner = member?.source.owner;
             let address = heap.large.allocate(request, owner.group())?;
-            heap.locate(address).and_then(|location| land.grant(location.coordinates().0, owner));
+            heap.locate(address).and_then(|location| land.grant(coordinates(location).0, owner));
             return Some(address);
         };
         let slot = match member {

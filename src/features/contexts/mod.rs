@@ -4,11 +4,13 @@
 //! inherits a finished thread's cache inherits them too. To the core, their sub-bags are on private shelves.
 
 mod cache;
+mod origin;
 mod shared;
 mod slots;
 mod source;
 mod table;
 
 pub use cache::ContextCache;
+pub use origin::Origin;
 pub use shared::Contexts;
 pub use table::Context;

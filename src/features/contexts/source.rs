@@ -7,13 +7,13 @@
 use core::ops::Range;
 use core::ptr;
 
+use crate::features::side_table::{SideTable, coordinates, follow_or_make};
 use crate::heap::lookup::Location;
-use crate::heap::side_table::SideTable;
 use crate::heap::small::blocks::{MOST_ARENAS, SmallBlocks};
 use crate::heap::small::class::{CLASSES, Class};
 use crate::heap::small::sub_bag::{Batch, Free, Shelf, SubBag};
 use crate::sys::atomic::Relaxed;
-use crate::sys::{Array, Link, Lock, meta};
+use crate::sys::{Link, Lock, meta};
 
 /// A context has up to this many runs in a class, each twice as long as the last.
 const RUNS: usize = 5;
@@ -40,7 +40,7 @@ impl Owner {
 #[derive(Default)]
 struct Deeds {
     whole: Link<Owner>,
-    by_slot: Array<Link<Owner>>,
+    by_slot: Link<&'static [Link<Owner>]>,
 }
 
 /// The sub-bags from which runs of one class are cut.
@@ -62,9 +62,9 @@ impl Land {
     /// The context that `location` belongs to, if it does to any.
     #[inline(always)]
     pub fn owner_of(&self, location: Location) -> Option<&'static Owner> {
-        let (number, index, _) = location.coordinates();
+        let (number, index, _) = coordinates(location);
         let deeds = self.deeds.get(number)?;
-        let owner = deeds.whole.get().or_else(|| deeds.by_slot.get().get(index)?.get())?;
+        let owner = deeds.whole.get().or_else(|| deeds.by_slot.get()?.get(index)?.get())?;
         // A large block's record serves others once its addresses are gone.
         (!matches!(location, Location::Large(large) if large.group.load(Relaxed) != owner.group())).then_some(owner)
     }
@@ -76,6 +76,11 @@ impl Land {
 
     fn deeds_of(&self, number: usize) -> Option<&'static Deeds> {
         self.deeds.get_or_make(number, || Some(Deeds::default()))
+    }
+
+    fn deeds_by_slot(&self, sub_bag: &SubBag) -> Option<&'static [Link<Owner>]> {
+        let link = &self.deeds_of(sub_bag.number)?.by_slot;
+        follow_or_make(link, || Some(meta::zeroed_slice(sub_bag.capacity())?)).copied()
     }
 
     /// Up to `count` slots that have never been used.
@@ -95,7 +100,7 @@ impl Land {
             none => none.insert(meta::place(Nursery { shelf: Shelf::new(arena, class, true)?, open: None })?),
         };
         let open = nursery.open.filter(|(sub_bag, cut)| *cut < sub_bag.count());
-        let (sub_bag, start) = open.or_else(|| small.stock_private(nursery.shelf).zip(Some(0)))?;
+        let (sub_bag, start) = open.or_else(|| stock(small, nursery.shelf).zip(Some(0)))?;
         let end = sub_bag.count().min(start + count);
         nursery.open = Some((sub_bag, end));
         Some((sub_bag, start..end))
@@ -106,7 +111,7 @@ impl Land {
         let mut taken = [None];
         while taken[0].is_none() {
             let (sub_bag, slots) = self.cut(small, arena, class, 1)?;
-            small.take_among(sub_bag, slots, &mut taken);
+            take_among(small, sub_bag, slots, &mut taken);
         }
         taken[0].take()
     }
@@ -141,9 +146,9 @@ impl Source {
         let mut count = 0;
         loop {
             for run in core::iter::successors(self.runs, |run| run.older) {
-                count += small.take_among(run.sub_bag, run.slots.clone(), &mut batch[count..]);
+                count += take_among(small, run.sub_bag, run.slots.clone(), &mut batch[count..]);
             }
-            count += self.shelf.map_or(0, |shelf| small.take_private(shelf, &mut batch[count..]));
+            count += self.shelf.map_or(0, |shelf| take(small, shelf, &mut batch[count..]));
             if count == batch.len() || self.grow(small, land).is_none() {
                 return count;
             }
@@ -157,14 +162,32 @@ impl Source {
         if runs == RUNS {
             self.shelf = self.shelf.or_else(|| Shelf::new(arena, self.class, true));
             // Without its deed a sub-bag would lose its name, so it is given up with the shelf that it is on.
-            let granted = land.grant(small.stock_private(self.shelf?)?.number, self.owner);
+            let granted = land.grant(stock(small, self.shelf?)?.number, self.owner);
             self.shelf = self.shelf.filter(|_| granted.is_some());
             return granted;
         }
         let (sub_bag, slots) = land.cut(small, arena, self.class, FIRST_RUN << runs)?;
-        let deeds = land.deeds_of(sub_bag.number)?.by_slot.make(sub_bag.capacity())?;
+        let deeds = land.deeds_by_slot(sub_bag)?;
         deeds[slots.clone()].iter().for_each(|deed| deed.set(Some(self.owner)));
         self.runs = Some(meta::place(Run { sub_bag, slots, older: self.runs })?);
         Some(())
     }
+}
+
+/// Fills `batch` from the sub-bags that a private shelf has, and answers with the number of slots.
+fn take(small: &SmallBlocks, shelf: &'static Shelf, batch: &mut Batch) -> usize {
+    small.take(&mut small.arenas[shelf.arena].holdings.lock().store, shelf, batch, true)
+}
+
+/// Puts another sub-bag on a private shelf.
+fn stock(small: &SmallBlocks, shelf: &'static Shelf) -> Option<&'static SubBag> {
+    small.stock(&mut small.arenas[shelf.arena].holdings.lock().store, shelf)
+}
+
+/// Moves the free ones among `slots` of a private sub-bag into `batch`, and answers with their number.
+fn take_among(small: &SmallBlocks, sub_bag: &'static SubBag, slots: Range<usize>, batch: &mut Batch) -> usize {
+    let Some((shelf, mut holdings)) = (!batch.is_empty()).then(|| small.lock_home(sub_bag)).flatten() else {
+        return 0;
+    };
+    small.arenas[shelf.arena].lend(small.common, &mut holdings.store, (shelf, sub_bag, slots), batch, false)
 }

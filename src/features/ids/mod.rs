@@ -4,9 +4,9 @@
 //! is one comparison. A tagged small block is watched, which sends its `free` the slow way; blocks
 //! that are never tagged pay nothing.
 
+use crate::features::side_table::{SideTable, coordinates};
 use crate::heap::Heap;
 use crate::heap::lookup::Location;
-use crate::heap::side_table::SideTable;
 use crate::report::{Call, Fault, Kind};
 use crate::sys::atomic::{AtomicU16, Relaxed};
 use crate::sys::{ADDRESS_BITS, Link, meta};
@@ -69,7 +69,7 @@ impl Ids {
     }
 
     fn id_for(&self, location: Location) -> Option<&'static AtomicU16> {
-        let (number, index, count) = location.coordinates();
+        let (number, index, count) = coordinates(location);
         let tagged =
             self.0.get_or_make(number, || Some(Tagged { among: location, ids: meta::zeroed_slice(count)? }))?;
         let is_live = match location {
@@ -82,7 +82,7 @@ impl Ids {
     /// Invalidates every tagged pointer to a block that has just been ended.
     #[inline]
     pub fn clear(&self, location: Location) {
-        let (number, index, _) = location.coordinates();
+        let (number, index, _) = coordinates(location);
         if let Some(id) = self.0.get(number).and_then(|tagged| tagged.ids.get(index)) {
             id.store(0, Relaxed);
         }
@@ -98,7 +98,7 @@ impl Ids {
     #[inline(never)]
     fn admit_tagged(&self, heap: &Heap, pointer: usize, kind: Kind, call: impl FnOnce() -> Call) -> bool {
         let location = heap.locate(untag(pointer));
-        let tagged = location.and_then(|location| self.0.get(location.coordinates().0));
+        let tagged = location.and_then(|location| self.0.get(coordinates(location).0));
         if tagged.is_some_and(|tagged| tagged.admits(pointer)) {
             // A hint that is right already is not written, so that threads can share its line.
             if !hint(pointer).is(tagged) {

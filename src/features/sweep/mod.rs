@@ -16,7 +16,7 @@ mod target;
 use s2alloc_inspect::{BareJobs, with_position};
 
 use control::{CONTROL, HELD, NEXT_LOOK, SWEEPS};
-pub use parked::ParkedMemory;
+pub use parked::{ParkedMemory, waiting};
 use round::ROUND;
 pub use target::SweepTarget;
 

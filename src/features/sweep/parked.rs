@@ -9,12 +9,12 @@ use core::ops::Range;
 use super::sieve::Sieve;
 use super::target::SweepTarget;
 use crate::heap::Heap;
-use crate::heap::common::Parked;
 use crate::heap::large::record::Stage;
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{Bitmap, SubBag};
+use crate::heap::small::sub_bag::{Bitmap, SubBag, assign};
+use crate::heap::small::tally::add;
 use crate::report::{self, Call};
-use crate::sys::atomic::{Acquire, AtomicBool, Relaxed};
+use crate::sys::atomic::{Acquire, AtomicBool, Relaxed, Release};
 use crate::sys::bits::{ones, runs};
 
 /// The slots that were parked when the sweep began.
@@ -25,18 +25,31 @@ const CONDEMNED: Bitmap = Bitmap::MoreScratch;
 /// What a heap has parked.
 pub struct ParkedMemory {
     heap: &'static Heap,
-    bytes: &'static Parked,
     /// The addresses that were condemned when the sweep began.
     condemned: Sieve,
     /// Whether the next sweep checks the slots that it frees too, which otherwise waits until their reuse.
     thorough: AtomicBool,
 }
 
+fn ever_parked(heap: &Heap) -> usize {
+    heap.common.parked.as_ref().map_or(0, |bytes| bytes.load(Relaxed))
+}
+
+/// The bytes that `heap` has parked now.
+pub fn waiting(heap: &Heap) -> usize {
+    // In this order the difference is never below zero.
+    let unparked = heap.common.unparked.load(Acquire);
+    ever_parked(heap) - unparked
+}
+
 impl ParkedMemory {
     /// That of `heap`, if it parks.
     pub fn of(heap: &'static Heap) -> Option<Self> {
-        let bytes = heap.common.parked.as_ref()?;
-        Some(Self { heap, bytes, condemned: Sieve::default(), thorough: AtomicBool::new(false) })
+        heap.common.parked.as_ref().map(|_| Self {
+            heap,
+            condemned: Sieve::default(),
+            thorough: AtomicBool::new(false),
+        })
     }
 
     /// Has the next sweep check every slot that is parked.
@@ -50,15 +63,34 @@ impl ParkedMemory {
         if sub_bag.bitmap(Bitmap::Parked).iter().all(|bits| bits.load(Relaxed) == 0) {
             return;
         }
-        self.heap.small.unpark(sub_bag, |keeper, word| {
+        let Some((shelf, holdings)) = self.heap.small.lock_home(sub_bag) else { return };
+        let (keeper, mut count) = (&holdings.store.keeper, 0);
+        for (word, parked) in sub_bag.bitmap(Bitmap::Parked).iter().enumerate() {
             let condemned = sub_bag.bitmap(CONDEMNED)[word].swap(0, Relaxed);
             // The others are checked before they are reused or released, but these may stay for good.
             let pardoned = sub_bag.bits(JUDGED, word) & !condemned;
             for bit in ones(sub_bag.bits(Bitmap::Parked, word) & if thorough { u64::MAX } else { pardoned }) {
                 sub_bag.with_held(keeper, word * 64 + bit, |slot| damage::check_free(self.heap.common, slot, call));
             }
-            condemned
-        });
+            count += (condemned & parked.load(Relaxed)).count_ones() as usize;
+            assign(parked, condemned, false);
+        }
+        if count == 0 {
+            return;
+        }
+        let arena = &self.heap.small.arenas[shelf.arena];
+        self.heap.common.unparked.fetch_add(count * sub_bag.stride(), Release);
+        sub_bag.free.add(count);
+        add(&arena.free, count as isize);
+        // Whole pages are reused first, and single slots after them.
+        shelf.sub_bags.remove(sub_bag);
+        if sub_bag.is_empty() {
+            shelf.sub_bags.push_front(sub_bag)
+        } else {
+            shelf.sub_bags.push_back(sub_bag)
+        }
+        // Being idle is what lets an empty sub-bag return to the pool.
+        arena.set_idle(&holdings.store, sub_bag, sub_bag.idle.get().max(1));
     }
 }
 
@@ -111,12 +143,16 @@ impl SweepTarget for ParkedMemory {
             let thorough = self.thorough.swap(false, Relaxed);
             self.heap.small.directory.every().for_each(|sub_bag| self.settle(sub_bag, thorough, call));
             let condemned = self.heap.large.index.every().filter(|large| large.scratch.swap(false, Relaxed));
-            condemned.for_each(|large| self.heap.large.supply.unpark(large));
+            for large in condemned {
+                large.set_stage(Stage::Freed);
+                self.heap.common.unparked.fetch_add(large.range().len(), Release);
+                self.heap.large.supply.reuse(large);
+            }
         }
     }
 
     fn waiting(&self) -> usize {
-        self.bytes.now()
+        waiting(self.heap)
     }
 
     fn live(&self) -> usize {
@@ -124,7 +160,7 @@ impl SweepTarget for ParkedMemory {
     }
 
     fn freed(&self) -> usize {
-        self.bytes.ever()
+        ever_parked(self.heap)
     }
 
     fn warn(&self, line: fmt::Arguments) {

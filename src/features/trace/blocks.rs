@@ -1,7 +1,7 @@
 //! The stacks that allocated and freed each block.
 
+use crate::features::side_table::PerBlock;
 use crate::heap::lookup::Location;
-use crate::heap::side_table::PerBlock;
 use crate::report::{Block, StackId};
 use crate::sys::atomic::{AtomicU32, Relaxed};
 

@@ -1,5 +1,6 @@
 //! Checking the whole heap while other threads run. Each function answers with the number of faults that it reported.
 
+use super::keeper::with_keeper;
 use crate::heap::Heap;
 use crate::heap::common::Common;
 use crate::heap::large::record::{Home, Large};
@@ -27,7 +28,8 @@ pub fn heap(heap: &Heap, call: Call) -> usize {
         faults += free_slots(common, holdings.outlets.iter().flatten().flat_map(|outlet| outlet.reserve.slots()), call);
     }
     for sub_bag in heap.small.directory.every() {
-        faults += heap.small.with_keeper(sub_bag, true, |keeper| slots_of(common, keeper, sub_bag, call)).unwrap_or(0);
+        faults +=
+            with_keeper(&heap.small, sub_bag, true, |keeper| slots_of(common, keeper, sub_bag, call)).unwrap_or(0);
     }
     let overflows = heap.large.index.every().filter_map(|large| large_overflow(common, large));
     faults + overflows.inspect(|fault| common.report(*fault, call)).count()

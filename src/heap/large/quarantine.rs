@@ -12,7 +12,7 @@ const BYTES: usize = 256 << 20;
 
 /// The most address space in quarantine: never more than a sixteenth of `ulimit -v`.
 pub fn most_bytes() -> usize {
-    BYTES.min(process::facts().address_limit / 16)
+    BYTES.min(process::facts().address_space / 16)
 }
 
 /// Records, oldest first.

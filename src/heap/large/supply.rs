@@ -156,7 +156,7 @@ impl Supply {
     /// Keeps a freed block's addresses from reuse: for a while, or until they are unparked. Its home is not locked.
     pub fn hold_back(&self, large: &'static Large) {
         if let Some(parked) = &self.common.parked {
-            parked.enter(large.range().len());
+            parked.fetch_add(large.range().len(), Relaxed);
             return large.set_stage(Stage::Parked);
         }
         let most = quarantine::most_bytes();
@@ -184,14 +184,8 @@ impl Supply {
         self.hold_back(ghost);
     }
 
-    /// Lets a parked block's addresses serve again.
-    pub fn unpark(&self, large: &'static Large) {
-        large.set_stage(Stage::Freed);
-        self.common.parked.iter().for_each(|parked| parked.leave(large.range().len()));
-        self.reuse(large);
-    }
-
-    fn reuse(&self, large: &'static Large) {
+    /// Lets the addresses of a block that has been held back serve again.
+    pub fn reuse(&self, large: &'static Large) {
         if matches!(*large.home.lock(), Home::Covered(_)) {
             return record::push(self.lists.lock().kept(large.range().len(), large.group.load(Relaxed)), large);
         }

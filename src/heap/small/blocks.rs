@@ -1,11 +1,9 @@
 //! All small blocks: the arenas and the pool, and how batches of slots move between those and the threads.
 
-use core::ops::Range;
-
 use super::arena::{Arena, Holdings, Outlet, Store};
 use super::class::{BATCH, Class};
 use super::damage;
-use super::sub_bag::{Batch, Bitmap, Free, Shelf, Slot, SubBag, assign};
+use super::sub_bag::{Batch, Free, Shelf, Slot, SubBag};
 use super::tally::{Tallies, add};
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
@@ -186,7 +184,7 @@ impl SmallBlocks {
     /// Fills `batch` from `shelf`, whose arena has `store`, in address order within each sub-bag. Answers with
     /// the number of slots, which falls short only if memory has run out.
     #[inline(always)]
-    fn take(&self, store: &mut Store, shelf: &'static Shelf, batch: &mut Batch, is_busy: bool) -> usize {
+    pub fn take(&self, store: &mut Store, shelf: &'static Shelf, batch: &mut Batch, is_busy: bool) -> usize {
         let mut count = 0;
         while count < batch.len() {
             let Some(sub_bag) =
@@ -211,56 +209,20 @@ impl SmallBlocks {
 
     /// Puts a sub-bag from the pool on a shelf.
     #[cold]
-    fn stock(&self, store: &mut Store, shelf: &'static Shelf) -> Option<&'static SubBag> {
+    pub fn stock(&self, store: &mut Store, shelf: &'static Shelf) -> Option<&'static SubBag> {
         let sub_bag = self.pool.lock().take(shelf, &mut store.keeper)?;
         shelf.sub_bags.push_front(sub_bag);
         add(&self.arenas[shelf.arena].free, sub_bag.free.get() as isize);
         Some(sub_bag)
     }
 
-    /// Fills `batch` from the sub-bags that a private shelf has, and answers with the number of slots.
-    pub fn take_private(&self, shelf: &'static Shelf, batch: &mut Batch) -> usize {
-        self.take(&mut self.arenas[shelf.arena].holdings.lock().store, shelf, batch, true)
-    }
-
-    /// Puts another sub-bag on a private shelf.
-    pub fn stock_private(&self, shelf: &'static Shelf) -> Option<&'static SubBag> {
-        self.stock(&mut self.arenas[shelf.arena].holdings.lock().store, shelf)
-    }
-
-    /// Moves the free ones among `slots` of a private sub-bag into `batch`, and answers with their number.
-    pub fn take_among(&self, sub_bag: &'static SubBag, slots: Range<usize>, batch: &mut Batch) -> usize {
-        let Some((shelf, mut holdings)) = (!batch.is_empty()).then(|| self.lock_home(sub_bag)).flatten() else {
-            return 0;
-        };
-        self.arenas[shelf.arena].lend(self.common, &mut holdings.store, (shelf, sub_bag, slots), batch, false)
-    }
-
     /// Locks the arena whose shelf `sub_bag` is on, unless it is on none.
-    fn lock_home(&self, sub_bag: &SubBag) -> Option<(&'static Shelf, Guard<'static, Holdings>)> {
+    pub fn lock_home(&self, sub_bag: &SubBag) -> Option<(&'static Shelf, Guard<'static, Holdings>)> {
         loop {
             let shelf = sub_bag.shelf.get()?;
             let holdings = self.arenas[shelf.arena].holdings.lock();
             if sub_bag.shelf.is(Some(shelf)) {
                 return Some((shelf, holdings));
-            }
-        }
-    }
-
-    /// Lends `work` the keeper of `sub_bag`, if it has memory. Unless `wait`, this fails where it would have to.
-    pub fn with_keeper<R>(&self, sub_bag: &SubBag, wait: bool, work: impl FnOnce(&Keeper) -> R) -> Option<R> {
-        loop {
-            if let Some(shelf) = sub_bag.shelf.get() {
-                let lock = &self.arenas[shelf.arena].holdings;
-                let holdings = if wait { lock.lock() } else { lock.try_lock()? };
-                if sub_bag.is_kept_by(&holdings.store.keeper) {
-                    return Some(work(&holdings.store.keeper));
-                }
-            } else {
-                let pool = if wait { self.pool.lock() } else { self.pool.try_lock()? };
-                if sub_bag.shelf.get().is_none() {
-                    return sub_bag.is_kept_by(&pool.keeper).then(|| work(&pool.keeper));
-                }
             }
         }
     }
@@ -278,7 +240,7 @@ impl SmallBlocks {
     /// Answers whether the heap parks, and if so counts `freed` as parked.
     fn count_parked(&self, freed: &Batch) -> bool {
         let bytes = || freed.iter().flatten().map(|slot| slot.span().len()).sum();
-        self.common.parked.as_ref().inspect(|parked| parked.enter(bytes())).is_some()
+        self.common.parked.as_ref().map(|parked| parked.fetch_add(bytes(), Relaxed)).is_some()
     }
 
     fn send_home(&self, batch: &mut Batch, park: bool, call: Call) {
@@ -304,35 +266,6 @@ impl SmallBlocks {
             release(self.common, &self.pool, arena, store, target, call);
         }
         any_left
-    }
-
-    /// Frees the parked slots of `sub_bag` that `choose` names, one word of the bitmap at a time. It is lent the keeper.
-    pub fn unpark(&self, sub_bag: &'static SubBag, mut choose: impl FnMut(&Keeper, usize) -> u64) {
-        let Some(((shelf, holdings), parked)) = self.lock_home(sub_bag).zip(self.common.parked.as_ref()) else {
-            return;
-        };
-        let mut count = 0;
-        for (word, bits) in sub_bag.bitmap(Bitmap::Parked).iter().enumerate() {
-            let chosen = choose(&holdings.store.keeper, word) & bits.load(Relaxed);
-            assign(bits, chosen, false);
-            count += chosen.count_ones() as usize;
-        }
-        if count == 0 {
-            return;
-        }
-        let arena = &self.arenas[shelf.arena];
-        parked.leave(count * sub_bag.stride());
-        sub_bag.free.add(count);
-        add(&arena.free, count as isize);
-        // Whole pages are reused first, and single slots after them.
-        shelf.sub_bags.remove(sub_bag);
-        if sub_bag.is_empty() {
-            shelf.sub_bags.push_front(sub_bag)
-        } else {
-            shelf.sub_bags.push_back(sub_bag)
-        }
-        // Being idle is what lets an empty sub-bag return to the pool.
-        arena.set_idle(&holdings.store, sub_bag, sub_bag.idle.get().max(1));
     }
 
     fn idle_caps(&self, arena: &Arena) -> IdleCaps {

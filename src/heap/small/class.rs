@@ -111,6 +111,8 @@ pub struct Plan {
     pub quarantine: u32,
     /// Free slots on each side that each pick checks.
     pub neighbours: u8,
+    /// Whether freed slots are parked, in place of a quarantine.
+    pub parks: bool,
     /// See [`Checks`].
     pub checks: Checks,
 }
@@ -126,6 +128,7 @@ impl Plan {
             batch: (BATCH_BYTES / slot_size).min(BATCH) as u16,
             quarantine: if held_back == 0 || parks { 1 } else { (held_back / slot_size).max(FEWEST_HELD_BACK) as u32 },
             neighbours: options.get(Key::Neighbours) as u8,
+            parks,
             checks: Checks::new(options, parks || slot_size <= options.get(Key::WipeLimit)),
         }
     }

@@ -147,7 +147,7 @@ impl Reserve {
     #[inline(always)]
     fn check_neighbours(&self, patrol: Patrol<impl Isa>, pick: &Free) {
         let (sub_bag, index, reach) = (pick.slot().array(), pick.slot().index(), usize::from(self.plan.neighbours));
-        let last_seen = sub_bag.last_seen.get();
+        let last_seen = sub_bag.last_seen;
         for other in index.saturating_sub(reach)..last_seen.len().min(index + reach + 1) {
             let place = last_seen[other].load(Relaxed) as usize;
             let there =
@@ -176,7 +176,7 @@ impl Reserve {
 
 /// Leaves word of where a slot is, for its neighbours. Places in the quarantine count on from the window's.
 fn note_place(slot: &Free, place: usize) {
-    if let Some(last_seen) = slot.slot().array().last_seen.get().get(slot.slot().index()) {
+    if let Some(last_seen) = slot.slot().array().last_seen.get(slot.slot().index()) {
         last_seen.store(place as u32, Relaxed);
     }
 }
@@ -195,16 +195,9 @@ impl<I: Isa> Patrol<'_, I> {
     fn check_heads(self, slots: &Batch) {
         // Short slots that should be all zero need no look at their records.
         let Some(Some(len)) = slots.first().map(|slot| slot.as_ref().map(|slot| slot.span().len())) else { return };
-        let mut left = slots;
-        while len <= checks::ALWAYS_READ
-            && self.form == Form::ZERO
-            && let [Some(first), Some(second), rest @ ..] = left
-            && first.span().head_is_zero(self.isa) & second.span().head_is_zero(self.isa)
-        {
-            left = rest;
-        }
-        for slot in left.iter().flatten() {
-            self.check(slot, false);
+        let is_zero = |slot: &Free| slot.span().len() == len && slot.span().head_is_zero(self.isa);
+        if !(len <= checks::ALWAYS_READ && self.form == Form::ZERO && slots.iter().flatten().all(is_zero)) {
+            slots.iter().flatten().for_each(|slot| self.check(slot, false));
         }
     }
 

@@ -5,12 +5,12 @@
 
 use core::ops::Range;
 
-use super::class::{BATCHED, Class};
+use super::class::{BATCHED, Class, Plan};
 use super::list::{Links, List, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::bits::{mask, ones, within};
-use crate::sys::{Array, FreeSlot, Keeper, Link, LiveSlot, Record, SlotArray, SlotRef, meta, page_size};
+use crate::sys::{FreeSlot, Keeper, Link, LiveSlot, Record, SlotArray, SlotRef, meta, page_size};
 
 /// A sub-bag.
 pub type SubBag = SlotArray<Header>;
@@ -135,7 +135,7 @@ pub struct Header {
     /// The sub-bag that was made before this one.
     pub older: Option<&'static SubBag>,
     /// Where in a reserve each slot was last put, if neighbours are checked.
-    pub last_seen: Array<AtomicU32>,
+    pub last_seen: &'static [AtomicU32],
 }
 
 impl Listed for SubBag {
@@ -147,16 +147,17 @@ impl Listed for SubBag {
 /// Makes a sub-bag with records for `capacity` slots, and no memory yet.
 pub fn new(
     class: Class,
+    plan: &Plan,
     capacity: usize,
-    parks: bool,
     number: usize,
     older: Option<&'static SubBag>,
 ) -> Option<&'static SubBag> {
-    let bitmaps = 1 + if parks { Bitmap::MoreScratch } else { Bitmap::Dead } as usize;
+    let bitmaps = 1 + if plan.parks { Bitmap::MoreScratch } else { Bitmap::Dead } as usize;
     let bits = meta::zeroed_slice(capacity.div_ceil(64) * bitmaps)?;
     let (bin, queue, free, idle, shelf, resident, guards, released, usable, origin, mappings, unused) =
         Default::default();
-    let (doomed, links, last_seen) = Default::default();
+    let (doomed, links) = Default::default();
+    let last_seen = meta::zeroed_slice(if plan.neighbours == 0 { 0 } else { capacity })?;
     #[rustfmt::skip]
     let header = Header {
         bin, class, queue, free, idle, shelf, bits, number, resident, guards, released,

@@ -25,8 +25,10 @@ impl Tally {
 
 /// A tally for each class. The first that a heap makes is shared, and leads to the others.
 pub struct Tallies {
-    by_class: &'static [[AtomicUsize; 2]; CLASSES],
-    next: Link<Tallies>,
+    /// Each class's blocks and bytes.
+    pub by_class: &'static [[AtomicUsize; 2]; CLASSES],
+    /// Another thread's.
+    pub next: Link<Tallies>,
 }
 
 impl Tallies {
@@ -35,7 +37,7 @@ impl Tallies {
         Some(meta::place(Self { by_class: meta::zeroed()?, next: Link::new() })?)
     }
 
-    /// More tallies, for one thread at a time, which count towards [`Self::sums`].
+    /// More tallies, for one thread at a time.
     pub fn another(&self) -> Option<&'static Self> {
         let made = Self::new()?;
         loop {
@@ -58,15 +60,5 @@ impl Tallies {
         for (count, amount) in self.by_class[class.index()].iter().zip([blocks, bytes]) {
             count.fetch_add(amount as usize, Relaxed);
         }
-    }
-
-    /// The live blocks and their bytes, for each class. Threads that run meanwhile may be counted in part.
-    pub fn sums(&self) -> [[usize; 2]; CLASSES] {
-        let mut sums = [[0usize; 2]; CLASSES];
-        for tallies in core::iter::successors(Some(self), |tallies| tallies.next.get()) {
-            let counts = sums.as_flattened_mut().iter_mut().zip(tallies.by_class.as_flattened());
-            counts.for_each(|(sum, count)| *sum = sum.wrapping_add(count.load(Relaxed)));
-        }
-        sums.map(|pair| pair.map(|sum| (sum as isize).max(0) as usize))
     }
 }

@@ -177,10 +177,7 @@ impl Pool {
         let (common, list) = (self.common, &self.stocks[class.index()].unseated);
         if list.first().is_none() {
             let older = self.directory.newest.get();
-            let made = sub_bag::new(class, capacity, common.parked.is_some(), common.next_number(), older)?;
-            if common.classes.plan(class).neighbours != 0 {
-                made.last_seen.make(capacity)?;
-            }
+            let made = sub_bag::new(class, common.classes.plan(class), capacity, common.next_number(), older)?;
             self.directory.newest.set(Some(made));
             list.push_front(made);
         }

@@ -1,6 +1,5 @@
 //! Heap memory and metadata.
 
-pub mod array;
 pub mod lent;
 pub mod map;
 pub mod mapping;

@@ -27,7 +27,7 @@ pub fn page_size() -> usize {
     fn ask() -> usize {
         process::facts();
         let forced = Hook::Page.value().unwrap_or(0);
-        let size = process::auxiliary(libc::AT_PAGESZ).max(forced).max(4096).next_power_of_two();
+        let size = s2alloc_linux::process::kernel_page().max(forced).next_power_of_two();
         SIZE.store(size, Relaxed);
         size
     }

@@ -8,7 +8,6 @@ pub(in crate::sys) use rustix::io::Errno;
 use rustix::mm::{self, MprotectFlags, ProtFlags};
 pub(in crate::sys) use rustix::mm::{MapFlags, MremapFlags};
 
-use super::hooks;
 use super::syscall::syscall;
 
 /// What may be done with a page.
@@ -19,8 +18,12 @@ pub(in crate::sys) enum Access {
     ReadWrite = PROT_READ | PROT_WRITE,
 }
 
-fn unless_a_test_fails(call: u32) -> Result<(), Errno> {
-    if hooks::fails(call) { Err(Errno::NOMEM) } else { Ok(()) }
+fn unless_a_test_fails(_call: u32) -> Result<(), Errno> {
+    #[cfg(feature = "test-hooks")]
+    if super::hooks::fails(_call) {
+        return Err(Errno::NOMEM);
+    }
+    Ok(())
 }
 
 /// Maps `len` bytes of zeros, private unless the flags say shared, and answers where.

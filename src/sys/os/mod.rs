@@ -1,8 +1,9 @@
 //! The kernel and libc. System calls are direct: another preloaded library cannot wrap them, and `errno` is untouched.
 
 pub mod entropy;
+#[cfg(feature = "test-hooks")]
+mod forced;
 pub mod hooks;
-pub mod log;
 pub mod memory;
 pub mod process;
 

@@ -3,7 +3,7 @@
 use rustix::fs::OFlags;
 
 use super::lineage::Lineage;
-use crate::sys::hooks::{self, Hook};
+use crate::sys::hooks::Hook;
 use crate::sys::os::descriptor::Descriptor;
 use crate::sys::os::syscall::syscall;
 use crate::sys::{Once, cpu};
@@ -16,7 +16,7 @@ pub struct Facts {
     /// `vm.max_map_count`.
     pub max_mappings: usize,
     /// `RLIMIT_AS` as it was at the start.
-    pub address_limit: usize,
+    pub address_space: usize,
     /// The processors that it could run on at the start.
     pub processors: usize,
     /// Absent if there was no memory for it.
@@ -27,11 +27,12 @@ pub struct Facts {
 pub fn facts() -> &'static Facts {
     static FACTS: Once<Facts> = Once::new();
     FACTS.get_or_init(|| {
-        hooks::read_environment();
+        #[cfg(feature = "test-hooks")]
+        crate::sys::hooks::read_environment();
         cpu::detect();
         Facts {
             max_mappings: Hook::MapCount.value().or_else(max_map_count).unwrap_or(USUAL_MAX_MAPPINGS),
-            address_limit: address_limit(),
+            address_space: address_space(),
             processors: rustix::thread::sched_getaffinity(None).map_or(usize::MAX, |set| set.count() as usize),
             lineage: Lineage::new(),
         }
@@ -45,7 +46,7 @@ fn max_map_count() -> Option<usize> {
     core::str::from_utf8(text.get(..len)?).ok()?.trim_ascii().parse().ok()
 }
 
-fn address_limit() -> usize {
+fn address_space() -> usize {
     let mut limits = [usize::MAX; 2];
     let arguments = [0, libc::RLIMIT_AS as usize, 0, limits.as_mut_ptr() as usize];
     // SAFETY: the kernel writes two words to `limits`, or fails and leaves them.

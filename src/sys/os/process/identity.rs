@@ -1,4 +1,5 @@
 //! Which thread this is.
+#![forbid(unsafe_code)]
 
 /// A non-zero number that no other live thread has, and that survives `fork`.
 #[inline]

@@ -3,9 +3,8 @@
 use core::ffi::c_int;
 use core::fmt::{self, Write};
 
-use super::current::heap;
-use super::queries::stats;
-use crate::features::stats::{describe, free_slots, rows};
+use super::figures::{describe, free_slots, gather, rows};
+use crate::heap::Heap;
 use crate::options::Options;
 use crate::report;
 
@@ -15,38 +14,38 @@ use crate::report;
 pub struct Mallinfo<T>([T; 10]);
 
 /// `mallinfo2`. Large blocks count as glibc's mapped ones do, apart from the rest.
-pub fn wide() -> Mallinfo<usize> {
-    let all = stats();
-    let free_slots = heap().map_or(0, free_slots);
+pub fn wide(heap: Option<&Heap>) -> Mallinfo<usize> {
+    let all = heap.map(gather).unwrap_or_default();
+    let free_slots = heap.map_or(0, free_slots);
     let used = all.live_bytes.saturating_sub(all.large_bytes);
     let arena = all.resident_bytes.saturating_sub(all.large_bytes).max(used);
     Mallinfo([arena, free_slots, 0, all.large_blocks, all.large_bytes, 0, 0, used, arena - used, 0])
 }
 
 /// `mallinfo`, whose figures stop at the largest `int`.
-pub fn narrow() -> Mallinfo<c_int> {
-    Mallinfo(wide().0.map(|figure| figure.try_into().unwrap_or(c_int::MAX)))
+pub fn narrow(heap: Option<&Heap>) -> Mallinfo<c_int> {
+    Mallinfo(wide(heap).0.map(|figure| figure.try_into().unwrap_or(c_int::MAX)))
 }
 
 /// `malloc_stats`, which prints to standard error.
-pub fn print() {
-    heap().inspect(|heap| describe(heap, |line| report::note(&Options::default(), line)));
+pub fn print(heap: Option<&Heap>) {
+    heap.inspect(|heap| describe(heap, |line| report::note(&Options::default(), line)));
 }
 
-struct Sink<W>(W);
+struct Pieces<W>(W);
 
-impl<W: FnMut(&[u8]) -> bool> Write for Sink<W> {
+impl<W: FnMut(&[u8]) -> bool> Write for Pieces<W> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0(text.as_bytes()).then_some(()).ok_or(fmt::Error)
     }
 }
 
 /// `malloc_info`'s document, in pieces. Answers whether `write` took them all.
-pub fn write_xml(write: impl FnMut(&[u8]) -> bool) -> bool {
-    let (mut out, all) = (Sink(write), stats());
+pub fn write_xml(heap: Option<&Heap>, write: impl FnMut(&[u8]) -> bool) -> bool {
+    let (mut out, all) = (Pieces(write), heap.map(gather).unwrap_or_default());
     let mut document = || {
         writeln!(out, "<malloc version=\"s2alloc-1\">")?;
-        for row in heap().into_iter().flat_map(rows) {
+        for row in heap.into_iter().flat_map(rows) {
             let (size, slots, live, bytes) = (row.slot_size, row.slots, row.live_blocks, row.live_bytes);
             writeln!(out, "<class size=\"{size}\" slots=\"{slots}\" live=\"{live}\" bytes=\"{bytes}\"/>")?;
         }

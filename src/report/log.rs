@@ -1,13 +1,11 @@
 //! Files and sockets that reports go to. None stays open.
-#![forbid(unsafe_code)]
 
 use core::ffi::CStr;
 
 use rustix::fs::OFlags;
 use rustix::io::{pwrite, write};
 use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sendto, socket_with};
-
-use super::descriptor::Descriptor;
+use s2alloc_linux::descriptor::Descriptor;
 
 /// Adds `bytes` to the end of a file in one `write`, making the file if there is none.
 pub fn append(path: &CStr, bytes: &[u8]) -> Option<Descriptor> {

@@ -1,6 +1,6 @@
-//! Where the heap's owner keeps its own data on sub-bags and blocks. A table that is never written costs nothing.
+//! Where a feature keeps its own data on sub-bags and blocks. A table that is never written costs nothing.
 
-use super::lookup::Location;
+use crate::heap::lookup::Location;
 use crate::sys::Link;
 use crate::sys::meta::{self, Zeroable};
 
@@ -24,13 +24,26 @@ impl<T> SideTable<T> {
         self.0.get()?.get(number / LEAF)?.get()?[number % LEAF].get()
     }
 
-    /// The entry, from `make` if there is none. The loser of a race wastes its own.
+    /// The entry, from `make` if there is none.
     pub fn get_or_make(&self, number: usize, make: impl FnOnce() -> Option<T>) -> Option<&'static T> {
-        let link = &meta::follow(meta::follow(&self.0)?.get(number / LEAF)?)?[number % LEAF];
-        if link.get().is_none() {
-            link.replace(None, meta::place(make()?)?);
-        }
-        link.get()
+        follow_or_make(&meta::follow(meta::follow(&self.0)?.get(number / LEAF)?)?[number % LEAF], make)
+    }
+}
+
+/// The target of `link`, from `make` if there is none. The loser of a race wastes its own.
+pub fn follow_or_make<T>(link: &Link<T>, make: impl FnOnce() -> Option<T>) -> Option<&'static T> {
+    if link.get().is_none() {
+        link.replace(None, meta::place(make()?)?);
+    }
+    link.get()
+}
+
+/// The number of a location's sub-bag or record, its index there, and how many indices that has.
+#[inline]
+pub fn coordinates(location: Location) -> (usize, usize, usize) {
+    match location {
+        Location::Slot(slot) => (slot.array().number, slot.index(), slot.array().capacity()),
+        Location::Large(large) => (large.number, 0, 1),
     }
 }
 
@@ -41,13 +54,13 @@ impl<T: Zeroable> PerBlock<T> {
     /// The location's entry, if it has been made.
     #[inline]
     pub fn at(&self, location: Location) -> Option<&'static T> {
-        let (number, index, _) = location.coordinates();
+        let (number, index, _) = coordinates(location);
         self.get(number)?.get(index)
     }
 
     /// The location's entry, which is made if need be.
     pub fn make_at(&self, location: Location) -> Option<&'static T> {
-        let (number, index, count) = location.coordinates();
+        let (number, index, count) = coordinates(location);
         self.get_or_make(number, || Some(meta::zeroed_slice(count)?))?.get(index)
     }
 }
