@@ -193,11 +193,14 @@ struct Patrol<'a, I> {
 impl<I: Isa> Patrol<'_, I> {
     #[inline(always)]
     fn check_heads(self, slots: &Batch) {
+        // A closure that is not inlined would be compiled without the CPU's extensions, so these are plain loops.
         // Short slots that should be all zero need no look at their records.
         let Some(Some(len)) = slots.first().map(|slot| slot.as_ref().map(|slot| slot.span().len())) else { return };
         let is_zero = |slot: &Free| slot.span().len() == len && slot.span().head_is_zero(self.isa);
         if !(len <= checks::ALWAYS_READ && self.form == Form::ZERO && slots.iter().flatten().all(is_zero)) {
-            slots.iter().flatten().for_each(|slot| self.check(slot, false));
+            for slot in slots.iter().flatten() {
+                self.check(slot, false);
+            }
         }
     }
 
