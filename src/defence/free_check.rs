@@ -3,10 +3,12 @@
 //! They take two forms, alone or together. A wiped slot is all zero. A marked slot holds eight
 //! bytes of a MAC somewhere in the block that was freed, which a write of zeros also disturbs.
 
+use core::ops::Range;
+
 use super::random::below;
 use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Isa, MacKey, Place, Readable, Span};
+use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Span};
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;
@@ -147,4 +149,13 @@ pub fn wipe_touched(isa: impl Isa, span: Span) {
         at = end;
     }
     span.clear(dirty..at);
+}
+
+/// Zeroes exactly `range` of `span`, as [`wipe_touched`] does.
+pub fn wipe_range(span: Span, range: Range<usize>) {
+    let inner = range.start.next_multiple_of(16)..range.end & !15;
+    let Some(part) = span.part(inner.clone()) else { return span.clear(range) };
+    span.clear(range.start..inner.start);
+    wipe_touched(Baseline, part);
+    span.clear(inner.end..range.end);
 }

@@ -15,6 +15,7 @@ use crate::heap::common::{Reporter, Reuse};
 use crate::heap::lookup::Location;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::Class;
+use crate::heap::space::policy::Pressure;
 use crate::heap::{Heap, Retired};
 use crate::options::{Key, Options};
 use crate::report::{Call, Kind, StackId};
@@ -171,8 +172,12 @@ impl Allocator {
 
     /// Gives back all free memory, and answers whether there was any.
     pub fn trim(&self, own: Own, call: Call) -> bool {
+        self.shrink(own, Pressure::Trim, call)
+    }
+
+    fn shrink(&self, own: Own, pressure: Pressure, call: Call) -> bool {
         self.visit_caches(own, |cache, contexts| self.flush(cache, contexts, call));
-        self.heap.trim(call)
+        self.heap.trim(pressure, call)
     }
 
     /// Unmaps what is free, so that its addresses can serve another size. Answers whether a request for `wanted`
@@ -183,8 +188,7 @@ impl Allocator {
         if self.heap.is_hopeless(wanted) {
             return false;
         }
-        self.trim(own, call);
-        self.heap.give_up_addresses();
+        self.shrink(own, Pressure::Refused, call);
         true
     }
 

@@ -7,6 +7,7 @@
 pub mod cache;
 pub mod common;
 pub mod large;
+pub mod list;
 pub mod lookup;
 pub mod request;
 pub mod small;
@@ -21,6 +22,7 @@ use request::{Claim, Request, Resized};
 use small::blocks::SmallBlocks;
 use small::sub_bag::{Free, FreeRoute};
 use small::{checks, damage};
+use space::policy::Pressure;
 
 use crate::options::Options;
 use crate::report::Call;
@@ -143,26 +145,25 @@ impl Heap {
         }
     }
 
-    /// Gives back all free memory that no cache holds, and answers whether there was any.
-    pub fn trim(&self, call: Call) -> bool {
-        self.small.trim(call) + self.large.supply.make_room(usize::MAX) != 0
+    /// Gives back all free memory that no cache holds, and address space as `pressure` calls for. Answers whether
+    /// there was any memory.
+    pub fn trim(&self, pressure: Pressure, call: Call) -> bool {
+        let released = self.small.trim(call) + self.large.supply.make_room(usize::MAX);
+        self.large.shed_room();
+        self.large.supply.unmap_spares(pressure);
+        space::reclaim::unmap_spares(&mut self.small.pool.lock(), pressure);
+        released != 0
     }
 
     /// The bytes of address space that blocks have or may get.
     pub fn mapped(&self) -> usize {
-        self.small.pool.lock().mapped() + self.large.index.mapped() + self.large.supply.cached()
+        self.small.pool.lock().frontier.mapped + self.large.index.mapped() + self.large.supply.cached()
     }
 
     /// Whether the system would refuse `wanted` bytes even if the heap gave up all that it has.
     pub fn is_hopeless(&self, wanted: usize) -> bool {
         let held = self.mapped();
         wanted > held && Mapping::new(wanted - held).is_none()
-    }
-
-    /// Unmaps what a [`Self::trim`] has left empty, so that its addresses can serve another size.
-    pub fn give_up_addresses(&self) {
-        self.large.supply.give_up_addresses();
-        space::reclaim::unmap_spares(&mut self.small.pool.lock());
     }
 
     /// Keeps other threads out of everything shared, before a fork. This one may still allocate.

@@ -45,8 +45,10 @@ impl Request {
     #[inline(always)]
     #[must_use]
     pub fn replacing(self, old_size: usize) -> Self {
-        let creeps = old_size < self.size && self.size - old_size <= (old_size / 16).max(64) && old_size >= 128;
-        let most = if self.size <= LARGEST_SMALL { LARGEST_SMALL } else { usize::MAX };
+        // A large block's room is only address space, so it gets that more readily.
+        let (step, most) =
+            if self.size <= LARGEST_SMALL { (old_size / 16, LARGEST_SMALL) } else { (old_size / 2, usize::MAX) };
+        let creeps = old_size < self.size && self.size - old_size <= step.max(64) && old_size >= 128;
         Self { room: if creeps { self.size.saturating_mul(2).min(most) } else { self.size }, ..self }
     }
 

@@ -20,14 +20,13 @@ pub fn bad_access(heap: &Heap, address: usize) -> Option<Fault> {
             Some(fault.with(Detail::Freed))
         };
     }
-    let on_guard =
-        match heap.small.directory.by_address.get(address).filter(|sub_bag| sub_bag.range().contains(&address)) {
-            Some(sub_bag) => {
-                let page = address.wrapping_sub(sub_bag.range().start) / page_size();
-                sub_bag.guards.load(Relaxed).checked_shr(page as u32)? & 1 != 0
-            }
-            None => heap.small.pool.try_lock()?.frontier.uncut().contains(&address),
-        };
+    let on_guard = match heap.small.directory.at(address) {
+        Some(sub_bag) => {
+            let page = address.wrapping_sub(sub_bag.range().start) / page_size();
+            sub_bag.guards.load(Relaxed).checked_shr(page as u32)? & 1 != 0
+        }
+        None => heap.small.pool.try_lock()?.frontier.uncut().contains(&address),
+    };
     on_guard.then(|| Fault::new(Kind::BadAccess, address, likely_source(heap, address)))
 }
 

@@ -119,6 +119,17 @@ impl LargeBlocks {
         address.map_or(Resized::MustMove(old.size), Resized::To)
     }
 
+    /// Unmaps the room to grow of every live block that is not being resized or freed.
+    pub fn shed_room(&self) {
+        // No fork must copy a block's lock while it is held here, since the block is another thread's.
+        let _no_fork = self.supply.lists.lock();
+        for large in self.index.every().filter(|large| large.is_live()) {
+            if let Some(Home::Live(body)) = large.home.try_lock().as_deref_mut() {
+                body.shed_room(|left| self.index.shorten(large, left.len()));
+            }
+        }
+    }
+
     /// See [`crate::sys::Lock::freeze`].
     pub fn freeze(&self) {
         self.supply.lists.freeze();

@@ -1,9 +1,13 @@
 //! A large block's memory: one mapping, laid out as `[guard][usable pages][guard][room to grow]`.
 
+use core::ops::Range;
+
 use crate::defence::free_check::wipe_touched;
 use crate::heap::space::guards::{GuardKind, Guards, Need};
 use crate::sys::{Baseline, Disowned, Lent, Mapping, Pages, Readable, Reservation, Span, View, page_size};
 
+/// A mapping is at least this long, so that a granule of the index starts within it.
+pub const SHORTEST: usize = 64 << 10;
 /// A free block longer than this is covered by protection rather than by markers.
 const WIDE: usize = 4 << 20;
 
@@ -13,6 +17,8 @@ pub struct Body<M = Mapping> {
     /// Whether it is counted against the budget of mappings, and so may move or be unmapped. Otherwise it is kept: it
     /// stays where it is and serves one block after another. The kernel merges such neighbours, so they cost no mappings.
     pub is_own: bool,
+    /// Whether its room to grow must stay mapped: it is kept, or pointers into that room may have to be parked.
+    pub is_pinned: bool,
     /// The offset of the second guard.
     fence: usize,
     /// Where an earlier block's bytes may end.
@@ -25,17 +31,29 @@ pub struct Body<M = Mapping> {
 
 /// The length of a mapping with room for `usable` bytes.
 pub fn len_for(usable: usize) -> Option<usize> {
-    usable.checked_add(2 * page_size())?.checked_next_multiple_of(page_size())
+    usable.checked_add(2 * page_size())?.max(SHORTEST).checked_next_multiple_of(page_size())
+}
+
+impl<M> Body<M> {
+    fn swap<N>(self, new: N) -> (Body<N>, M) {
+        let Self { mapping, is_own, is_pinned, fence, stale, front, back, cover } = self;
+        (Body { mapping: new, is_own, is_pinned, fence, stale, front, back, cover }, mapping)
+    }
 }
 
 impl Body<Lent> {
     /// Takes the memory back from the program, if `disowned` is for its block.
     pub fn take_back(self, disowned: &mut Disowned) -> Result<Body, Self> {
-        let Self { mapping, is_own, fence, stale, front, back, cover } = self;
-        match mapping.take_back(disowned) {
-            Ok(mapping) => Ok(Body { mapping, is_own, fence, stale, front, back, cover }),
-            Err(mapping) => Err(Self { mapping, is_own, fence, stale, front, back, cover }),
+        let (rest, lent) = self.swap(());
+        match lent.take_back(disowned) {
+            Ok(mapping) => Ok(rest.swap(mapping).0),
+            Err(lent) => Err(rest.swap(lent).0),
         }
+    }
+
+    /// Unmaps any room to grow that may go. See [`Lent::truncate`].
+    pub fn shed_room(&mut self, announce: impl FnOnce(Range<usize>)) {
+        self.mapping.truncate(announce);
     }
 
     /// The bytes between the guards, to read beside the program.
@@ -47,27 +65,25 @@ impl Body<Lent> {
 impl Body {
     /// Lends the program the block at `address`.
     pub fn lend(self, address: usize) -> Body<Lent> {
-        let Self { mapping, is_own, fence, stale, front, back, cover } = self;
-        Body { mapping: Lent::new(mapping, address), is_own, fence, stale, front, back, cover }
+        let (needed, (rest, mapping)) = (self.needed(), self.swap(()));
+        rest.swap(Lent::new(mapping, address, needed)).0
+    }
+
+    /// The bytes that must stay mapped.
+    fn needed(&self) -> usize {
+        if self.is_pinned { usize::MAX } else { (self.fence + page_size()).max(SHORTEST) }
     }
 
     /// The addresses.
-    pub fn range(&self) -> core::ops::Range<usize> {
+    pub fn range(&self) -> Range<usize> {
         self.mapping.range()
     }
 
     /// Maps `len` bytes whose usable pages meet `align`. It has no usable pages until [`Self::fence_at`].
     pub fn new(len: usize, align: usize, is_own: bool) -> Option<Self> {
         let mapping = Mapping::with_second_page_aligned(len, align)?;
-        Some(Self {
-            mapping,
-            is_own,
-            fence: page_size(),
-            stale: 0,
-            front: GuardKind::None,
-            back: GuardKind::None,
-            cover: GuardKind::None,
-        })
+        let (front, back, cover) = Default::default();
+        Some(Self { mapping, is_own, is_pinned: !is_own, fence: page_size(), stale: 0, front, back, cover })
     }
 
     /// The whole mapping.
@@ -84,9 +100,16 @@ impl Body {
         self.usable_pages().map(Pages::span)
     }
 
-    /// Undoes any `mprotect` by the program, so that the block can be read.
-    pub fn unprotect(&self) -> bool {
-        self.usable_pages().is_some_and(Pages::allow)
+    /// Undoes any `mprotect` and markers of the program's, so that a freed block can be read. A mapping of our own
+    /// loses its guards by the same calls, since it is about to move or go.
+    pub fn unprotect(&mut self, guards: &Guards) {
+        let Some(pages) = (if self.is_own { Some(self.pages()) } else { self.usable_pages() }) else { return };
+        let (allowed, unmarked) = (pages.allow(), pages.unmark_guard());
+        for guard in [&mut self.front, &mut self.back] {
+            if self.is_own && if *guard == GuardKind::Marker { unmarked } else { allowed } {
+                guards.forget(core::mem::take(guard));
+            }
+        }
     }
 
     fn open_back(&mut self, guards: &Guards) -> bool {
@@ -123,18 +146,17 @@ impl Body {
         true
     }
 
-    /// Gives up the memory beyond the second guard, and with `addresses` the room to grow too.
-    pub fn shed(&mut self, addresses: bool) {
-        let end = self.fence + page_size();
-        if addresses {
-            self.mapping.truncate(end);
-        }
-        if self.pages().part(end..usize::MAX).is_none_or(Pages::discard) {
-            self.stale = self.stale.min(end);
+    /// Gives up the memory beyond the usable pages, and the addresses too unless they are pinned. `announce` is
+    /// first told how many bytes will be left at most.
+    pub fn shed(&mut self, announce: impl FnOnce(usize)) {
+        announce(self.needed());
+        self.truncate(self.needed());
+        if self.pages().part(self.fence..usize::MAX).is_none_or(Pages::discard) {
+            self.stale = self.stale.min(self.fence);
         }
     }
 
-    /// Shortens a mapping that has no usable pages to `len` bytes.
+    /// Shortens the mapping to `len` bytes, which must leave it its guards.
     pub fn truncate(&mut self, len: usize) {
         self.mapping.truncate(len);
         self.stale = self.stale.min(len);
@@ -148,10 +170,12 @@ impl Body {
     /// Moves a freed block's pages to new addresses for the next block, and answers with the old ones.
     /// Fails if the last owner has left something on them that cannot be undone, such as `mlock`.
     pub fn recycle(&mut self, guards: &Guards) -> Option<Reservation> {
-        // Discarding fails on locked memory, and the move fails unless all the pages are alike.
-        let clean = self.open(guards) && self.pages().forget_advice() && self.pages().part(0..page_size())?.discard();
+        // Discarding fails on locked memory. The move fails unless all the pages are like the first, which the
+        // program never had, so none of its advice comes along.
+        let clean = self.open(guards) && self.pages().part(0..page_size())?.discard();
         let old = clean.then(|| self.mapping.relocate())??;
         (self.stale, self.fence) = (self.stale.max(self.fence + page_size()), page_size());
+        self.is_pinned = false;
         Some(old)
     }
 

@@ -38,14 +38,14 @@ pub fn examine(
         None
     });
     let block = found.map(Large::block);
-    let (Some((large, home, body)), Some(block)) = (taken, block) else {
+    let (Some((large, home, mut body)), Some(block)) = (taken, block) else {
         let kind =
             if block.is_some_and(|block| block.address == address) { Kind::DoubleFree } else { Kind::InvalidFree };
         common.report(Fault::new(kind, address, block), call);
         return None;
     };
     if slack {
-        body.unprotect();
+        body.unprotect(&common.guards);
     }
     if let Some(usable) = body.usable()
         && let Some(fault) = overflow(common, block, usable, slack)
@@ -67,8 +67,8 @@ pub fn overflow(common: &Common, block: Block, usable: impl Readable, slack: boo
     let after = place.end() + canary::LEN;
     let in_slack = |range: Range<usize>| {
         let aligned = range.start.next_multiple_of(8);
-        let clean = (range.start..aligned).all(|at| usable.byte(at) == Some(0))
-            && (aligned / 8..range.end / 8).fold(0, |seen, word| seen | usable.word(8 * word)) == 0;
+        let clean =
+            (range.start..aligned).all(|at| usable.byte(at) == Some(0)) && usable.are_words_zero(aligned..range.end);
         if clean { None } else { changes(usable, range, |_| Some(0)) }
     };
     let (at, change) = match canary.is_intact() {

@@ -2,15 +2,13 @@
 
 use core::ops::Range;
 
+use super::body::SHORTEST;
 use super::record::Large;
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{AddressMap, Link, meta};
 
-type FineMap = AddressMap<Large, 16>;
+type FineMap = AddressMap<Large, { SHORTEST.ilog2() }>;
 type CoarseMap = AddressMap<Large, 26>;
-
-/// A mapping is at least a granule long, so that one starts within it.
-pub const SHORTEST: usize = FineMap::GRANULE;
 
 /// Every record, by address and in a chain.
 pub struct Index {
@@ -52,6 +50,10 @@ impl Index {
     pub(super) fn register(&self, large: &'static Large, range: Range<usize>) {
         self.mapped.fetch_add(range.len().wrapping_sub(large.range().len()), Relaxed);
         large.set_range(range.clone());
+        self.enter(large, range);
+    }
+
+    fn enter(&self, large: &'static Large, range: Range<usize>) {
         let entered = if range.len() < CoarseMap::GRANULE {
             self.fine.set(range, Some(large))
         } else {
@@ -60,6 +62,17 @@ impl Index {
         if entered.is_none() {
             self.incomplete.store(true, Relaxed);
         }
+    }
+
+    /// Makes `large` found only in its first `len` bytes. It is found there throughout.
+    pub(super) fn shorten(&self, large: &'static Large, len: usize) {
+        let range = large.range();
+        self.mapped.fetch_sub(range.len() - len, Relaxed);
+        // Its head may hold no granule of the coarse map.
+        if range.len() >= CoarseMap::GRANULE {
+            self.enter(large, range.start..range.start + len);
+        }
+        large.shorten(len);
     }
 
     /// Makes `large` found nowhere. This must come before its addresses are unmapped, when another block may get them.

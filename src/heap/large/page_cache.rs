@@ -4,13 +4,10 @@
 //! and gives way when the heap needs fresh pages for something else.
 
 use super::body::Body;
+use crate::heap::space::policy::{ALLOWANCE, PAGE_CACHE};
 use crate::sys::meta;
 
 const ENTRIES: usize = 48;
-/// The bytes that it may hold besides its allowance.
-const CAP: usize = 2 << 20;
-/// The most that the allowance grows to.
-const ALLOWANCE: usize = 32 << 20;
 
 /// Bodies without usable pages, and how many bytes of them have proved worth keeping.
 pub struct PageCache {
@@ -32,7 +29,7 @@ impl PageCache {
 
     /// Whether a body of `len` bytes is worth moving here.
     pub fn wants(&mut self, len: usize) -> bool {
-        let wanted = len <= CAP + self.allowance;
+        let wanted = len <= PAGE_CACHE + self.allowance;
         if !wanted && len <= ALLOWANCE {
             self.missed = len;
         }
@@ -50,7 +47,7 @@ impl PageCache {
 
     /// The oldest body, while there are too many bytes.
     pub fn excess(&mut self) -> Option<Body> {
-        let body = (self.bytes > CAP + self.allowance).then(|| self.remove(0))??;
+        let body = (self.bytes > PAGE_CACHE + self.allowance).then(|| self.remove(0))??;
         self.missed = body.pages().len();
         Some(body)
     }

@@ -4,16 +4,10 @@ use arrayvec::ArrayVec;
 
 use super::record::Large;
 use crate::defence::secrets::Secrets;
-use crate::sys::process;
+use crate::heap::space::policy::held_addresses;
 
 /// The most blocks in quarantine.
 const BLOCKS: usize = 128;
-const BYTES: usize = 256 << 20;
-
-/// The most address space in quarantine: never more than a sixteenth of `ulimit -v`.
-pub fn most_bytes() -> usize {
-    BYTES.min(process::facts().address_space / 16)
-}
 
 /// Records, oldest first.
 #[derive(Default)]
@@ -25,7 +19,7 @@ pub struct AddressQuarantine {
 impl AddressQuarantine {
     /// Takes in a block, or else answers with one that must make way first.
     pub fn admit(&mut self, large: &'static Large, secrets: &Secrets) -> Option<&'static Large> {
-        if !self.blocks.is_empty() && (self.blocks.is_full() || self.bytes + large.range().len() > most_bytes()) {
+        if !self.blocks.is_empty() && (self.blocks.is_full() || self.bytes + large.range().len() > held_addresses()) {
             return self.evict(secrets);
         }
         self.blocks.push(large);

@@ -3,9 +3,10 @@
 use core::ops::Range;
 
 use super::body::Body;
+use crate::heap::list::{Links, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{Acquire, AtomicBool, AtomicU8, AtomicUsize, Relaxed, Release};
-use crate::sys::{Lent, Link, Lock, Reservation};
+use crate::sys::{Lent, Lock, Reservation};
 
 /// What a record holds on to.
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub enum Stage {
     Live,
     /// Freed and parked.
     Parked,
+    /// Freed, with a kept mapping that is listed for any request.
+    Spare,
 }
 
 /// It changes under its own lock, and all but the home can be read without that.
@@ -48,28 +51,14 @@ pub struct Large {
     pub scratch: AtomicBool,
     /// Its key in side tables.
     pub number: usize,
-    /// The next record in whichever list this one is in.
-    pub next: Link<Large>,
+    links: [Links<Large>; 2],
     /// The record that was made before this one.
     pub older: Option<&'static Large>,
 }
 
-/// Puts a record at the head of a list that the caller's lock guards.
-pub fn push(list: &Link<Large>, large: &'static Large) {
-    large.next.set(list.get());
-    list.set(Some(large));
-}
-
-/// Takes the first record that `suits` out of such a list.
-pub fn take(list: &Link<Large>, suits: impl Fn(&Large) -> bool) -> Option<&'static Large> {
-    let mut link = list;
-    loop {
-        let large = link.get()?;
-        if suits(large) {
-            link.set(large.next.get());
-            return Some(large);
-        }
-        link = &large.next;
+impl Listed for Large {
+    fn links(&self) -> &[Links<Self>; 2] {
+        &self.links
     }
 }
 
@@ -80,17 +69,26 @@ impl Large {
     }
 
     /// The addresses by which the record is found.
+    #[inline(always)]
     pub fn range(&self) -> Range<usize> {
-        let (len, start) = (self.len.load(Acquire), self.start.load(Acquire));
-        // The length is zero while the start changes.
-        if self.len.load(Acquire) == len { start..start + len } else { 0..0 }
+        loop {
+            // The length is zero while the start changes.
+            let (len, start) = (self.len.load(Acquire), self.start.load(Acquire));
+            if self.len.load(Acquire) == len {
+                return start..start + len;
+            }
+        }
     }
 
     /// Whether `address` is among them.
     #[inline(always)]
     pub fn holds(&self, address: usize) -> bool {
-        let len = self.len.load(Acquire);
-        address.wrapping_sub(self.start.load(Acquire)) < len && self.len.load(Acquire) == len
+        self.range().contains(&address)
+    }
+
+    /// Gives up all but the first `len` of them.
+    pub(super) fn shorten(&self, len: usize) {
+        self.len.store(len, Release);
     }
 
     /// Changes them. They must be given up here before they are unmapped, when another block may get them.

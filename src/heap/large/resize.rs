@@ -2,20 +2,17 @@
 
 use super::body::{self, Body};
 use super::damage::place_of;
-use super::index::SHORTEST;
 use super::record::Large;
 use super::supply::Supply;
 use crate::defence::canary::{self, Canary};
+use crate::defence::free_check::wipe_range;
+use crate::heap::space::policy;
 use crate::sys::{Baseline, Place, Readable, page_size};
-
-/// A growing block gets up to this many usable bytes more than it asks for, so that few of its steps
-/// take a system call. It keeps the guard well within reach.
-const SLACK: usize = 256 << 10;
 
 /// The length of a mapping for a block at `place`, unless no block can be so large.
 pub fn len_for(place: Place) -> Option<usize> {
     isize::try_from(place.size).ok()?;
-    Some(body::len_for(place.end() + canary::LEN)?.max(SHORTEST))
+    body::len_for(place.end() + canary::LEN)
 }
 
 /// Makes the block of `large`, whose home is locked and whose memory is `body`, `size` bytes long. Answers with its address.
@@ -30,16 +27,21 @@ pub fn stretch(supply: &Supply, large: &'static Large, body: &mut Body, size: us
         (may_move && is_free_to_unmap).then(|| grow(supply, large, body, len))??;
     }
     let (needed, most) = (after.end() + canary::LEN, body.pages().len() - 2 * page_size());
-    let wanted = if needed > usable { (needed + (size / 4).min(SLACK)).min(most) } else { usable };
-    if !body.fence_at(if wanted > needed + 2 * SLACK { needed } else { wanted }, &common.guards) {
-        return None;
-    }
-    if body.usable()?.len() < usable {
-        supply.index.forget(large);
-        body.shed(is_free_to_unmap && len >= SHORTEST + page_size());
+    let roomy = (needed + policy::slack(size)).min(most);
+    let wanted = if needed > usable {
+        roomy
+    } else if usable > roomy + page_size() {
+        needed
+    } else {
+        usable
+    };
+    body.fence_at(wanted, &common.guards).then_some(())?;
+    if wanted < usable {
+        body.is_pinned |= !is_free_to_unmap;
+        body.shed(|left| supply.index.shorten(large, left.min(large.range().len())));
     }
     let span = body.usable()?;
-    span.clear(before.end().min(after.end())..before.end() + canary::LEN);
+    wipe_range(span, before.end().min(after.end())..before.end() + canary::LEN);
     Canary::of(Baseline, common.secrets.key, span, after).write();
     large.set_block(span.start() + after.offset, size);
     if large.range() != body.range() {
@@ -51,11 +53,13 @@ pub fn stretch(supply: &Supply, large: &'static Large, body: &mut Body, size: us
     Some(large.block().address)
 }
 
-/// Lengthens a mapping to `len` bytes and half as many again, and holds back any addresses that it leaves.
+/// Lengthens a mapping to `len` bytes and room for more, and holds back any addresses that it leaves.
 fn grow(supply: &Supply, large: &'static Large, body: &mut Body, len: usize) -> Option<()> {
     let (guards, usable) = (&supply.common.guards, body.usable()?.len());
     supply.index.forget(large);
-    let grown = body.grow(len.saturating_add(len / 2), guards).or_else(|()| body.grow(len, guards));
+    let grown = body
+        .grow(len.saturating_add(policy::room_to_grow(body.pages().len(), len)), guards)
+        .or_else(|()| body.grow(len, guards));
     let Ok(left) = grown else {
         let _ = body.fence_at(usable, guards);
         supply.index.register(large, body.range());

@@ -1,32 +1,49 @@
 //! Where large blocks' mappings come from, and what becomes of their pages and addresses after they are freed.
 
-use super::body::Body;
-use super::index::{Index, SHORTEST};
+use super::body::{Body, SHORTEST};
+use super::index::Index;
 use super::page_cache::PageCache;
-use super::quarantine::{self, AddressQuarantine};
-use super::record::{self, Home, Large, Stage};
+use super::quarantine::AddressQuarantine;
+use super::record::{Home, Large, Stage};
 use crate::heap::common::Common;
+use crate::heap::list::List;
 use crate::heap::space::guards::{COST, Need};
+use crate::heap::space::policy::{Pressure, SpareAddresses, held_addresses};
+use crate::heap::space::reclaim::run_from;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::{Link, Lock, Mapping, Reservation, meta, mix, page_size};
+use crate::sys::{Lock, Mapping, Reservation, meta, mix, page_size};
 
 const KEPT_LISTS: usize = 512;
-/// The most kept mappings that are unmapped at a time, since each may leave a hole.
-const HOLES: usize = 8192;
 
 /// What the lock guards.
 pub struct Lists {
     page_cache: PageCache,
     quarantine: AddressQuarantine,
     /// Records that hold nothing.
-    unused: Link<Large>,
+    unused: List<Large>,
     /// Kept mappings that are free, by a hash of their length and group.
-    kept: &'static [Link<Large>],
+    kept: &'static [List<Large>],
+    /// The bytes of those that have no group.
+    spare: SpareAddresses,
 }
 
 impl Lists {
-    fn kept(&self, len: usize, group: usize) -> &'static Link<Large> {
+    fn kept(&self, len: usize, group: usize) -> &'static List<Large> {
         &self.kept[(mix(mix(0, len), group) >> 40) as usize % KEPT_LISTS]
+    }
+
+    /// Lists a free kept mapping, or takes it off its list.
+    fn set_listed(&mut self, large: &'static Large, listed: bool) {
+        let (len, group) = (large.range().len(), large.group.load(Relaxed));
+        if listed {
+            self.kept(len, group).push_front(large)
+        } else {
+            self.kept(len, group).remove(large)
+        }
+        if group == 0 {
+            large.set_stage(if listed { Stage::Spare } else { Stage::Freed });
+            self.spare.add(if listed { len as isize } else { -(len as isize) });
+        }
     }
 }
 
@@ -47,16 +64,16 @@ pub struct Supply {
 impl Supply {
     /// Nothing yet.
     pub(super) fn new(common: &'static Common, index: &'static Index) -> Option<Self> {
-        let (page_cache, kept) = (PageCache::new()?, meta::zeroed_slice(KEPT_LISTS)?);
-        let lists =
-            Lock::new(Lists { page_cache, quarantine: AddressQuarantine::default(), unused: Link::new(), kept });
+        let (page_cache, kept) = (PageCache::new()?, meta::fill(KEPT_LISTS, |_| List::default())?);
+        let (quarantine, unused, spare) = Default::default();
+        let lists = Lock::new(Lists { page_cache, quarantine, unused, kept, spare });
         Some(Self { common, index, cached: AtomicUsize::new(0), lists })
     }
 
     /// A record that holds nothing.
     fn new_record(&self, group: usize) -> Option<&'static Large> {
         let lists = self.lists.lock();
-        let large = record::take(&lists.unused, |_| true).or_else(|| self.index.add(self.common.next_number()))?;
+        let large = lists.unused.pop_front().or_else(|| self.index.add(self.common.next_number()))?;
         large.group.store(group, Relaxed);
         Some(large)
     }
@@ -83,7 +100,10 @@ impl Supply {
     fn take_kept(&self, len: usize, align: usize, group: usize) -> Option<(&'static Large, Body)> {
         let aligned = |large: &Large| (large.range().start + page_size()).is_multiple_of(align);
         let suits = |large: &Large| large.range().len() == len && large.group.load(Relaxed) == group && aligned(large);
-        let large = record::take(self.lists.lock().kept(len, group), suits)?;
+        let mut lists = self.lists.lock();
+        let large = lists.kept(len, group).iter().find(|large| suits(large))?;
+        lists.set_listed(large, false);
+        drop(lists);
         let Home::Covered(mut body) = core::mem::take(&mut *large.home.lock()) else { return None };
         if body.uncover(&self.common.guards) {
             return Some((large, body));
@@ -159,14 +179,14 @@ impl Supply {
             parked.fetch_add(large.range().len(), Relaxed);
             return large.set_stage(Stage::Parked);
         }
-        let most = quarantine::most_bytes();
+        let most = held_addresses();
         if large.range().len() > most
             && let Home::Sealed(reservation) = &mut *large.home.lock()
         {
             // Stale pointers mostly point to a block's head.
-            self.index.forget(large);
-            reservation.truncate((most / 2).max(SHORTEST));
-            self.index.register(large, reservation.range());
+            let head = (most / 2).max(SHORTEST).next_multiple_of(page_size()).min(large.range().len());
+            self.index.shorten(large, head);
+            reservation.truncate(head);
         }
         let admit = || self.lists.lock().quarantine.admit(large, &self.common.secrets);
         core::iter::from_fn(admit).for_each(|evicted| self.reuse(evicted));
@@ -187,7 +207,8 @@ impl Supply {
     /// Lets the addresses of a block that has been held back serve again.
     pub fn reuse(&self, large: &'static Large) {
         if matches!(*large.home.lock(), Home::Covered(_)) {
-            return record::push(self.lists.lock().kept(large.range().len(), large.group.load(Relaxed)), large);
+            self.lists.lock().set_listed(large, true);
+            return self.unmap_spares(Pressure::Routine);
         }
         self.discard(large);
     }
@@ -201,7 +222,7 @@ impl Supply {
             Home::Covered(body) => drop(body.into_mapping(&self.common.guards)),
             Home::None | Home::Live(_) => {}
         }
-        record::push(&self.lists.lock().unused, large);
+        self.lists.lock().unused.push_front(large);
     }
 
     /// Gives up a record and a mapping that could not be made into a block.
@@ -211,13 +232,25 @@ impl Supply {
         self.discard(large);
     }
 
-    /// Ends the quarantine and unmaps free kept mappings that any request may have.
-    pub fn give_up_addresses(&self) {
-        let evict = || self.lists.lock().quarantine.evict(&self.common.secrets);
-        core::iter::from_fn(evict).for_each(|large| self.reuse(large));
-        let take_any =
-            |index: usize| record::take(&self.lists.lock().kept[index], |large| large.group.load(Relaxed) == 0);
-        let free = (0..KEPT_LISTS).flat_map(|index| core::iter::from_fn(move || take_any(index)));
-        free.take(HOLES).for_each(|large| self.discard(large));
+    /// Unmaps runs of kept mappings that any request may have, as far as `pressure` calls for. A refusal ends the quarantine.
+    pub fn unmap_spares(&self, pressure: Pressure) {
+        if pressure == Pressure::Refused {
+            let evict = || self.lists.lock().quarantine.evict(&self.common.secrets);
+            core::iter::from_fn(evict).for_each(|large| self.reuse(large));
+        }
+        let (mut lists, doomed) = (self.lists.lock(), List::<Large>::default());
+        let Some(shortest) = lists.spare.due(self.index.mapped(), pressure) else { return };
+        let spare_at = |address| self.index.find(address).filter(|large| large.is(Stage::Spare));
+        for first in self.index.every().filter(|large| large.is(Stage::Spare)) {
+            let run = run_from(first.range().start, |address| spare_at(address).map(Large::range));
+            let mut next = run.filter(|run| run.len() >= shortest).map(|_| first);
+            while let Some(large) = next {
+                next = spare_at(large.range().end);
+                lists.set_listed(large, false);
+                doomed.push_back(large);
+            }
+        }
+        drop(lists);
+        core::iter::from_fn(|| doomed.pop_front()).for_each(|large| self.discard(large));
     }
 }

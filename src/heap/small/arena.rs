@@ -4,12 +4,12 @@ use core::ops::Range;
 
 use super::class::{CLASSES, Class};
 use super::damage;
-use super::list::List;
 use super::reserve::Reserve;
 use super::sub_bag::{Batch, Bitmap, Shelf, SubBag, assign};
 use super::tally::add;
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
+use crate::heap::list::List;
 use crate::heap::space::policy;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};

@@ -6,7 +6,7 @@
 use super::class::{Checks, LARGEST_SMALL};
 use super::sub_bag::{Claimed, Free};
 use crate::defence::canary::Canary;
-use crate::defence::free_check::{Contents, Form};
+use crate::defence::free_check::{Contents, Form, wipe_range};
 use crate::defence::offset;
 use crate::heap::common::Common;
 use crate::heap::request::Request;
@@ -118,7 +118,7 @@ pub fn resize(isa: impl Isa, key: &MacKey, atomic: bool, live: Claimed, size: us
     let (span, resized) = (live.retire(atomic, &mut slot)?, Place { size, ..place });
     Canary::erase(span, place);
     if size < place.size {
-        span.clear(resized.end()..place.end());
+        wipe_range(span, resized.end()..place.end());
     }
     Canary::of(isa, key, span, resized).write();
     Some(slot?.hand_out(resized, watched))

@@ -6,7 +6,6 @@ pub mod blocks;
 pub mod checks;
 pub mod class;
 pub mod damage;
-pub mod list;
 pub mod quarantine;
 pub mod reserve;
 pub mod sub_bag;

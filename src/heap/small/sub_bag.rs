@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use super::class::{BATCHED, Class, Plan};
-use super::list::{Links, List, Listed};
+use crate::heap::list::{Links, List, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::bits::{mask, ones, within};
@@ -129,8 +129,6 @@ pub struct Header {
     pub mappings: Count,
     /// Not zero while it has never been on a shelf.
     pub unused: Count,
-    /// Not zero while it is being unmapped.
-    pub doomed: Count,
     links: [Links<SubBag>; 2],
     /// The sub-bag that was made before this one.
     pub older: Option<&'static SubBag>,
@@ -156,12 +154,12 @@ pub fn new(
     let bits = meta::zeroed_slice(capacity.div_ceil(64) * bitmaps)?;
     let (bin, queue, free, idle, shelf, resident, guards, released, usable, origin, mappings, unused) =
         Default::default();
-    let (doomed, links) = Default::default();
+    let links = Default::default();
     let last_seen = meta::zeroed_slice(if plan.neighbours == 0 { 0 } else { capacity })?;
     #[rustfmt::skip]
     let header = Header {
         bin, class, queue, free, idle, shelf, bits, number, resident, guards, released,
-        usable, origin, mappings, unused, doomed, links, older, last_seen,
+        usable, origin, mappings, unused, links, older, last_seen,
     };
     SlotArray::new(capacity, class.slot_size(), header)
 }

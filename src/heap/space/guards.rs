@@ -80,8 +80,6 @@ impl Guards {
         if !self.spend(need) {
             return false;
         }
-        // As a marker does: what stayed there could not be searched for pointers.
-        let _ = pages.discard();
         let forbidden = pages.forbid();
         if !forbidden {
             self.refund(COST);

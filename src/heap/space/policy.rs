@@ -1,8 +1,10 @@
-//! Page policy: how much memory is faulted in ahead of need, and how much may lie idle. It is only arithmetic.
+//! Page policy: how much memory is faulted in ahead of need, how much may lie idle, and how much address space is
+//! held that no block has. It is only arithmetic, and the rest of the heap does as it says.
 //!
 //! Releasing a page and faulting it back costs as much as a hundred allocations, so the caps adapt.
 
 use crate::heap::small::checks::ALWAYS_READ;
+use crate::sys::process;
 
 /// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its
 /// allowance, which counts as full while it is no more than twice those in use.
@@ -13,7 +15,7 @@ const CAP: usize = 4 << 20;
 const CAP_WHILE_GROWING: usize = 256 << 10;
 /// The most that the allowances grow to. They spare a heap that breathes, as a collector's does, its
 /// page faults at each breath.
-const ALLOWANCE: usize = 32 << 20;
+pub const ALLOWANCE: usize = 32 << 20;
 /// Parked slots will be wanted again soon after they are unparked, so a share of this many more bytes
 /// stays, plus a third of those in use.
 const PARKING_ROOM: usize = 20 << 20;
@@ -30,6 +32,20 @@ const GROWING: usize = 16 * AHEAD;
 /// The bins of all threads share room for this many bytes of slots, and each thread's is within these bounds.
 const ALL_BINS: usize = 8 << 20;
 const ONE_THREADS_BINS: (usize, usize) = (192 << 10, 1 << 20);
+
+/// The page cache of large blocks holds this many bytes, plus an allowance of its own.
+pub const PAGE_CACHE: usize = 2 << 20;
+/// A large block's second guard lies at most this far beyond it, which keeps that well within reach.
+const MOST_SLACK: usize = 256 << 10;
+/// The most address space in the quarantine of large blocks, and in one block's room to grow.
+const HELD_ADDRESSES: usize = 256 << 20;
+/// Spare address space is unmapped once this many bytes, plus as many as are in use, have come since the last time.
+/// Below that an address keeps its class, and a heap that breathes keeps its page tables.
+const SPARE_ADDRESSES: usize = 64 << 20;
+/// A trim leaves this many alone.
+const SPARE_AFTER_TRIM: usize = 16 << 20;
+/// Each run that is unmapped leaves a hole, which costs a mapping. Runs too short to be among this many stay.
+const HOLES: usize = 8192;
 
 /// The bytes of slots that a thread's bins may have room for, while so many `threads` have caches.
 pub fn room_in_bins(threads: usize) -> usize {
@@ -88,4 +104,58 @@ pub fn after_return(idle: usize, caps: impl FnOnce() -> IdleCaps) -> Option<usiz
 pub fn before_growth(idle: usize, owed: usize, caps: IdleCaps) -> Option<usize> {
     let cap = caps.while_growing;
     (owed != 0 && idle > cap).then(|| idle.saturating_sub((2 * owed).max(STEP)).max(cap - STEP))
+}
+
+/// The usable bytes that a large block of `size` may have beyond its own, so that few resizes take a system call.
+pub fn slack(size: usize) -> usize {
+    (size / 8).min(MOST_SLACK)
+}
+
+/// The most address space that is held for no block in one place: never more than a sixteenth of `ulimit -v`.
+pub fn held_addresses() -> usize {
+    HELD_ADDRESSES.min(process::facts().address_space / 16)
+}
+
+/// The room for more that a mapping gets when it grows from `old` to `len` bytes. A leap is seldom repeated, and gets none.
+pub fn room_to_grow(old: usize, len: usize) -> usize {
+    if len / 2 > old { 0 } else { (len / 2).min(held_addresses()) }
+}
+
+/// How much spare address space is to go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pressure {
+    /// What has piled up.
+    Routine,
+    /// Most of it, since the program has asked.
+    Trim,
+    /// All of it, guards too, since the system has refused memory.
+    Refused,
+}
+
+/// Bytes that are mapped and that any request may have, with no memory behind them.
+#[derive(Default)]
+pub struct SpareAddresses {
+    bytes: usize,
+    /// Those of them that were too scattered to go the last time.
+    left: usize,
+}
+
+impl SpareAddresses {
+    /// Counts more bytes, or fewer.
+    pub fn add(&mut self, bytes: isize) {
+        self.bytes = self.bytes.wrapping_add_signed(bytes);
+        self.left = self.left.min(self.bytes);
+    }
+
+    /// The shortest run that is worth unmapping out of `mapped` bytes, if it is time to look for any.
+    pub fn due(&mut self, mapped: usize, pressure: Pressure) -> Option<usize> {
+        let is_due = match pressure {
+            Pressure::Routine => {
+                self.bytes - self.left > SPARE_ADDRESSES.min(held_addresses()) + mapped.saturating_sub(self.bytes)
+            }
+            Pressure::Trim => self.bytes > SPARE_AFTER_TRIM,
+            Pressure::Refused => true,
+        };
+        is_due.then(|| self.left = self.bytes).map(|()| mapped / HOLES)
+    }
 }

@@ -5,11 +5,12 @@
 //! and cut in turn until that class comes up. The others wait as spares, which cost only addresses.
 
 use super::guards::Need;
+use super::policy::SpareAddresses;
 use super::region::Frontier;
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
+use crate::heap::list::List;
 use crate::heap::small::class::{CLASSES, Class};
-use crate::heap::small::list::List;
 use crate::heap::small::sub_bag::{self, PAGES, Shelf, SubBag};
 use crate::options::Key;
 use crate::sys::atomic::Relaxed;
@@ -39,6 +40,11 @@ impl Directory {
         Some(meta::place(Self { by_address: AddressMap::new()?, newest: Link::new() })?)
     }
 
+    /// The sub-bag whose memory holds `address`.
+    pub fn at(&self, address: usize) -> Option<&'static SubBag> {
+        self.by_address.get(address).filter(|sub_bag| sub_bag.range().contains(&address))
+    }
+
     /// Every sub-bag that has memory.
     pub fn every(&self) -> impl Iterator<Item = &'static SubBag> + use<> {
         core::iter::successors(self.newest.get(), |sub_bag| sub_bag.older).filter(|sub_bag| !sub_bag.range().is_empty())
@@ -65,6 +71,8 @@ pub struct Pool {
     pub keeper: Keeper,
     /// Where cutting has got to.
     pub frontier: Frontier,
+    /// The bytes of spares.
+    pub(super) spare: SpareAddresses,
     generator: Generator,
     stocks: &'static mut [Stock],
     recent: [Class; RECENT],
@@ -80,17 +88,13 @@ impl Pool {
             directory,
             keeper: Keeper::default(),
             frontier: Frontier::default(),
+            spare: SpareAddresses::default(),
             generator: Generator::new(&common.secrets),
             stocks: meta::fill(CLASSES, |_| Stock::default())?,
             recent: [Class::NONE; RECENT],
             requests: 0,
             ahead_bytes: 0,
         })
-    }
-
-    /// The bytes that it has mapped.
-    pub fn mapped(&self) -> usize {
-        self.frontier.mapped
     }
 
     /// Takes a new seed.
@@ -192,7 +196,8 @@ impl Pool {
     }
 
     /// Lists an empty sub-bag as a spare. New ones go in front of used ones.
-    pub(super) fn keep(&mut self, sub_bag: &'static SubBag) {
+    fn keep(&mut self, sub_bag: &'static SubBag) {
+        self.spare.add(sub_bag.range().len() as isize);
         let stock = &mut self.stocks[sub_bag.class.index()];
         match (sub_bag.usable.get(), sub_bag.unused.get()) {
             (0, _) => {}
@@ -206,7 +211,8 @@ impl Pool {
     }
 
     /// Undoes [`Self::keep`].
-    pub(super) fn withdraw(&mut self, sub_bag: &'static SubBag) {
+    fn withdraw(&mut self, sub_bag: &'static SubBag) {
+        self.spare.add(-(sub_bag.range().len() as isize));
         let stock = &mut self.stocks[sub_bag.class.index()];
         stock.spares.remove(sub_bag);
         if sub_bag.usable.get() != 0 && sub_bag.unused.get() != 0 {
@@ -215,8 +221,9 @@ impl Pool {
         }
     }
 
-    /// Takes a withdrawn sub-bag's memory away, and keeps its metadata for another.
+    /// Takes a spare's memory away, and keeps its metadata for another.
     pub(super) fn unseat(&mut self, sub_bag: &'static SubBag) -> Option<Mapping> {
+        self.withdraw(sub_bag);
         let mapping = sub_bag.unseat(&mut self.keeper)?;
         let _ = self.directory.by_address.set(mapping.range(), None);
         self.common.guards.forget_many(sub_bag.guards.load(Relaxed).count_ones() as usize, sub_bag.mappings.get());

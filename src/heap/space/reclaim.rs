@@ -1,54 +1,55 @@
-//! Unmapping the pool's empty sub-bags, after which their addresses may serve any size or anything else.
+//! Unmapping runs of spare address space, which may then serve any size or anything else.
 
 use core::iter::successors;
+use core::ops::Range;
 
+use super::policy::Pressure;
 use super::pool::Pool;
-use crate::heap::small::list::List;
 use crate::heap::small::sub_bag::SubBag;
 use crate::sys::Mapping;
+use crate::sys::atomic::Relaxed;
 
-/// Each run that is unmapped leaves a hole, which costs a mapping. Runs too short to be among this
-/// many stay.
-const HOLES: usize = 8192;
+/// The run of spare pieces whose lowest starts at `start`, if there is one. `spare_at` finds the piece around an address.
+pub fn run_from(start: usize, spare_at: impl Fn(usize) -> Option<Range<usize>>) -> Option<Range<usize>> {
+    let first = spare_at(start).filter(|_| spare_at(start - 1).is_none());
+    Some(start..successors(first, |piece| spare_at(piece.end)).last()?.end)
+}
 
-/// Unmaps all that the pool has and no arena does.
-pub fn unmap_spares(pool: &mut Pool) {
-    pool.frontier.unmap_unused();
-    let doomed = List::<SubBag>::default();
-    for sub_bag in pool.directory.every() {
-        if sub_bag.is_kept_by(&pool.keeper) {
-            pool.withdraw(sub_bag);
-            sub_bag.doomed.set(1);
-            doomed.push_back(sub_bag);
-        }
+/// Unmaps sub-bags that the pool has and no arena does, as far as `pressure` calls for.
+pub fn unmap_spares(pool: &mut Pool, pressure: Pressure) {
+    let Some(shortest) = pool.spare.due(pool.frontier.mapped, pressure) else { return };
+    if pressure == Pressure::Refused {
+        pool.frontier.unmap_unused();
     }
-    let shortest = pool.mapped() / HOLES;
-    while let Some(sub_bag) = doomed.first() {
-        unmap_run(pool, &doomed, sub_bag, shortest);
+    for sub_bag in pool.directory.every() {
+        let spare_at = |address| pool.directory.at(address).filter(|it| it.is_kept_by(&pool.keeper)).map(SubBag::range);
+        let run = run_from(sub_bag.range().start, spare_at)
+            .and_then(|run| if pressure == Pressure::Refused { Some(run) } else { between_guards(pool, run) });
+        if let Some(run) = run.filter(|run| run.len() >= shortest) {
+            unmap_run(pool, run);
+        }
     }
 }
 
-/// Unmaps the run of doomed sub-bags around `member`, or spares it if it is too short.
-fn unmap_run(pool: &mut Pool, doomed: &List<SubBag>, member: &'static SubBag, shortest: usize) {
-    let directory = pool.directory;
-    let doomed_at = |address| directory.by_address.get(address).filter(|sub_bag| sub_bag.doomed.get() != 0);
-    let below = |sub_bag: &&'static SubBag| doomed_at(sub_bag.range().start - 1);
-    let above = |sub_bag: &&'static SubBag| doomed_at(sub_bag.range().end);
-    let mut next = successors(Some(member), below).last();
-    let len: usize = successors(next, above).map(|sub_bag| sub_bag.range().len()).sum();
+/// The part of `run` that can go while its neighbours keep a guard within reach, whatever comes to fill the hole.
+fn between_guards(pool: &Pool, run: Range<usize>) -> Option<Range<usize>> {
+    let is_ours = |address| pool.directory.at(address).is_some() || pool.frontier.uncut().contains(&address);
+    let members = || successors(pool.directory.at(run.start), |it| pool.directory.at(it.range().end));
+    let guarded = || members().take_while(|it| it.range().start < run.end).filter(|it| it.guards.load(Relaxed) != 0);
+    let start = if is_ours(run.start - 1) { guarded().next()?.range().end } else { run.start };
+    Some(start..if is_ours(run.end) { guarded().last()?.range().start } else { run.end })
+}
+
+fn unmap_run(pool: &mut Pool, mut run: Range<usize>) {
     // It is unmapped by one call, when this is dropped.
-    let mut run: Option<Mapping> = None;
-    while let Some(sub_bag) = next {
-        next = above(&sub_bag);
-        doomed.remove(sub_bag);
-        sub_bag.doomed.set(0);
-        if len < shortest {
-            pool.keep(sub_bag);
-        } else if let Some(mapping) = pool.unseat(sub_bag) {
-            match &mut run {
-                Some(run) => drop(run.append(mapping)),
-                None => run = Some(mapping),
-            }
+    let mut all: Option<Mapping> = None;
+    while !run.is_empty()
+        && let Some(mapping) = pool.directory.at(run.start).and_then(|sub_bag| pool.unseat(sub_bag))
+    {
+        run.start = mapping.range().end;
+        match &mut all {
+            Some(all) => drop(all.append(mapping)),
+            None => all = Some(mapping),
         }
     }
 }

@@ -1,16 +1,18 @@
-//! Giving pages back. An address keeps its class; only the memory behind it goes.
+//! Giving pages back. Their addresses keep their class until `reclaim.rs` unmaps them.
 //!
 //! The sub-bags that have been left alone longest give up their wholly free pages. Each slot is checked
 //! first, since releasing it would destroy the evidence of a write after free.
 
 use core::ops::Range;
 
+use super::policy::Pressure;
 use super::pool::Pool;
+use super::reclaim::unmap_spares;
 use crate::defence::free_check::Form;
 use crate::heap::common::Common;
+use crate::heap::list::List;
 use crate::heap::small::arena::{Arena, Store};
 use crate::heap::small::damage;
-use crate::heap::small::list::List;
 use crate::heap::small::sub_bag::{SubBag, assign};
 use crate::heap::small::tally::add;
 use crate::report::Call;
@@ -80,7 +82,9 @@ pub fn release(
     // Another arena may have these, but only now that their pages have gone.
     while let Some(sub_bag) = emptied.pop_front() {
         add(&arena.free, -(sub_bag.free.get() as isize));
-        pool.lock().take_back(sub_bag, &mut store.keeper);
+        let mut pool = pool.lock();
+        pool.take_back(sub_bag, &mut store.keeper);
+        unmap_spares(&mut pool, Pressure::Routine);
     }
     released
 }

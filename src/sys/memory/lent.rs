@@ -38,16 +38,27 @@ impl Disowned {
     }
 }
 
-/// A mapping in which the program has a block. It cannot be changed, and dropping it leaves it mapped.
+/// A mapping in which the program has a block. It can only lose what the block does not need, and dropping it
+/// leaves it mapped.
 pub struct Lent {
     mapping: ManuallyDrop<Mapping>,
     block: usize,
+    needed: usize,
 }
 
 impl Lent {
-    /// Lends the program the block at the address `block`.
-    pub fn new(mapping: Mapping, block: usize) -> Self {
-        Self { mapping: ManuallyDrop::new(mapping), block }
+    /// Lends the program the block at the address `block`, within the first `needed` bytes.
+    pub fn new(mapping: Mapping, block: usize, needed: usize) -> Self {
+        Self { mapping: ManuallyDrop::new(mapping), block, needed }
+    }
+
+    /// Unmaps what is not needed, after `announce` has been told the addresses that will be left.
+    pub fn truncate(&mut self, announce: impl FnOnce(Range<usize>)) {
+        let range = self.mapping.range();
+        if self.needed < range.len() {
+            announce(range.start..range.start + self.needed);
+            self.mapping.truncate(self.needed);
+        }
     }
 
     /// The mapping, if `disowned` is for its block.

@@ -140,10 +140,10 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// Undoes [`Self::mark_guard`].
+    /// Undoes [`Self::mark_guard`], and any markers of the program's.
     #[must_use]
     pub fn unmark_guard(self) -> bool {
-        self.advise(MADV_GUARD_REMOVE).is_ok()
+        MARKERS.load(Relaxed) == MISSING || self.advise(MADV_GUARD_REMOVE).is_ok()
     }
 
     /// Makes any access fault, at the cost of up to two mappings.

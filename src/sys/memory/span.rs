@@ -9,7 +9,7 @@ use core::marker::PhantomData;
 use core::ops::Range;
 use core::ptr::with_exposed_provenance_mut as pointer;
 
-use crate::sys::{Isa, Tuned, vector};
+use crate::sys::{Baseline, Isa, Tuned, vector};
 
 /// From this length a check is worth asking the CPU for its widest vectors.
 const LONG: usize = 512;
@@ -29,6 +29,11 @@ pub trait Readable: Copy {
     #[inline(always)]
     fn word_place(self, at: usize) -> usize {
         at.min(self.len() - 8)
+    }
+
+    /// Whether a range of whole words is zero.
+    fn are_words_zero(self, range: Range<usize>) -> bool {
+        (range.start / 8..range.end / 8).fold(0, |seen, word| seen | self.word(8 * word)) == 0
     }
 
     /// The byte at `at`, if there is one.
@@ -79,6 +84,12 @@ impl Readable for Span<'_> {
     fn word(self, at: usize) -> u64 {
         // SAFETY: the word lies within the span.
         unsafe { pointer::<u64>(self.start + self.word_place(at)).read_unaligned() }
+    }
+
+    fn are_words_zero(self, range: Range<usize>) -> bool {
+        let pairs = range.start.next_multiple_of(16)..range.end & !15;
+        (range.len() < 8 || self.word(range.start) | self.word(range.end - 8) == 0)
+            && self.part(pairs).is_none_or(|pairs| pairs.is_zero(Baseline))
     }
 }
 

@@ -33,7 +33,7 @@ impl<T, const PLACE: usize> Default for List<T, PLACE> {
 }
 
 impl<T: Listed, const PLACE: usize> List<T, PLACE> {
-    /// The sub-bag at the front.
+    /// The member at the front.
     pub fn first(&self) -> Option<&'static T> {
         self.first.get()
     }
@@ -41,6 +41,11 @@ impl<T: Listed, const PLACE: usize> List<T, PLACE> {
     /// The one behind `member`.
     pub fn after(&self, member: &T) -> Option<&'static T> {
         member.links()[PLACE].next.get()
+    }
+
+    /// Every member, from the front.
+    pub fn iter(&self) -> impl Iterator<Item = &'static T> {
+        core::iter::successors(self.first(), |member| self.after(member))
     }
 
     /// Adds a member that is in no list at this place.
