@@ -1,5 +1,13 @@
-//! `malloc` and `free`: an attempt in the thread's lane, and if that fails, the general path.
+//! `malloc` and `free`: an attempt in the thread's lane (see `lanes.rs`), and if that fails, the general path.
+//!
+//! [`local::run`] lends a job the thread's state for its `attempt`, and then calls its `finish`. In `default`:
+//!
+//! | Call | The attempt, which does the whole job or changes nothing | Otherwise |
+//! | --- | --- | --- |
+//! | `malloc` | `Cache::try_allocate`, `Bin::allocate` | `Allocator::allocate`, `Heap::allocate` |
+//! | `free` | `Cache::claim`, `Bin::free` | `Allocator::free`, `Heap::retire`, `Heap::recycle` |
 
+use super::current::heap;
 use super::faults::call;
 use super::lanes::{ANY, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, STRICT, checks_of};
 use super::life::start;
@@ -128,8 +136,8 @@ impl<S: Shape> Job for AllocateFor<S> {
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
         let context = match LANE {
-            DEFAULT_WITH_CONTEXTS => self.origin.context(None, true, true),
-            _ => self.origin.context(own.contexts.name, own.cache.common.options.is_on(Key::Contexts), true),
+            DEFAULT_WITH_CONTEXTS => self.origin.context(None, true, true, heap),
+            _ => self.origin.context(own.contexts.name, own.cache.common.options.is_on(Key::Contexts), true, heap),
         };
         own.try_allocate(isa, checks_of(LANE), context, self.shape.request())
     }
@@ -145,7 +153,7 @@ fn allocate_slowly(request: &Request, origin: Origin, options: &Options) -> usiz
     let Some(allocator) = start(options) else { return out_of_memory() };
     let (call, by_site) = (call(allocator.options(), Entry::Malloc), allocator.options().is_on(Key::Contexts));
     let address = serve_allocation(allocator, request.size, |own| {
-        let context = origin.context(own.as_ref().and_then(|own| own.contexts.name), by_site, own.is_some());
+        let context = origin.context(own.as_ref().and_then(|own| own.contexts.name), by_site, own.is_some(), heap);
         allocator.allocate(own, context, *request, call)
     });
     address.unwrap_or_else(out_of_memory)

@@ -27,5 +27,5 @@ pub use memory::tray::Tray;
 pub use os::{hooks, process};
 pub use sync::lock::{Guard, Lock, Once};
 pub use sync::refs::Link;
-pub use sync::seat::{Seat, Tenancy};
+pub use sync::seat::{Seat, StoreFence, Tenancy};
 pub use sync::{atomic, local};

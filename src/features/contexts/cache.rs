@@ -14,6 +14,7 @@ use crate::heap::small::blocks::SmallBlocks;
 use crate::heap::small::class::{Checks, Class};
 use crate::heap::small::damage;
 use crate::heap::small::sub_bag::{Claimed, Free, Slot};
+use crate::heap::space::policy;
 use crate::report::Call;
 use crate::sys::{Isa, meta};
 
@@ -35,12 +36,14 @@ pub struct ContextCache {
     table: Table,
     members: &'static mut [Option<Member>],
     count: usize,
+    /// The bytes of slots that have taken the slow path since the last look for idle contexts.
+    traffic: usize,
 }
 
 impl ContextCache {
     /// No contexts yet.
     pub(super) fn new(land: &'static Land) -> Self {
-        Self { land, name: None, table: Table::default(), members: &mut [], count: 0 }
+        Self { land, name: None, table: Table::default(), members: &mut [], count: 0, traffic: 0 }
     }
 
     #[inline(always)]
@@ -102,9 +105,11 @@ impl ContextCache {
                     Some(slots) => slots,
                     none => none.insert(ContextSlots::new(cache, source)?),
                 };
+                slots.is_active = true;
                 damage::first_sound(heap.common, || slots.next(cache, (small, land), source, call), call)?
             }
         };
+        self.note_traffic(small, class, call);
         Some(cache.hand_out(slot, request))
     }
 
@@ -135,8 +140,24 @@ impl ContextCache {
     /// Takes in a retired slot, unless it belongs to none of these contexts.
     pub fn keep(&mut self, small: &SmallBlocks, slot: Free, call: Call) -> Result<(), Free> {
         let Some(slots) = self.slots_for(slot.slot()) else { return Err(slot) };
+        let class = slot.slot().array().class;
+        slots.is_active = true;
         slots.keep(small, slot, call);
+        self.note_traffic(small, class, call);
         Ok(())
+    }
+
+    /// Counts a slot of `class`. Now and then, the contexts that have had no traffic give their pages back.
+    fn note_traffic(&mut self, small: &SmallBlocks, class: Class, call: Call) {
+        self.traffic += class.slot_size();
+        if self.traffic > policy::IDLE_AFTER.max(self.count << 10) {
+            self.traffic = 0;
+            for slots in self.each() {
+                if !core::mem::take(&mut slots.is_active) {
+                    slots.release_pages(small.common, call);
+                }
+            }
+        }
     }
 
     fn each(&mut self) -> impl Iterator<Item = &mut ContextSlots> {

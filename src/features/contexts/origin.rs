@@ -1,7 +1,17 @@
 //! Which context a call belongs to.
 
 use super::table::Context;
+use crate::heap::Heap;
+use crate::heap::lookup::Location;
 use crate::sys::process;
+
+/// A stack pointer this close to the base of the thread's stack is on that stack.
+const OWN_STACK: usize = 1 << 20;
+/// The stacks of coroutines are taken to start at multiples of this, within their heap block if they are in one.
+const STACK_STEP: usize = 4096;
+
+/// The heap, for the rare call that needs it.
+type FindHeap = fn() -> Option<&'static Heap>;
 
 /// What a call itself says of its context.
 #[derive(Clone, Copy)]
@@ -15,14 +25,28 @@ pub enum Origin {
 impl Origin {
     /// The context, for a thread that has `entered` a name or not, where call sites are contexts if `by_site`.
     #[inline(always)]
-    pub fn context(self, entered: Option<u64>, by_site: bool, has_cache: bool) -> Option<Context> {
+    pub fn context(self, entered: Option<u64>, by_site: bool, has_cache: bool, heap: FindHeap) -> Option<Context> {
         match (self, entered) {
             (Self::Named(name), _) | (_, Some(name)) => Some(Context::Named(name)),
+            (Self::Site { .. }, None) if !by_site => None,
             (Self::Site { site, stack }, None) => {
-                // A thread's pointer lies at the base of its stack. Those that share a cache differ by their stacks' addresses.
-                let base = if has_cache { process::thread_id() } else { 0 };
-                by_site.then(|| Context::Site { site, depth: base.wrapping_sub(stack) })
+                // Threads that share a cache differ by their own addresses.
+                let thread = if has_cache { 0 } else { process::thread_id() };
+                Some(Context::Site { site, depth: depth(stack, heap).wrapping_sub(thread) })
             }
         }
     }
+}
+
+/// A number that differs with the depth of `stack`, but not with where that stack lies.
+#[inline(always)]
+fn depth(stack: usize, heap: FindHeap) -> usize {
+    #[cold]
+    fn elsewhere(stack: usize, heap: FindHeap) -> usize {
+        let block = heap().and_then(|heap| heap.locate(stack)).and_then(Location::live_block);
+        OWN_STACK + (stack - block.map_or(0, |block| block.address.min(stack))) % STACK_STEP
+    }
+    // A thread's pointer lies at the base of its stack, unless that is the process's first.
+    let own = process::thread_id().wrapping_sub(stack).min(process::facts().first_stack.wrapping_sub(stack));
+    if own < OWN_STACK { own } else { elsewhere(stack, heap) }
 }

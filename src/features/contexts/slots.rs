@@ -3,12 +3,15 @@
 use super::source::{Land, Source};
 use crate::heap::cache::bin::Bin;
 use crate::heap::cache::thread::Cache;
+use crate::heap::common::Common;
 use crate::heap::small::blocks::SmallBlocks;
 use crate::heap::small::class::Plan;
+use crate::heap::small::damage;
 use crate::heap::small::reserve::Reserve;
 use crate::heap::small::sub_bag::{Batch, Free};
+use crate::heap::space::release::zero_around;
 use crate::report::Call;
-use crate::sys::{Baseline, meta};
+use crate::sys::{Baseline, Pages, SlotState, meta};
 
 /// The widths of a context's first windows, and the picks that each serves. Then it gets its class's.
 const STAGES: [(u16, usize); 3] = [(2, 64), (8, 1024), (32, 32768)];
@@ -21,6 +24,8 @@ pub struct ContextSlots {
     stage: usize,
     /// The picks until the next stage.
     left: usize,
+    /// Whether it has taken the slow path since the last look for idle contexts.
+    pub is_active: bool,
 }
 
 impl ContextSlots {
@@ -39,7 +44,7 @@ impl ContextSlots {
             bin.furnish(plan.batch.into()).then_some(())?;
             bin.exchange(plan.batch.into(), false, |_, _| ());
         }
-        Some(Self { bin, reserve: Reserve::new(plan)?, stage, left })
+        Some(Self { bin, reserve: Reserve::new(plan)?, stage, left, is_active: true })
     }
 
     /// Those of `source`, with no slots yet.
@@ -106,6 +111,17 @@ impl ContextSlots {
         let mut batch = [const { None }; 16];
         while self.reserve.drain(&mut batch) != 0 {
             small.return_spare(&mut batch, call);
+        }
+    }
+
+    /// Releases the whole pages within the freed slots, which keep their places.
+    pub fn release_pages(&self, common: &Common, call: Call) {
+        for slot in self.slots().filter(|slot| slot.record().state() == SlotState::Freed) {
+            let Some(pages) = Pages::within(slot.span()) else { return };
+            damage::check_free(common, slot, call);
+            if pages.discard() {
+                zero_around(slot, pages);
+            }
         }
     }
 

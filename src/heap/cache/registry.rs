@@ -1,6 +1,6 @@
 //! The seats of threads that come and go. A finished thread's seat, with what is in it, serves the next.
 
-use crate::sys::{Lock, Seat, Tenancy, meta};
+use crate::sys::{Lock, Seat, StoreFence, Tenancy, meta};
 
 /// Both lists have room for every seat, so that an ending thread needs no memory.
 struct Seats<T: 'static> {
@@ -9,6 +9,8 @@ struct Seats<T: 'static> {
     /// Those of finished threads, the latest last.
     vacant: &'static mut [Option<Tenancy<T>>],
     vacancies: usize,
+    /// Made with the first seat, since visits are most needed when no memory is left.
+    fence: Option<StoreFence>,
 }
 
 /// Every seat. Its lock is held during any visit, so that its holder can always enter a vacant seat.
@@ -16,7 +18,7 @@ pub struct Registry<T: 'static>(Lock<Seats<T>>);
 
 impl<T> Default for Registry<T> {
     fn default() -> Self {
-        Self(Lock::new(Seats { all: &mut [], count: 0, vacant: &mut [], vacancies: 0 }))
+        Self(Lock::new(Seats { all: &mut [], count: 0, vacant: &mut [], vacancies: 0, fence: None }))
     }
 }
 
@@ -29,6 +31,7 @@ impl<T: Send> Registry<T> {
             seats.vacant[last].take()?
         } else {
             if seats.count == seats.all.len() {
+                seats.fence = Some(seats.fence.take().or_else(StoreFence::new)?);
                 let len = 2 * seats.count + 4;
                 seats.vacant = meta::fill(len, |_| None)?;
                 seats.all = meta::fill(len, |index| *seats.all.get(index)?)?;
@@ -45,15 +48,17 @@ impl<T: Send> Registry<T> {
     /// Takes back a finished thread's seat, after `tidy`, which is told how many others are vacant.
     pub fn vacate(&self, mut tenancy: Tenancy<T>, tidy: impl FnOnce(&mut T, usize)) {
         let seats = &mut *self.0.lock();
-        tenancy.with(|value| tidy(value, seats.vacancies));
-        seats.vacant[seats.vacancies] = Some(tenancy);
-        seats.vacancies += 1;
+        // A seat stays busy if its thread has jumped out of a signal handler that interrupted a call.
+        if tenancy.with(|value| tidy(value, seats.vacancies)).is_some() {
+            seats.vacant[seats.vacancies] = Some(tenancy);
+            seats.vacancies += 1;
+        }
     }
 
-    /// Visits every seat whose thread is not in the allocator now. It takes memory, so it may pass over them all.
-    pub fn visit_idle(&self, visit: impl FnMut(&mut T)) {
+    /// Visits every seat whose thread is not in the allocator now.
+    pub fn visit_idle(&self, mut visit: impl FnMut(&mut T)) {
         let seats = self.0.lock();
-        Seat::visit_idle(&seats.all[..seats.count], visit);
+        seats.fence.iter().for_each(|fence| Seat::visit_idle(&seats.all[..seats.count], fence, &mut visit));
     }
 
     /// Waits for any visit that is under way.

@@ -12,7 +12,7 @@ use crate::heap::common::Common;
 use crate::heap::list::List;
 use crate::heap::space::policy;
 use crate::report::Call;
-use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
 use crate::sys::bits::{mask, runs};
 use crate::sys::{Keeper, Lock, meta, page_size};
 
@@ -181,6 +181,8 @@ impl Arena {
                 Ok(false) => damage::freed_twice(common, slot, call),
                 Ok(true) => {
                     if park {
+                        // The bit is read without the lock, and then the sub-bag's addresses.
+                        core::sync::atomic::fence(Release);
                         assign(&sub_bag.bitmap(Bitmap::Parked)[slot.index() / 64], 1 << (slot.index() % 64), true);
                     } else if sub_bag.free.add(1) == 0 {
                         sub_bag.relist();

@@ -32,6 +32,7 @@ pub fn contents<'a>(isa: impl Isa, key: &MacKey, form: Form, slot: &'a Free, rec
 /// Whether a slot may be handed out: it has no block, and all of it is as it was left. If so, any mark is erased.
 #[inline(always)]
 pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &Free) -> bool {
+    // Only a mark depends on the record.
     let left = contents(isa, key, form, slot, if form == Form::ZERO { Record::UNUSED } else { slot.record() });
     let is_short = slot.span().len().wrapping_sub(32) <= ALWAYS_READ - 32;
     // The commonest sizes come first, so that they take one branch.

@@ -33,6 +33,9 @@ pub const BATCH: usize = 64;
 pub const BATCHED: usize = 64;
 pub const BATCHED_UNITS: usize = BATCH_BYTES / ALIGNMENT;
 
+// The last bin stands for all larger classes and for private shelves, so it must never get trays.
+const _: () = assert!(Class(BATCHED as u8 - 1).slot_size() > BATCH_BYTES);
+
 /// All slots of one size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class(u8);
@@ -49,8 +52,8 @@ impl Class {
 
     /// The place in a table by class.
     #[inline(always)]
-    pub fn index(self) -> usize {
-        usize::from(self.0) % CLASSES
+    pub const fn index(self) -> usize {
+        self.0 as usize % CLASSES
     }
 
     /// The place in a table of bins. The last is for all classes from there on, whose slots go singly.
@@ -64,7 +67,7 @@ impl Class {
     }
 
     /// The bytes in a slot.
-    pub fn slot_size(self) -> usize {
+    pub const fn slot_size(self) -> usize {
         match self.index().checked_sub(LINEAR) {
             None => (self.index() + 1) * ALIGNMENT,
             Some(above) => ((LINEAR_END / STEPS) << (above / STEPS)) * (STEPS + 1 + above % STEPS),

@@ -25,8 +25,8 @@ pub type Batch = [Option<Free>];
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
-/// Stands in the place of a bin while a sub-bag is on a private shelf.
-const PRIVATE: u8 = u8::MAX;
+/// Stands in the place of a bin while a sub-bag is on a private shelf. It wraps round to the last bin.
+const PRIVATE: u8 = 2 * BATCHED as u8 - 1;
 
 /// The sub-bags of one class that serve the same takers. Those that have free slots are listed, in turn.
 pub struct Shelf {

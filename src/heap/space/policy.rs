@@ -33,6 +33,9 @@ const GROWING: usize = 16 * AHEAD;
 const ALL_BINS: usize = 8 << 20;
 const ONE_THREADS_BINS: (usize, usize) = (192 << 10, 1 << 20);
 
+/// Free slots that are kept for one taker lose their pages when it has wanted none while others moved this many bytes.
+pub const IDLE_AFTER: usize = 12 << 20;
+
 /// The page cache of large blocks holds this many bytes, plus an allowance of its own.
 pub const PAGE_CACHE: usize = 2 << 20;
 /// A large block's second guard lies at most this far beyond it, which keeps that well within reach.

@@ -8,12 +8,12 @@ use core::ops::Range;
 use super::policy::Pressure;
 use super::pool::Pool;
 use super::reclaim::unmap_spares;
-use crate::defence::free_check::Form;
+use crate::defence::free_check::{Form, wipe_range};
 use crate::heap::common::Common;
 use crate::heap::list::List;
 use crate::heap::small::arena::{Arena, Store};
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{SubBag, assign};
+use crate::heap::small::sub_bag::{Free, SubBag, assign};
 use crate::heap::small::tally::add;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
@@ -98,12 +98,17 @@ fn prepare(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, slots: Ra
     for index in slots {
         sub_bag.with_held(keeper, index, |slot| {
             damage::check_if_used(common, slot, call);
-            let span = slot.span();
             if slot.record().state() == SlotState::Freed && form != Form::ZERO {
-                span.clear(0..pages.start().saturating_sub(span.start()));
-                span.clear(pages.start() + pages.len() - span.start()..span.len());
-                slot.note_zeroed();
+                zero_around(slot, pages);
             }
         });
     }
+}
+
+/// Makes a slot all zero, given that its part of `pages` is or will be.
+pub fn zero_around(slot: &Free, pages: Pages) {
+    let span = slot.span();
+    wipe_range(span, 0..pages.start().saturating_sub(span.start()));
+    wipe_range(span, pages.start() + pages.len() - span.start()..span.len());
+    slot.note_zeroed();
 }

@@ -118,13 +118,6 @@ impl Mapping {
         self.0.split_off(len);
     }
 
-    /// Unmaps it, and answers whether the kernel has.
-    pub(in crate::sys) fn unmap(self) -> bool {
-        let extent = &ManuallyDrop::new(self).0;
-        // SAFETY: the range is ours, and no view of it outlives `self`.
-        unsafe { memory::unmap(extent.start, extent.len) }.is_ok()
-    }
-
     /// Drops the memory and makes every access fault, keeping the addresses.
     pub fn seal(self) -> Reservation {
         // SAFETY: the range is ours, and no view of it outlives `self`.

@@ -12,7 +12,7 @@ use linux_raw_sys::general::{
 
 use crate::sys::hooks::Hook;
 use crate::sys::os::memory::{self, Access, Errno};
-use crate::sys::{Span, process};
+use crate::sys::{Readable, Span, process};
 
 const UNTRIED: u8 = 0;
 const WORKING: u8 = 1;
@@ -51,6 +51,13 @@ impl<'a> Pages<'a> {
     /// The range is whole pages of heap memory, not empty, mapped for `'a` and this thread's alone.
     pub(in crate::sys) unsafe fn new(start: usize, len: usize) -> Self {
         Self { start, len, right: PhantomData }
+    }
+
+    /// The whole pages within `span`, if there are any.
+    pub fn within(span: Span<'a>) -> Option<Self> {
+        let (start, end) =
+            (span.start().next_multiple_of(page_size()), (span.start() + span.len()) & !(page_size() - 1));
+        (start < end).then(|| Self { start, len: end - start, right: PhantomData })
     }
 
     /// The first byte's address.

@@ -167,15 +167,18 @@ impl<T> Once<T> {
     /// The value, from `make` if there is none.
     #[inline]
     pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
+        self.get().unwrap_or_else(|| self.init(make))
+    }
+
+    #[cold]
+    fn init(&self, make: impl FnOnce() -> T) -> &T {
+        let _making = self.making.lock();
         self.get().unwrap_or_else(|| {
-            let _making = self.making.lock();
-            self.get().unwrap_or_else(|| {
-                let value = make();
-                // SAFETY: the flag is clear and we hold the lock, so nobody else looks at the value.
-                let value = unsafe { &*(*self.value.get()).write(value) };
-                self.made.store(1, Release);
-                value
-            })
+            let value = make();
+            // SAFETY: the flag is clear and we hold the lock, so nobody else looks at the value.
+            let value = unsafe { &*(*self.value.get()).write(value) };
+            self.made.store(1, Release);
+            value
         })
     }
 }

@@ -81,12 +81,12 @@ impl<T: Send> Seat<T> {
     }
 
     /// Lends `visit` the value of each seat whose tenant is not using it. Tenants who come meanwhile are refused.
-    pub fn visit_idle(seats: &[Option<&Self>], mut visit: impl FnMut(&mut T)) {
+    pub fn visit_idle(seats: &[Option<&Self>], fence: &StoreFence, mut visit: impl FnMut(&mut T)) {
         for chunk in seats.chunks(AT_ONCE) {
             let revoke =
                 |index: usize| chunk.get(index).copied()?.filter(|seat: &&Self| !seat.revoked.swap(true, SeqCst));
             let revoked: [_; AT_ONCE] = core::array::from_fn(revoke);
-            let fenced = !VISITOR_FENCES || revoked.iter().all(Option::is_none) || drain_all_stores();
+            let fenced = !VISITOR_FENCES || revoked.iter().all(Option::is_none) || fence.drain();
             for seat in revoked.into_iter().flatten() {
                 if fenced && !seat.busy.load(SeqCst) {
                     // SAFETY: the tenant is out, and will see that the seat is revoked; so has any other visitor.
@@ -98,13 +98,27 @@ impl<T: Send> Seat<T> {
     }
 }
 
-/// Makes the stores that other threads have made visible, and answers whether that could be done.
+/// A page by which one thread makes the stores of all others visible.
 ///
-/// Before the kernel frees a page that has been written to, each CPU that is running this process must drop
-/// its translation and finish its earlier stores. `membarrier` says so outright, but a sandbox may kill its caller.
-fn drain_all_stores() -> bool {
-    Mapping::new(1).is_some_and(|page| {
-        page.pages().span().set_word(0, 1);
-        page.unmap()
-    })
+/// Before the kernel takes away a page that has been written to, each CPU that is running this process must drop its
+/// translation, and the interrupt that tells it to finishes its earlier stores. Where translations are dropped with no
+/// interrupt, this rests on no store staying buffered for the length of two system calls. `membarrier` would promise
+/// it outright, but a sandbox may kill its caller.
+pub struct StoreFence(Mapping);
+
+impl StoreFence {
+    /// Maps the page.
+    pub fn new() -> Option<Self> {
+        Mapping::new(1).map(Self)
+    }
+
+    /// Answers whether the stores could be made visible.
+    fn drain(&self) -> bool {
+        let page = self.0.pages();
+        // Locked memory cannot be discarded.
+        page.allow() && {
+            page.span().set_word(0, 1);
+            page.discard() || page.forbid()
+        }
+    }
 }

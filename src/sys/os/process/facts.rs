@@ -19,11 +19,14 @@ pub struct Facts {
     pub address_space: usize,
     /// The processors that it could run on at the start.
     pub processors: usize,
+    /// An address near the base of the first thread's stack.
+    pub first_stack: usize,
     /// Absent if there was no memory for it.
     pub lineage: Option<Lineage>,
 }
 
 /// The facts, learnt at the first call.
+#[inline]
 pub fn facts() -> &'static Facts {
     static FACTS: Once<Facts> = Once::new();
     FACTS.get_or_init(|| {
@@ -34,6 +37,7 @@ pub fn facts() -> &'static Facts {
             max_mappings: Hook::MapCount.value().or_else(max_map_count).unwrap_or(USUAL_MAX_MAPPINGS),
             address_space: address_space(),
             processors: rustix::thread::sched_getaffinity(None).map_or(usize::MAX, |set| set.count() as usize),
+            first_stack: s2alloc_linux::process::auxiliary(libc::AT_RANDOM),
             lineage: Lineage::new(),
         }
     })
