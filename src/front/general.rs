@@ -107,10 +107,9 @@ impl Allocator {
             Retired::Small(slot) => slot.span().len(),
             Retired::Large(large) => large.block().size,
         });
-        if let Some(own) = &mut own
-            && let Retired::Small(slot) = retired
-        {
-            let Err(refused) = own.contexts.keep(&self.heap.small, slot, call) else { return };
+        if let Retired::Small(slot) = retired {
+            let contexts = own.as_mut().map(|own| &mut own.contexts);
+            let Err(refused) = self.contexts.keep(self.heap, contexts, slot, call) else { return };
             retired = Retired::Small(refused);
         }
         self.heap.recycle(own.map(|own| &mut own.cache), retired, call);

@@ -7,7 +7,7 @@ mod calls;
 mod current;
 mod faults;
 pub mod general;
-mod lanes;
+pub mod lanes;
 mod life;
 pub mod mallinfo;
 mod naming;

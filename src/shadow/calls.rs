@@ -2,9 +2,9 @@
 
 use std::vec::Vec;
 
-use super::attempts::{Allocate, Free, Resize};
-use super::{CALL, Live, Model, Waiting};
-use crate::heap::{Claim, Request, Resized};
+use super::memory::{form_of, slot_around};
+use super::{Live, Model, Waiting};
+use crate::heap::request::{Claim, Request, Resized};
 use crate::options::Key;
 
 /// No system has room for this many bytes.
@@ -33,15 +33,13 @@ impl Wish {
 
 impl Model {
     fn may_refuse(&self, size: usize) -> bool {
-        self.failing || self.heap.limit.is_set() || size >= HOPELESS
+        self.failing || self.allocator.limit.is_set() || size >= HOPELESS
     }
 
     /// Allocates and fills a block, which becomes the newest.
     pub(super) fn allocate(&mut self, wish: Wish) -> Option<Live> {
         let (heap, request, just_freed) = (self.heap, wish.request(), self.just_freed.take());
-        let context = self.context;
-        let address = self.attempt(Allocate { context, request });
-        let address = address.or_else(|| heap.allocate_in(self.cache(), context, request, CALL));
+        let address = self.thread().allocate(request);
         self.review_reports();
         let Some(address) = address else {
             assert!(self.may_refuse(wish.size), "{wish:?} was refused");
@@ -49,14 +47,13 @@ impl Model {
         };
         self.blocks_made += 1;
         let fill = (self.blocks_made % 255) as u8 + 1;
-        let cache = self.cache().map_or(0, |cache| core::ptr::from_ref(cache).addr());
-        let owner = context.map(|context| (cache, context));
+        let seat = self.thread().tenancy.as_ref().map_or(0, |tenancy| core::ptr::from_ref(tenancy.seat()).addr());
+        let owner = self.thread().context.map(|context| (seat, context));
         let block = Live { address, size: wish.size, align: wish.align, fill, tag: 0, owner };
-        let found = heap.find(address);
         assert!(address.is_multiple_of(wish.align.max(16)), "{block:x?} is misaligned");
         assert!(self.failing || just_freed != Some(self.home_of(address)), "{block:x?} was freed by the last call");
         assert!(!self.damaged.as_ref().is_some_and(|slot| slot.contains(&address)), "{block:x?} reuses a damaged slot");
-        if wish.zeroed || found.is_none_or(|found| heap.checks(None, found.slot.grid().class()).form.wiped) {
+        if wish.zeroed || heap.small.find(address).is_none_or(|slot| form_of(heap, slot).wiped) {
             block.check_zero(heap);
         }
         self.enter(block);
@@ -65,7 +62,7 @@ impl Model {
 
     /// The start of the slot that holds `address`, or for a large block the address itself.
     fn home_of(&self, address: usize) -> usize {
-        self.heap.find(address).map_or(address, |found| found.span.start())
+        slot_around(self.heap, address).map_or(address, |slot| slot.start)
     }
 
     fn enter(&mut self, block: Live) {
@@ -73,7 +70,7 @@ impl Model {
         assert!(overlap.is_none(), "{block:x?} overlaps the live {overlap:x?}");
         let overlap = self.waiting.within(block.extent()).next().map(|(range, _)| range);
         assert!(overlap.is_none(), "{block:x?} overlaps {overlap:x?}, which no sweep has let go");
-        assert_eq!(self.heap.size_of(block.address), Some(block.size));
+        assert_eq!(self.allocator.size_of(block.address), Some(block.size));
         self.check_owner(block);
         block.write(self.heap);
         self.taken.insert(block.extent(), ());
@@ -82,7 +79,7 @@ impl Model {
 
     /// Checks that a block's memory has had no other context's block, and notes whose it is.
     fn check_owner(&mut self, block: Live) {
-        let slot = self.heap.find(block.address).map(|found| found.span.start()..found.span.start() + found.span.len());
+        let slot = slot_around(self.heap, block.address);
         let mut ground = slot.clone().unwrap_or(block.extent());
         let earlier: Vec<_> = self.owners.within(ground.clone()).map(|(range, &owner)| (range, owner)).collect();
         for (range, owner) in earlier {
@@ -93,9 +90,6 @@ impl Model {
         // Addresses without a context may be unmapped: a large block's at any time, a slot's when a call fails.
         if block.owner.is_some() || slot.is_some() && !self.failing {
             self.owners.insert(ground, block.owner);
-        }
-        if slot.is_none() {
-            self.large.push(block.address);
         }
     }
 
@@ -110,31 +104,22 @@ impl Model {
     /// Frees a withdrawn block, keeping a pointer `kept` bytes into it.
     pub(super) fn free(&mut self, block: Live, claim: Claim, kept: Option<usize>) {
         self.just_freed = Some(self.home_of(block.address));
-        self.call_free(block.address | block.tag, claim);
-        assert_eq!(self.heap.size_of(block.address), None, "{block:x?} outlives its free");
+        self.thread().free(block.address | block.tag, claim);
+        assert_eq!(self.allocator.size_of(block.address), None, "{block:x?} outlives its free");
         self.retire(block, kept);
     }
 
     fn retire(&mut self, block: Live, kept: Option<usize>) {
-        if self.heap.options.is_on(Key::Sweep) {
+        if self.allocator.options().is_on(Key::Sweep) {
             let pointer = kept.map(|offset| (block.address + offset) | block.tag);
             self.waiting.insert(block.extent(), Waiting { pointer, condemned: false });
-        }
-    }
-
-    /// `free`, of any pointer.
-    pub(super) fn call_free(&mut self, pointer: usize, claim: Claim) {
-        let aligned = claim.align.is_none_or(|align| pointer.is_multiple_of(align));
-        if !aligned || self.attempt(Free { pointer, claimed: claim.size }).is_none() {
-            self.heap.free(self.cache(), pointer, claim, CALL);
         }
     }
 
     /// The part of `realloc` that copies nothing, for any pointer.
     pub(super) fn call_resize(&mut self, pointer: usize, claim: Claim, size: usize) -> Resized {
         self.just_freed = None;
-        let attempt = self.attempt(Resize { pointer, claimed: claim.size, size });
-        attempt.unwrap_or_else(|| self.heap.resize(self.cache(), pointer, claim, size, CALL))
+        self.thread().resize(pointer, claim, size)
     }
 
     /// Finishes the `realloc` of a withdrawn block to `size` bytes, given what [`Self::call_resize`] answered.

@@ -3,17 +3,17 @@
 use std::vec::Vec;
 
 use super::calls::Wish;
-use super::memory::{around, flip};
+use super::memory::{around, flip, form_of, slot_around};
 use super::script::Script;
 use super::{CALL, Live, Model, take_reports};
 use crate::defence::canary;
 use crate::defence::free_check::Marking;
-use crate::heap::{Claim, Resized};
+use crate::heap::request::{Claim, Resized};
 use crate::report::Kind;
 
 /// The bytes at the start of a script that say when its mistake comes, and what it is.
 pub const PLAN_BYTES: usize = 16;
-/// More blocks of one size than the lobby serves a thread.
+/// Enough blocks of one size for a thread's bin to get trays.
 const BUSY_CALLS: usize = 40;
 
 /// The heap has just reported `kind` at `address`, about `block`, and nothing else.
@@ -43,7 +43,7 @@ impl Model {
             return;
         }
         let block = self.withdraw(self.live.len() - 1 - age % self.live.len());
-        // A busy thread has a window of its own, so that its attempts meet the mistake before the slow path does.
+        // A busy thread has slots in its bin, so that its attempts meet the mistake before the slow path does.
         let busy = if plan.flag() { BUSY_CALLS } else { 0 };
         self.churn(block.size, busy);
         match kind {
@@ -78,19 +78,16 @@ impl Model {
         if plan.flag() {
             assert_eq!(self.call_resize(pointer, Claim::default(), plan.size()), Resized::Refused);
         } else {
-            self.call_free(pointer, Claim::default());
+            self.thread().free(pointer, Claim::default());
         }
     }
 
     fn overflow(&mut self, block: Live, plan: &mut Script) {
-        let address = around(self.heap, block.address, |span, offset| {
-            let end = offset + block.size;
-            let at = end + plan.below(canary::LEN.min(span.len() - end));
-            flip(span, at, plan.byte().max(1));
-            span.start() + at
-        });
+        let slack = around(self.heap, block.address, |bytes, offset| bytes.len() - offset - block.size);
+        let address = block.address + block.size + plan.below(canary::LEN.min(slack));
+        flip(self.heap, address, plan.byte().max(1));
         if plan.flag() {
-            assert_eq!(self.heap.verify(self.cache(), CALL), 1);
+            assert_eq!(self.thread().verify(), 1);
             expect(Kind::Overflow, address, Some(block));
         }
         self.end_with_report(block, block.claim(plan.flag()), plan, Kind::Overflow, address);
@@ -98,14 +95,14 @@ impl Model {
 
     /// Before a large block this is an overflow, at `free`. In a slot's slack it is a write after free, later.
     fn underflow(&mut self, block: Live, plan: &mut Script) {
-        let found = self.heap.find(block.address);
+        let found = self.heap.small.find(block.address);
         let room = around(self.heap, block.address, |_, offset| offset);
-        if room == 0 || found.is_some_and(|found| !self.heap.checks(None, found.slot.grid().class()).form.wiped) {
+        if room == 0 || found.is_some_and(|slot| !form_of(self.heap, slot).wiped) {
             return self.overflow(block, plan);
         }
         let distance = 1 + plan.below(room);
-        around(self.heap, block.address, |span, offset| flip(span, offset - distance, plan.byte().max(1)));
-        self.damaged = found.map(|found| found.span.start()..found.span.start() + found.span.len());
+        flip(self.heap, block.address - distance, plan.byte().max(1));
+        self.damaged = slot_around(self.heap, block.address);
         self.free(block, Claim::default(), None);
         if found.is_none() {
             expect(Kind::Overflow, block.address - distance, Some(block));
@@ -114,9 +111,9 @@ impl Model {
 
     fn double_free(&mut self, block: Live, plan: &mut Script) {
         self.free(block, Claim::default(), None);
-        self.thread = plan.below(self.caches.len());
+        self.current = plan.below(self.threads.len());
         if plan.flag() {
-            self.heap.trim(self.cache(), CALL);
+            self.thread().trim();
         }
         self.bad_call(block.address | block.tag, plan);
         expect(Kind::DoubleFree, block.address, Some(block));
@@ -142,26 +139,25 @@ impl Model {
 
     fn stale_pointer(&mut self, block: Live, plan: &mut Script) {
         let inside = block.address + plan.below(block.size + 1);
-        let tagged = self.heap.tag(inside);
+        let tagged = self.allocator.ids.tag(self.heap, inside);
         self.free(block, Claim::default(), None);
         if tagged != inside {
-            assert_eq!(self.heap.admit(tagged, Kind::StalePointer, || CALL), None);
+            assert!(!self.allocator.ids.admit(self.heap, tagged, Kind::StalePointer, || CALL));
             expect(Kind::StalePointer, inside, Some(block));
         }
     }
 
     /// Writes where the slot's form is sure to show it. A freed large block would fault instead.
     fn write_after_free(&mut self, block: Live, plan: &mut Script) {
-        let Some(found) = self.heap.find(block.address) else { return self.double_free(block, plan) };
+        let Some(slot) = self.heap.small.find(block.address) else { return self.double_free(block, plan) };
         self.free(block, Claim::default(), None);
-        let (form, offset) =
-            (self.heap.checks(None, found.slot.grid().class()).form, block.address - found.span.start());
-        let (reach, bits) = (block.size.max(1), plan.byte().max(1));
+        let (form, reach, bits) = (form_of(self.heap, slot), block.size.max(1), plan.byte().max(1));
+        let write = |at| flip(self.heap, block.address + at, bits);
         match form.marking {
-            _ if form.wiped => flip(found.span, offset + plan.below(reach), bits),
-            Marking::Random => (0..reach).step_by(8).for_each(|at| flip(found.span, offset + at, bits)),
-            _ => flip(found.span, offset + plan.below(8), bits),
+            _ if form.wiped => write(plan.below(reach)),
+            Marking::Random => (0..reach).step_by(8).for_each(write),
+            _ => write(plan.below(8)),
         }
-        self.damaged = Some(found.span.start()..found.span.start() + found.span.len());
+        self.damaged = slot_around(self.heap, block.address);
     }
 }

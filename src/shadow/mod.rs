@@ -1,47 +1,52 @@
 //! A shadow model of the heap: the oracle that the property tests and the fuzzers share.
 //!
-//! A script of bytes drives a private heap through several caches and the lobby, on one thread. The
-//! model knows what each block should hold and which addresses may not be handed out, and panics
-//! when the heap disagrees. The same script and options always make the same calls.
+//! A script of bytes drives a private allocator as several threads would, with caches and without, all on one
+//! real thread. The model knows what each block should hold and which addresses may not be handed out, and
+//! panics when the heap disagrees. The same script and options always make the same calls.
 
-mod attempts;
+pub mod audit;
 mod calls;
-pub(super) mod memory;
+#[allow(unsafe_code)]
+pub mod memory;
 mod mistakes;
 mod script;
 mod steps;
+mod thread;
 
 use core::cell::RefCell;
 use core::ops::Range;
 use std::collections::BTreeMap;
 use std::vec::Vec;
 
-use super::{Cache, Context, Heap};
-use crate::options::Options;
+use crate::features::contexts::Context;
+use crate::front::general::Allocator;
+use crate::heap::Heap;
+use crate::options::{Key, Options};
 use crate::report::{Call, Entry, Fault, StackId};
-use crate::sys::{Tuned, hooks, process};
+use crate::sys::{MacKey, Tuned, hooks, process};
 use script::Script;
+pub use thread::Thread;
 
 /// More than the heap keeps warm, so that some caches are emptied when they are handed over.
 const THREADS: usize = 6;
 /// Stands for every call: the heap only passes it on to reports.
-pub(super) const CALL: Call = Call { entry: Entry::Malloc, stack: StackId(0) };
+pub const CALL: Call = Call { entry: Entry::Malloc, stack: StackId(0) };
 const NO_FAILURES: &str = "fail=0,fail_from=0,fail_rate=0,fail_only=0";
 
 std::thread_local! {
     static REPORTS: RefCell<Vec<Fault>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A heap whose key follows from `seed`, and whose reports go to [`take_reports`].
-pub(super) fn private_heap(options: &Options, seed: u8) -> &'static Heap {
+/// An allocator whose key follows from `seed`, and whose reports go to [`take_reports`].
+pub fn private_allocator(options: &Options, seed: u8) -> &'static Allocator {
     process::facts();
-    let keep = |_: &Heap, fault: &Fault, _| REPORTS.with_borrow_mut(|reports| reports.push(*fault));
-    let key = crate::sys::MacKey::from_secret([seed; 16]).expect("memory for a key");
-    Heap::new(options, key, keep, crate::api::reclaim()).expect("memory for a heap")
+    let keep = |fault: &Fault, _| REPORTS.with_borrow_mut(|reports| reports.push(*fault));
+    let key = MacKey::from_secret([seed; 16]).expect("memory for a key");
+    Allocator::new(options, key, keep).expect("memory for a heap")
 }
 
 /// What private heaps have reported on this thread since the last call.
-pub(super) fn take_reports() -> Vec<Fault> {
+pub fn take_reports() -> Vec<Fault> {
     REPORTS.take()
 }
 
@@ -69,8 +74,8 @@ impl Trial {
     pub fn run_with(self, options: &Options, bytes: &[u8]) {
         let mut script = Script::new(bytes);
         take_reports();
-        let heap = private_heap(options, script.byte());
-        let mut model = Model::new(heap, script.tuned(), self.failures);
+        let allocator = private_allocator(options, script.byte());
+        let mut model = Model::new(allocator, script.tuned(), self.failures);
         if self.mistake {
             let mut plan = Script::new(script.take(mistakes::PLAN_BYTES));
             for _ in 0..plan.byte() {
@@ -100,7 +105,7 @@ struct Live {
     owner: Owner,
 }
 
-/// A block's context, if it has one, with the address of the cache that keeps it; the lobby's is zero.
+/// A block's context, if it has one, with the address of the seat that keeps it; zero for threads that have none.
 type Owner = Option<(usize, Context)>;
 
 impl Live {
@@ -138,15 +143,11 @@ impl<T> Ranges<T> {
 }
 
 struct Model {
+    allocator: &'static Allocator,
     heap: &'static Heap,
-    /// Without it, attempts run on the baseline instructions.
-    tuned: Option<Tuned>,
-    /// Each thread's cache. One that has none goes to the lobby.
-    caches: [Option<&'static mut Cache>; THREADS],
+    threads: [Thread; THREADS],
     /// The thread that makes the calls.
-    thread: usize,
-    /// The context that it allocates in.
-    context: Option<Context>,
+    current: usize,
     /// Whose blocks have lain where.
     owners: Ranges<Owner>,
     /// Oldest first.
@@ -158,8 +159,6 @@ struct Model {
     just_freed: Option<usize>,
     /// A free slot that has been written to, until that is reported.
     damaged: Option<Range<usize>>,
-    /// Every address that a large block has had.
-    large: Vec<usize>,
     blocks_made: usize,
     may_inject: bool,
     /// Whether system calls may be failing now.
@@ -167,13 +166,15 @@ struct Model {
 }
 
 impl Model {
-    fn new(heap: &'static Heap, tuned: Option<Tuned>, may_inject: bool) -> Self {
+    fn new(allocator: &'static Allocator, tuned: Option<Tuned>, may_inject: bool) -> Self {
+        let context = allocator.options().is_on(Key::Contexts).then_some(Context::Site { site: 0, depth: 0 });
+        // Two start with a cache, so that short scripts too free across arenas.
+        let start = |index| if index < 2 { Thread::seated(allocator) } else { Thread::quiet(allocator) };
         Self {
-            heap,
-            tuned,
-            caches: core::array::from_fn(|thread| (thread == 0).then(|| heap.lend_cache())?),
-            thread: 0,
-            context: heap.has_contexts.then_some(Context::Site { site: 0, depth: 0 }),
+            allocator,
+            heap: allocator.heap,
+            threads: core::array::from_fn(|index| Thread { context, tuned, ..start(index) }),
+            current: 0,
             owners: Ranges::new(),
             live: Vec::new(),
             taken: Ranges::new(),
@@ -181,14 +182,13 @@ impl Model {
             sweeping: false,
             just_freed: None,
             damaged: None,
-            large: Vec::new(),
             blocks_made: 0,
             may_inject,
             failing: false,
         }
     }
 
-    fn cache(&mut self) -> Option<&mut Cache> {
-        self.caches[self.thread].as_deref_mut()
+    fn thread(&mut self) -> &mut Thread {
+        &mut self.threads[self.current]
     }
 }

@@ -4,8 +4,8 @@ use std::format;
 use std::string::String;
 
 use super::NO_FAILURES;
-use crate::heap::Context;
-use crate::heap::class::{Class, LARGEST_SMALL};
+use crate::features::contexts::Context;
+use crate::heap::small::class::{Class, LARGEST_SMALL};
 use crate::options::{Options, PROFILES};
 use crate::sys::Tuned;
 

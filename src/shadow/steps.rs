@@ -4,9 +4,11 @@ use std::vec::Vec;
 
 use super::calls::Wish;
 use super::script::Script;
-use super::{CALL, Live, Model, NO_FAILURES, THREADS};
+use super::{CALL, Live, Model, NO_FAILURES, THREADS, Thread, audit};
+use crate::features::ids::untag;
+use crate::features::stats;
 use crate::features::sweep::SweepTarget;
-use crate::heap::{Claim, untag};
+use crate::heap::request::Claim;
 use crate::options::Key;
 use crate::report::Kind;
 use crate::sys::hooks;
@@ -28,7 +30,7 @@ impl Live {
 
 impl Model {
     pub(super) fn step(&mut self, script: &mut Script) {
-        let (heap, step) = (self.heap, script.below(36));
+        let (allocator, step) = (self.allocator, script.below(36));
         if step >= 8 {
             self.just_freed = None;
         }
@@ -42,19 +44,19 @@ impl Model {
             17..19 => self.burst(script),
             19 => self.free_some(script.below(256), script),
             20 => self.churn(script.size(), script.below(256)),
-            21..23 => self.thread = script.below(THREADS),
+            21..23 => self.current = script.below(THREADS),
             23 => self.start_or_end_thread(),
             24..26 => self.tag(script),
             26..28 => self.advance_sweep(script.below(8) != 7),
             28 => self.verify(),
             29 if script.flag() => {
-                heap.reclaim(self.cache(), 0, CALL);
+                self.thread().with_own(|own| allocator.make_space(own, 0, CALL));
                 self.forget_plain_slots();
             }
-            29 => _ = heap.trim(self.cache(), CALL),
+            29 => self.trim(),
             30 => self.fork(),
             31 => self.set_failures(script),
-            _ => self.context = script.context(heap.has_contexts),
+            _ => self.thread().context = script.context(allocator.options().is_on(Key::Contexts)),
         }
         self.review_reports();
     }
@@ -72,7 +74,7 @@ impl Model {
         }
     }
 
-    /// Allocates and frees in turn, which takes slots through the window and any quarantine.
+    /// Allocates and frees in turn, which takes slots through the bins, the quarantine and the window.
     pub(super) fn churn(&mut self, size: usize, count: usize) {
         for _ in 0..count.min(BURST_BYTES / size.max(1)) {
             if self.allocate(Wish::new(size)).is_some() {
@@ -100,55 +102,68 @@ impl Model {
     }
 
     fn start_or_end_thread(&mut self) {
-        match self.caches[self.thread].take() {
-            Some(cache) => self.heap.return_cache(cache, CALL),
-            None => self.caches[self.thread] = self.heap.lend_cache(),
+        let thread = self.thread();
+        match thread.tenancy {
+            Some(_) => thread.exit(),
+            None => thread.tenancy = thread.allocator.admit_thread(),
         }
+    }
+
+    /// Trims, which takes back every free slot, whichever thread has it.
+    fn trim(&mut self) {
+        self.thread().trim();
+        let slots = self.live.iter().filter_map(|block| self.heap.small.find(block.address));
+        let live: usize = slots.map(|slot| slot.array().stride()).sum();
+        // Visiting another thread's cache takes a system call.
+        assert!(self.failing || self.heap.small.total(|arena| &arena.out) == live, "a free slot has not come home");
     }
 
     fn tag(&mut self, script: &mut Script) {
         let Some(index) = self.choose(script) else { return };
         let block = &mut self.live[index];
         let inside = block.address + script.below(block.size + 1);
-        let tagged = self.heap.tag(inside);
+        let tagged = self.allocator.ids.tag(self.heap, inside);
         assert_eq!(untag(tagged), inside);
         assert!(tagged != inside || self.failing, "{block:x?} got no ID");
         assert!(block.tag == 0 || block.tag == tagged - inside, "{block:x?} got another ID: {tagged:x}");
         block.tag = tagged - inside;
-        assert_eq!(self.heap.admit(tagged, Kind::StalePointer, || CALL), Some(inside));
+        assert!(self.allocator.ids.admit(self.heap, tagged, Kind::StalePointer, || CALL));
     }
 
     /// Begins a sweep, or marks the pointers that the program has kept and ends it.
     fn advance_sweep(&mut self, complete: bool) {
-        if !self.heap.options.is_on(Key::Sweep) {
-            return;
-        }
+        let allocator = self.allocator;
+        let Some(parked) = &allocator.parked else { return };
         self.sweeping = !self.sweeping;
         if self.sweeping {
-            self.cache().into_iter().for_each(|cache| cache.empty_outbox(None, CALL));
-            self.heap.begin();
+            self.thread().with_own(|own| own.map(|own| allocator.hand_in_freed(own, CALL)));
+            parked.begin();
             return self.waiting.0.values_mut().for_each(|(_, block)| block.condemned = true);
         }
         if complete {
-            self.heap.mark(&self.waiting.0.values().filter_map(|(_, block)| block.pointer).collect::<Vec<_>>());
+            parked.mark(&self.waiting.0.values().filter_map(|(_, block)| block.pointer).collect::<Vec<_>>());
             self.waiting.0.retain(|_, (_, block)| !block.condemned || block.pointer.is_some());
         }
-        self.heap.end(complete, CALL);
+        parked.end(complete, CALL);
     }
 
     fn verify(&mut self) {
-        let faults = self.heap.verify(self.cache(), CALL);
+        let faults = self.thread().verify();
         assert_eq!(faults, self.review_reports());
-        let stats = self.heap.stats();
+        let stats = stats::gather(self.heap);
         let bytes = self.live.iter().map(|block| block.size).sum();
         assert_eq!((stats.live_blocks, stats.live_bytes), (self.live.len(), bytes));
+        audit::check_counters(self.heap);
+        if !self.failing {
+            audit::check_custody(self.allocator);
+            assert_eq!(self.damaged, None, "`verify` has missed a write after free");
+        }
     }
 
     /// Goes through a fork, as the child if no other thread has a cache that a child would abandon.
     fn fork(&mut self) {
-        let in_child = (0..THREADS).all(|thread| thread == self.thread || self.caches[thread].is_none());
-        self.heap.freeze();
-        self.heap.thaw(self.cache(), in_child);
+        let in_child = (0..THREADS).all(|index| index == self.current || self.threads[index].tenancy.is_none());
+        self.thread().fork(in_child);
     }
 
     /// Lets the addresses of slots that had no context be cut anew.
@@ -172,17 +187,19 @@ impl Model {
             let block = self.withdraw(newest);
             self.free(block, block.claim(true), None);
         }
-        self.caches.iter_mut().filter_map(Option::take).for_each(|cache| self.heap.return_cache(cache, CALL));
+        self.threads.iter_mut().for_each(Thread::exit);
         self.review_reports();
         self.verify();
-        assert_eq!(self.damaged, None, "a write after free was never reported");
+        assert_eq!(self.heap.small.threads(), 0, "an arena counts a thread that has ended");
 
         self.waiting.0.clear();
         for _ in 0..2 + usize::from(self.sweeping) {
             self.advance_sweep(true);
         }
-        assert_eq!(self.heap.waiting(), 0, "bytes wait for a sweep though nothing points to them");
-        assert!(self.heap.limit.charge(self.heap.options.get(Key::Limit)), "freed bytes count against the limit");
+        let waiting = self.allocator.parked.as_ref().map_or(0, SweepTarget::waiting);
+        assert_eq!(waiting, 0, "bytes wait for a sweep though nothing points to them");
+        let limit = self.allocator.options().get(Key::Limit);
+        assert!(self.allocator.limit.charge(|| limit), "freed bytes count against the limit");
         self.review_reports();
         self.dismantle();
     }

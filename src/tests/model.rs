@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use crate::heap::shadow::Trial;
+use crate::shadow::Trial;
 use crate::options::{Options, PROFILES};
 use crate::testing::seeded;
 

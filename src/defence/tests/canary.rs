@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use super::{Place, bytes, fill, flip, key, places, slot};
 use crate::defence::canary::{Canary, LEN};
-use crate::sys::Baseline;
+use crate::sys::{Baseline, Readable};
 use crate::testing::assert_uniform;
 
 #[test]
@@ -31,7 +31,7 @@ fn writing_and_erasing_it_leave_the_block_alone() {
         canary.write();
         assert!(canary.is_intact());
         assert_eq!(bytes(span)[..place.end()], before[..place.end()]);
-        canary.erase();
+        Canary::erase(span, place);
         assert_eq!(bytes(span), before);
         canary.write_new();
         assert!(canary.is_intact());

@@ -1,7 +1,7 @@
 use super::{Place, bytes, fill, flip, key, places, slot};
 use crate::defence::canary::Canary;
 use crate::defence::free_check::{Contents, Form, Marking};
-use crate::sys::{Baseline, MacKey, Span};
+use crate::sys::{Baseline, MacKey, Readable, Span};
 use crate::testing::assert_uniform;
 
 const FIRST_WORD: Form = Form { wiped: false, marking: Marking::First };

@@ -5,11 +5,12 @@ mod free_check;
 mod offset;
 mod random;
 
+use std::boxed::Box;
 use std::vec::Vec;
 
-use super::{Place, changes};
+use super::changes;
 use crate::report::Change;
-use crate::sys::{MacKey, Mapping, Span};
+use crate::sys::{MacKey, Mapping, Place, Readable, Span};
 
 fn key(seed: u8) -> &'static MacKey {
     MacKey::from_secret([seed; 16]).unwrap()
@@ -17,7 +18,7 @@ fn key(seed: u8) -> &'static MacKey {
 
 /// A slot of zeros, 16 bytes into a page.
 fn slot(len: usize) -> Span<'static> {
-    Mapping::new(16 + len).unwrap().leak().span().part(16..16 + len).unwrap()
+    Box::leak(Box::new(Mapping::new(16 + len).unwrap())).pages().span().part(16..16 + len).unwrap()
 }
 
 fn bytes(span: Span) -> Vec<u8> {

@@ -1,6 +1,7 @@
 use super::{key, slot};
 use crate::defence::offset::{draw, largest_in, positions};
 use crate::defence::random::Stream;
+use crate::sys::Readable;
 use crate::testing::assert_uniform;
 
 #[test]
@@ -29,7 +30,7 @@ fn a_draw_is_uniform_over_the_aligned_positions_that_fit() {
     {
         let span = slot(len);
         let fits = |offset: &usize| (span.start() + offset).is_multiple_of(align) && offset + size < len;
-        let draws = (0..50_000).map(|_| draw(random.pair().0, span, size, align));
+        let draws = (0..50_000).map(|_| draw(|| random.pair().0, span, size, align));
         assert_uniform(draws.inspect(|offset| assert!(fits(offset))), (0..len).filter(fits).count());
     }
 }

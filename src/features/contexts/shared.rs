@@ -6,6 +6,7 @@ use super::table::Context;
 use crate::heap::Heap;
 use crate::heap::cache::thread::Cache;
 use crate::heap::request::Request;
+use crate::heap::small::sub_bag::{Free, FreeRoute};
 use crate::report::Call;
 use crate::sys::atomic::{AtomicBool, Relaxed};
 use crate::sys::{Lock, meta};
@@ -47,6 +48,19 @@ impl Contexts {
             none => none.insert(meta::place((Cache::new(&heap.small)?, self.new_cache()))?),
         };
         contexts.allocate(heap, cache, context, request, call)
+    }
+
+    /// Takes a retired slot into its context's quarantine, if that context is among the thread's `own`, or for a
+    /// thread that has none, among the shared ones. Parking needs no quarantine.
+    pub fn keep(&self, heap: &Heap, own: Option<&mut ContextCache>, slot: Free, call: Call) -> Result<(), Free> {
+        match (own, slot.slot().array().route(), &heap.common.parked) {
+            (Some(own), ..) => own.keep(&heap.small, slot, call),
+            (None, FreeRoute::SubBag, None) => match self.shared_cache.lock().as_deref_mut() {
+                Some((_, shared)) => shared.keep(&heap.small, slot, call),
+                None => Err(slot),
+            },
+            _ => Err(slot),
+        }
     }
 
     /// Visits the contexts of threads that have no cache.
