@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::class::Class;
+use super::class::{BATCHED, Class};
 use super::list::{Links, List, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
@@ -25,6 +25,8 @@ pub type Batch = [Option<Free>];
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
+/// Stands in the place of a bin while a sub-bag is on a private shelf.
+const PRIVATE: u8 = u8::MAX;
 
 /// The sub-bags of one class that serve the same takers. Those that have free slots are listed, in turn.
 pub struct Shelf {
@@ -67,6 +69,14 @@ impl Count {
         usize::from(self.0.load(Relaxed))
     }
 
+    /// Adds to the number, and answers with what it was.
+    #[inline(always)]
+    pub fn add(&self, more: usize) -> usize {
+        let before = self.get();
+        self.set(before + more);
+        before
+    }
+
     /// Changes the number.
     #[inline(always)]
     pub fn set(&self, value: usize) {
@@ -90,7 +100,7 @@ pub enum Bitmap {
 /// What a sub-bag knows besides its geometry. The fields that `free` and a return read come first.
 #[repr(C)]
 pub struct Header {
-    /// The class whose bin takes its freed slots: its own, or none.
+    /// See [`SubBag::bin`].
     bin: AtomicU8,
     /// The class of its slots.
     pub class: Class,
@@ -173,22 +183,28 @@ pub fn block_in(slot: Slot, record: Record) -> Option<Block> {
 }
 
 impl SubBag {
-    /// The index of the bin that takes its freed slots. No cache has a bin there if its shelf is private.
+    /// The index of the bin that takes its freed slots. It is the last, which takes none, if they do not move in batches.
     #[inline(always)]
     pub fn bin(&self) -> usize {
-        self.bin.load(Relaxed).into()
+        usize::from(self.bin.load(Relaxed)) % BATCHED
     }
 
     /// Where its freed slots go.
     pub fn route(&self) -> FreeRoute {
-        if self.bin() == self.class.index() { FreeRoute::Cache(self.class) } else { FreeRoute::SubBag }
+        if self.bin.load(Relaxed) == PRIVATE { FreeRoute::SubBag } else { FreeRoute::Cache(self.class) }
     }
 
     /// Puts it on `shelf`, though not in its list.
     pub fn shelve(&self, shelf: &'static Shelf) {
-        self.bin.store(if shelf.is_private { Class::NONE } else { self.class }.index() as u8, Relaxed);
+        self.bin.store(if shelf.is_private { PRIVATE } else { self.class.bin() as u8 }, Relaxed);
         self.unused.set(0);
         self.shelf.set(Some(shelf));
+    }
+
+    /// Lists it last on its shelf, now that it has a free slot again.
+    #[cold]
+    pub fn relist(&'static self) {
+        self.shelf.get().into_iter().for_each(|shelf| shelf.sub_bags.push_back(self));
     }
 
     /// One bitmap; empty if the sub-bag was made without it.
@@ -227,7 +243,7 @@ impl SubBag {
 
     /// Moves the free ones among `slots` into `batch`, lowest first, as far as there is room. Answers with their
     /// number and the pages that they lie on.
-    #[inline]
+    #[inline(always)]
     pub fn take_free(&'static self, keeper: &mut Keeper, slots: Range<usize>, batch: &mut Batch) -> (usize, u64) {
         let (mut count, mut pages) = (0, 0);
         for word in slots.start / 64..slots.end.min(self.capacity()).div_ceil(64) {
@@ -245,6 +261,7 @@ impl SubBag {
     }
 
     /// The set of pages that these slots overlap.
+    #[inline(always)]
     pub fn pages_of(&self, slots: Range<usize>) -> u64 {
         let shift = page_size().trailing_zeros();
         mask((slots.start * self.stride()) >> shift..((slots.end * self.stride() - 1) >> shift) + 1)
