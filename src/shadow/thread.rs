@@ -85,7 +85,8 @@ impl Thread {
     /// `free`, of any pointer.
     pub fn free(&mut self, pointer: usize, claim: Claim) {
         let allocator = self.allocator;
-        if !is_aligned(pointer, claim) || self.try_free(pointer, claim.size).is_none() {
+        let is_aligned = claim.align.is_none_or(|align| pointer.is_multiple_of(align));
+        if !is_aligned || self.try_free(pointer, claim.size).is_none() {
             self.with_own(|own| allocator.free(own, disown(pointer), claim, CALL));
         }
     }
@@ -93,10 +94,8 @@ impl Thread {
     /// The part of `realloc` that copies nothing, for any pointer.
     pub fn resize(&mut self, pointer: usize, claim: Claim, size: usize) -> Resized {
         let allocator = self.allocator;
-        let attempt = is_aligned(pointer, claim).then(|| {
-            attempt!(self, |own, isa, lane| own.try_resize(isa, checks_of(lane), &mut disown(pointer), claim.size, size))
-        });
-        attempt.flatten().unwrap_or_else(|| self.with_own(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
+        attempt!(self, |own, isa, lane| own.try_resize(isa, checks_of(lane), &mut disown(pointer), claim, size))
+            .unwrap_or_else(|| self.with_own(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
     }
 
     pub fn verify(&mut self) -> usize {
@@ -118,8 +117,4 @@ impl Thread {
             self.with_own(|own| allocator.part_from_parent(seat, own, CALL));
         }
     }
-}
-
-fn is_aligned(pointer: usize, claim: Claim) -> bool {
-    claim.align.is_none_or(|align| pointer.is_multiple_of(align))
 }

@@ -4,8 +4,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use crate::shadow::Trial;
 use crate::options::{Options, PROFILES};
+use crate::shadow::Trial;
 use crate::testing::seeded;
 
 /// Each profile, alone and with each of the keys that change how memory is reused.

@@ -30,7 +30,7 @@ fn a_draw_is_uniform_over_the_aligned_positions_that_fit() {
     {
         let span = slot(len);
         let fits = |offset: &usize| (span.start() + offset).is_multiple_of(align) && offset + size < len;
-        let draws = (0..50_000).map(|_| draw(|| random.pair().0, span, size, align));
+        let draws = (0..50_000).map(|_| draw(random.pair().0, span, size, align));
         assert_uniform(draws.inspect(|offset| assert!(fits(offset))), (0..len).filter(fits).count());
     }
 }
