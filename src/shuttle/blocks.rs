@@ -1,45 +1,58 @@
 //! A program for the scenarios: it fills its blocks, and checks that nobody else has them or changes them.
 
 use core::cell::RefCell;
+use core::ops::Range;
 use core::ptr::with_exposed_provenance_mut;
 use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard};
 use std::thread_local;
 use std::vec::Vec;
 
-use crate::heap::{Cache, Claim, Heap, Request, Resized};
-use crate::options::Options;
-use crate::report::{Entry, Kind};
-use crate::sys::Baseline;
+use super::explore;
+use crate::features::contexts::Context;
+use crate::front::general::Allocator;
+use crate::heap::lookup::Location;
+use crate::heap::request::{Claim, Request, Resized};
+use crate::heap::small::sub_bag::Free;
+use crate::options::{Key, Options, Profile};
+use crate::report::Kind;
+use crate::shadow::memory::all_are;
+use crate::shadow::{self, audit, private_allocator, take_reports};
+
+/// Slots for this size move between a cache and an arena two at a time.
+pub const SMALL: usize = 3000;
+pub const LARGE: usize = 100_000;
+/// Each schedule has a heap of its own, which is never unmapped.
+pub const SCHEDULES: usize = 120;
 
 thread_local! {
-    static REPORTS: RefCell<Vec<Kind>> = const { RefCell::new(Vec::new()) };
     /// The size of each live block, by address.
     static LIVE: RefCell<BTreeMap<usize, usize>> = const { RefCell::new(BTreeMap::new()) };
 }
 
-/// A new heap whose windows are so narrow that a few calls refill and spill them.
-pub fn heap(options: Options) -> &'static Heap {
-    REPORTS.take();
+/// A new allocator whose windows and quarantines are so short that a few calls go through them.
+pub fn allocator(options: Options) -> &'static Allocator {
+    take_reports();
     LIVE.take();
-    let reporter = |_: &Heap, fault: &crate::report::Fault, _| REPORTS.with_borrow_mut(|kinds| kinds.push(fault.kind));
-    Heap::new(&options.entropy(1), crate::sys::MacKey::from_secret([7; 16]).unwrap(), reporter, crate::api::reclaim())
-        .unwrap()
+    private_allocator(&options.entropy(options.is_on(Key::Entropy).into()).quarantine(1), 7)
+}
+
+/// [`explore`], with a new allocator of each profile.
+pub fn in_each_profile(scenario: impl Fn(&'static Allocator) + Copy + Send + Sync + 'static) {
+    for profile in [Profile::Fast, Profile::Default, Profile::Strict] {
+        explore(SCHEDULES, move || scenario(allocator(Options::new(profile))));
+    }
 }
 
 /// What has been reported since the last call.
 pub fn reports() -> Vec<Kind> {
-    REPORTS.take()
+    take_reports().iter().map(|fault| fault.kind).collect()
 }
 
 /// Lends `work` the bytes of a block that the heap has handed out.
 fn with_bytes(address: usize, size: usize, work: impl FnOnce(&mut [u8])) {
-    // SAFETY: the block is live, and no other coroutine runs before `work` returns.
+    // SAFETY: the heap has the bytes mapped, and no other coroutine runs before `work` returns.
     work(unsafe { core::slice::from_raw_parts_mut(with_exposed_provenance_mut(address), size) });
-}
-
-/// Whether all are `value`. Comparing slices is quick even in a debug build.
-fn all_are(bytes: &[u8], value: u8) -> bool {
-    bytes[0] == value && bytes[1..] == bytes[..bytes.len() - 1]
 }
 
 const FILL: u8 = 0x5a;
@@ -67,58 +80,73 @@ pub fn overflow(address: usize) {
     with_bytes(address, size + 1, |bytes| bytes[size] = 0);
 }
 
-/// One thread's calls. Like the front end, it tries its cache first and then goes the slow way.
-pub struct Thread {
-    heap: &'static Heap,
-    cache: Option<&'static mut Cache>,
+/// Writes to a small block that has just been freed.
+pub fn write_after_free(address: usize) {
+    with_bytes(address, 1, |bytes| bytes[0] = FILL);
 }
 
+/// One thread's calls. It can be set up before a race and then lent to one of the race's bodies.
+pub struct Thread(Mutex<shadow::Thread>);
+
 impl Thread {
-    /// A thread that has no cache, and so uses the lobby.
-    pub fn quiet(heap: &'static Heap) -> Self {
-        Self { heap, cache: None }
+    /// A thread that has no seat, and so goes to an arena at every call.
+    pub fn quiet(allocator: &'static Allocator) -> Self {
+        Self(Mutex::new(shadow::Thread::quiet(allocator)))
     }
 
-    /// A thread that has a cache, with a window of its own for blocks of `size` bytes.
-    pub fn busy(heap: &'static Heap, size: usize) -> Self {
-        let mut thread = Self { heap, cache: heap.lend_cache() };
-        loop {
-            let attempt = thread.cache.as_mut().unwrap().try_allocate(Baseline, None, Request::new(size));
-            let address = attempt.inspect(|&address| own(address, size)).unwrap_or_else(|| thread.calloc(size));
-            thread.free(address);
+    /// A thread that has a seat.
+    pub fn seated(allocator: &'static Allocator) -> Self {
+        Self(Mutex::new(shadow::Thread::seated(allocator)))
+    }
+
+    /// A thread that has a seat, and trays for blocks of `size` bytes.
+    pub fn busy(allocator: &'static Allocator, size: usize) -> Self {
+        Self::seated(allocator).warmed(size)
+    }
+
+    /// The same thread, allocating in a named context.
+    pub fn in_context(self, name: u64) -> Self {
+        self.calls().context = Some(Context::Named(name));
+        self
+    }
+
+    /// The same thread, once the hot path has served it a block of `size` bytes.
+    pub fn warmed(self, size: usize) -> Self {
+        for _ in 0..1000 {
+            let attempt = self.calls().try_allocate(Request::new(size));
+            self.free(attempt.inspect(|&address| own(address, size)).unwrap_or_else(|| self.calloc(size)));
             if attempt.is_some() {
-                return thread;
+                return self;
             }
         }
+        panic!("the hot path never serves {size} bytes");
     }
 
-    pub fn calloc(&mut self, size: usize) -> usize {
-        let request = Request::new(size).zeroed(true);
-        let attempt = self.cache.as_mut().and_then(|cache| cache.try_allocate(Baseline, None, request));
-        let address =
-            attempt.or_else(|| self.heap.allocate(self.cache.as_deref_mut(), request, Entry::Malloc.into())).unwrap();
+    fn calls(&self) -> MutexGuard<'_, shadow::Thread> {
+        self.0.try_lock().expect("two bodies of a race share a thread")
+    }
+
+    pub fn calloc(&self, size: usize) -> usize {
+        let address = self.calls().allocate(Request::new(size).zeroed(true)).unwrap();
         with_bytes(address, size, |bytes| assert!(all_are(bytes, 0), "a new block is not zero"));
         own(address, size);
         address
     }
 
-    pub fn free(&mut self, address: usize) {
+    pub fn free(&self, address: usize) {
         disown(address);
         self.free_unchecked(address);
     }
 
     /// Frees a block that has been disowned, perhaps twice.
-    pub fn free_unchecked(&mut self, address: usize) {
-        if self.cache.as_mut().and_then(|cache| cache.try_free::<true>(Baseline, None, address, None)).is_none() {
-            self.heap.free(self.cache.as_deref_mut(), address, Claim::default(), Entry::Free.into());
-        }
+    pub fn free_unchecked(&self, address: usize) {
+        self.calls().free(address, Claim::default());
     }
 
     /// Resizes a block that does not have to be copied.
-    pub fn realloc(&mut self, address: usize, size: usize) -> usize {
+    pub fn realloc(&self, address: usize, size: usize) -> usize {
         let kept = disown(address).min(size);
-        let resized =
-            self.heap.resize(self.cache.as_deref_mut(), address, Claim::default(), size, Entry::Realloc.into());
+        let resized = self.calls().resize(address, Claim::default(), size);
         let Resized::To(address) = resized else { panic!("realloc gave {resized:?}") };
         with_bytes(address, kept, |bytes| assert!(all_are(bytes, FILL), "realloc has changed a block"));
         own(address, size);
@@ -126,23 +154,39 @@ impl Thread {
     }
 
     /// Allocates `count` blocks, and then frees them.
-    pub fn churn(&mut self, count: usize, size: usize) {
+    pub fn churn(&self, count: usize, size: usize) {
         let blocks: Vec<_> = (0..count).map(|_| self.calloc(size)).collect();
         blocks.into_iter().for_each(|address| self.free(address));
     }
 
-    pub fn verify(&mut self) -> usize {
-        self.heap.verify(self.cache.as_deref_mut(), Entry::Verify.into())
+    /// The addresses of the free slots in its trays.
+    pub fn cached(&self) -> Vec<Range<usize>> {
+        let bounds = |slot: &Free| Location::Slot(slot.slot()).bounds();
+        self.calls().with_own(|own| own.unwrap().cache.slots().map(bounds).collect())
     }
 
-    pub fn trim(&mut self) {
-        self.heap.trim(self.cache.as_deref_mut(), Entry::Trim.into());
+    pub fn verify(&self) -> usize {
+        self.calls().verify()
     }
 
-    /// Hands the cache back, as the thread's destructor does.
-    pub fn exit(&mut self) {
-        if let Some(cache) = self.cache.take() {
-            self.heap.return_cache(cache, Entry::ThreadExit.into());
-        }
+    pub fn trim(&self) {
+        self.calls().trim();
     }
+
+    /// Hands the seat back, as the thread's destructor does.
+    pub fn exit(&self) {
+        self.calls().exit();
+    }
+}
+
+/// Ends the threads, and checks that nothing was reported, that every count is right and that every slot comes home, once.
+pub fn assert_all_returned(allocator: &'static Allocator, threads: impl IntoIterator<Item = Thread>) {
+    threads.into_iter().for_each(|thread| thread.exit());
+    audit::check_custody(allocator);
+    let (heap, last) = (allocator.heap, Thread::quiet(allocator));
+    assert_eq!(last.verify(), 0);
+    last.trim();
+    assert_eq!(reports(), []);
+    audit::check_counters(heap);
+    assert_eq!((heap.small.total(|arena| &arena.out), heap.large.tally().blocks, heap.small.threads()), (0, 0, 0));
 }

@@ -9,6 +9,7 @@ pub mod atomic;
 mod blocks;
 mod cut_in;
 mod heap;
+mod seats;
 mod sys;
 
 use core::cell::{Cell, RefCell};

@@ -9,7 +9,7 @@ use crate::sys::{AddressMap, Lock, Once};
 const SCHEDULES: usize = 10_000;
 
 /// Loses a count if another thread gets in.
-fn increment(count: &mut usize) {
+pub fn increment(count: &mut usize) {
     let before = *count;
     switch();
     *count = before + 1;
