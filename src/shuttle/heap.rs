@@ -98,6 +98,22 @@ fn freezing_the_heap_for_a_fork_never_deadlocks() {
     });
 }
 
+/// A child has no other thread to unlock them, and would hang when it freed the block.
+#[test]
+fn a_fork_during_verify_finds_no_large_block_locked() {
+    cut_in_at_every_step(|| {
+        let allocator = blocks::allocator(Options::new(Profile::Default));
+        Thread::quiet(allocator).calloc(LARGE);
+        let fork = || {
+            allocator.freeze();
+            let are_unlocked = allocator.heap.large.index.every().all(|large| large.home.try_lock().is_some());
+            allocator.thaw(false);
+            assert!(are_unlocked);
+        };
+        race([&|| assert_eq!(Thread::quiet(allocator).verify(), 0), &fork]);
+    });
+}
+
 #[test]
 fn verify_finds_nothing_in_blocks_that_are_changing_hands() {
     in_each_profile(|allocator| {

@@ -29,7 +29,7 @@ pub fn heap(heap: &Heap, call: Call) -> usize {
     for sub_bag in heap.small.directory.every() {
         faults += heap.small.with_keeper(sub_bag, true, |keeper| slots_of(common, keeper, sub_bag, call)).unwrap_or(0);
     }
-    let overflows = heap.large.index.every().filter_map(|large| large_overflow(common, large));
+    let overflows = heap.large.index.every().filter_map(|large| large_overflow(heap, large));
     faults + overflows.inspect(|fault| common.report(*fault, call)).count()
 }
 
@@ -50,7 +50,9 @@ fn lasting_overflow(common: &Common, keeper: &Keeper, slot: Slot) -> Option<Faul
     (0..SIGHTINGS).all(|_| sight().is_some()).then_some(fault)
 }
 
-fn large_overflow(common: &Common, large: &Large) -> Option<Fault> {
+fn large_overflow(heap: &Heap, large: &Large) -> Option<Fault> {
+    // A fork waits for the pool's lock but not for a block's, which its child would then find locked for good.
+    let _no_fork = heap.small.pool.lock();
     let Home::Live(body) = &*large.home.try_lock()? else { return None };
-    crate::heap::large::damage::overflow(common, large.block(), body.view()?, true)
+    crate::heap::large::damage::overflow(heap.common, large.block(), body.view()?, true)
 }
