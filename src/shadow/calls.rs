@@ -5,6 +5,7 @@ use std::vec::Vec;
 use super::memory::{form_of, slot_around};
 use super::{Live, Model, Waiting};
 use crate::heap::request::{Claim, Request, Resized};
+use crate::heap::small::class::Class;
 use crate::options::Key;
 
 /// No system has room for this many bytes.
@@ -32,8 +33,15 @@ impl Wish {
 }
 
 impl Model {
-    fn may_refuse(&self, size: usize) -> bool {
-        self.failing || self.allocator.limit.is_set() || size >= HOPELESS
+    /// Whether the live blocks and `more` bytes are over the limit. A small block counts as its slot.
+    fn passes_limit(&self, more: usize) -> bool {
+        let cost = |block: &Live| slot_around(self.heap, block.address).map_or(block.size, |slot| slot.len());
+        self.allocator.limit.is_set()
+            && more.saturating_add(self.live.iter().map(cost).sum()) > self.allocator.options().get(Key::Limit)
+    }
+
+    fn may_refuse(&self, bytes: usize) -> bool {
+        self.failing || bytes >= HOPELESS || self.passes_limit(bytes)
     }
 
     /// Allocates and fills a block, which becomes the newest.
@@ -42,7 +50,8 @@ impl Model {
         let address = self.thread().allocate(request);
         self.review_reports();
         let Some(address) = address else {
-            assert!(self.may_refuse(wish.size), "{wish:?} was refused");
+            let cost = heap.common.classes.of(request.padded()).map_or(wish.size, Class::slot_size);
+            assert!(self.may_refuse(cost), "{wish:?} was refused");
             return None;
         };
         self.blocks_made += 1;
@@ -75,6 +84,7 @@ impl Model {
         block.write(self.heap);
         self.taken.insert(block.extent(), ());
         self.live.push(block);
+        assert!(!self.passes_limit(0), "{block:x?} is over the limit");
     }
 
     /// Checks that a block's memory has had no other context's block, and notes whose it is.

@@ -1,8 +1,10 @@
 //! The steps of a correct program.
 
+use std::collections::BTreeMap;
 use std::vec::Vec;
 
 use super::calls::Wish;
+use super::memory::slot_around;
 use super::script::Script;
 use super::{CALL, Live, Model, NO_FAILURES, THREADS, Thread, audit};
 use crate::features::ids::untag;
@@ -150,14 +152,28 @@ impl Model {
     fn verify(&mut self) {
         let faults = self.thread().verify();
         assert_eq!(faults, self.review_reports());
-        let stats = stats::gather(self.heap);
-        let bytes = self.live.iter().map(|block| block.size).sum();
-        assert_eq!((stats.live_blocks, stats.live_bytes), (self.live.len(), bytes));
+        self.check_stats();
         audit::check_counters(self.heap);
         if !self.failing {
             audit::check_custody(self.allocator);
             assert_eq!(self.damaged, None, "`verify` has missed a write after free");
         }
+    }
+
+    /// Holds the counts of blocks and bytes against the model: in all, of large blocks, and in each class.
+    fn check_stats(&self) {
+        let (mut all, mut by_slot_size) = ((0, 0), BTreeMap::new());
+        for block in &self.live {
+            let slot_size = slot_around(self.heap, block.address).map(|slot| slot.len());
+            for (blocks, bytes) in [&mut all, by_slot_size.entry(slot_size).or_default()] {
+                (*blocks, *bytes) = (*blocks + 1, *bytes + block.size);
+            }
+        }
+        let stats = stats::gather(self.heap);
+        assert_eq!((stats.live_blocks, stats.live_bytes), all);
+        let rows = stats::rows(self.heap).map(|row| (Some(row.slot_size), (row.live_blocks, row.live_bytes)));
+        let counted = rows.chain([(None, (stats.large_blocks, stats.large_bytes))]);
+        assert_eq!(BTreeMap::from_iter(counted.filter(|(_, counts)| *counts != (0, 0))), by_slot_size);
     }
 
     /// Goes through a fork, as the child if no other thread has a cache that a child would abandon.

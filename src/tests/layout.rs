@@ -2,22 +2,24 @@
 
 use std::vec::Vec;
 
-use crate::heap::class::Class;
-use crate::heap::shadow::private_heap;
-use crate::heap::sub_bag::{SubBag, ones};
+use super::quiet;
+use crate::heap::small::class::Class;
+use crate::heap::small::sub_bag::{Shelf, SubBag};
 use crate::options::Options;
 use crate::sys::atomic::Relaxed;
-use crate::sys::page_size;
+use crate::sys::bits::ones;
+use crate::sys::{Keeper, page_size};
 use crate::testing::assert_near;
 
 /// The sub-bags, in order of address, of a pool that has been asked for one of each class in turn.
 fn grown(options: &Options, classes: &[Class], count: usize) -> Vec<&'static SubBag> {
-    let heap = private_heap(options, 1);
-    for &class in classes.iter().cycle().take(count) {
-        heap.pool.lock().take(heap, class, false).unwrap();
+    let (small, mut keeper) = (&quiet(*options).heap().small, Keeper::default());
+    let shelves: Vec<_> = classes.iter().map(|&class| Shelf::new(0, class, false).unwrap()).collect();
+    for shelf in shelves.iter().cycle().take(count) {
+        small.pool.lock().take(shelf, &mut keeper).unwrap();
     }
-    let mut sub_bags: Vec<_> = heap.every_sub_bag().collect();
-    sub_bags.sort_by_key(|sub_bag| sub_bag.pages().unwrap().start());
+    let mut sub_bags: Vec<_> = small.directory.every().collect();
+    sub_bags.sort_by_key(|sub_bag| sub_bag.range().start);
     sub_bags
 }
 
@@ -26,8 +28,8 @@ fn when_classes_grow_together_one_sub_bag_says_nothing_of_the_next() {
     let classes = [1, 2, 3, 4].map(Class::new);
     let sub_bags = grown(&Options::default(), &classes, 8000);
     for first in classes {
-        let pairs = sub_bags.windows(2).filter(|pair| pair[0].class() == first);
-        let next: Vec<_> = pairs.map(|pair| pair[1].class()).collect();
+        let pairs = sub_bags.windows(2).filter(|pair| pair[0].class == first);
+        let next: Vec<_> = pairs.map(|pair| pair[1].class).collect();
         for second in classes {
             let count = next.iter().filter(|&&class| class == second).count();
             assert_near(count, next.len() as f64 / classes.len() as f64, (first, second));
@@ -42,7 +44,7 @@ fn sub_bags_get_a_guard_at_the_stated_rate() {
         let (mut guarded, mut mean) = (0, 0.0);
         // A first or last page may be a guard that ends a stretch, so only those between count.
         for sub_bag in grown(&Options::default().guard_rate(percent), &[class], 4000) {
-            let pages = sub_bag.pages().unwrap().len() / page_size();
+            let pages = sub_bag.range().len() / page_size();
             guarded += ones(sub_bag.guards.load(Relaxed)).filter(|page| (1..pages - 1).contains(page)).count();
             mean += f64::from(percent) / 100.0 * pages.saturating_sub(2) as f64 / pages as f64;
         }
@@ -54,8 +56,7 @@ fn sub_bags_get_a_guard_at_the_stated_rate() {
 fn guards_are_never_more_than_a_mebibyte_apart_even_at_a_rate_of_zero() {
     let (mut unguarded, mut longest, mut last) = (0, 0, 0);
     for sub_bag in grown(&Options::default().guard_rate(0), &[0, 9, 30, 50, 79].map(Class::new), 500) {
-        let pages = sub_bag.pages().unwrap();
-        for (index, page) in (pages.start()..pages.start() + pages.len()).step_by(page_size()).enumerate() {
+        for (index, page) in sub_bag.range().step_by(page_size()).enumerate() {
             let is_guard = sub_bag.guards.load(Relaxed) >> index & 1 != 0;
             assert!(is_guard || page == last + page_size(), "a region starts without a guard");
             unguarded = if is_guard { 0 } else { unguarded + page_size() };

@@ -8,10 +8,12 @@ use crate::options::{Options, PROFILES};
 use crate::shadow::Trial;
 use crate::testing::seeded;
 
-/// Each profile, alone and with each of the keys that change how memory is reused.
+/// Each profile, alone and with each of the keys that change how memory is reused or counted.
 fn every_mode() -> impl Iterator<Item = Options> {
     let plain = PROFILES.into_iter().map(|(_, profile)| Options::new(profile));
-    plain.flat_map(|options| [options, options.sweep(true), options.contexts(true), options.sweep(true).contexts(true)])
+    plain.flat_map(|plain| {
+        [plain, plain.sweep(true), plain.contexts(true), plain.sweep(true).contexts(true), plain.limit(1 << 20)]
+    })
 }
 
 fn for_scripts(cases: u32, longest: usize, run: impl Fn(&[u8])) {

@@ -1,152 +1,124 @@
-//! What the heap does between calls: patrolling a quarantine, trimming, and mending a window.
+//! What the heap does between calls: trimming, keeping bins small, and sending slots home.
 
 use std::collections::BTreeSet;
 use std::vec::Vec;
 
-use super::frees::kinds_reported;
-use crate::heap::quarantine::Quarantine;
-use crate::heap::shadow::memory::{around, flip};
-use crate::heap::shadow::{CALL, private_heap};
-use crate::heap::sub_bag::{Candidate, Slot, ones};
-use crate::heap::supply::{Open, Supply};
-use crate::heap::window::Window;
-use crate::heap::{Cache, Claim, Heap, Request};
+use super::{is_at_home, kinds_reported, quiet, seated};
+use crate::heap::Retired;
+use crate::heap::request::Request;
+use crate::heap::small::checks;
+use crate::heap::small::class::LARGEST_SMALL;
 use crate::options::Options;
-use crate::report::{Call, Kind};
+use crate::report::Kind;
+use crate::shadow::memory::{disown, flip};
+use crate::shadow::{CALL, Thread};
 use crate::sys::atomic::Relaxed;
+use crate::sys::bits::ones;
 
-/// A patrol that came at once would be ahead of any stale write.
-#[test]
-fn a_quarantine_of_any_length_patrols_each_slot_well_after_its_free() {
-    let heap = private_heap(&Options::default(), 1);
-    let allocate = |_| heap.find(heap.allocate(None, Request::new(8), CALL).unwrap()).unwrap().slot;
-    let slots: Vec<_> = (0..400).map(allocate).collect();
-    for len in [2, 3, 8, 24, 25, 100] {
-        let quarantine = Quarantine::new(len).unwrap();
-        let age = (len / 2).min(24);
-        for (index, &slot) in slots.iter().enumerate() {
-            quarantine.admit(slot);
-            assert!(index < age || quarantine.patrolled() == Some(slots[index - age]), "{index} of {len}");
-            quarantine.advance();
-        }
-    }
-}
-
-#[test]
-fn a_quarantine_foresees_its_patrol_after_a_run_of_frees() {
-    let heap = private_heap(&Options::default(), 1);
-    let quarantine = Quarantine::new(100).unwrap();
-    for _ in 0..150 {
-        quarantine.admit(heap.find(heap.allocate(None, Request::new(8), CALL).unwrap()).unwrap().slot);
-    }
-    let turn = |_| {
-        let slots = (quarantine.patrolled(), quarantine.patrolled_soon());
-        quarantine.advance();
-        slots
-    };
-    let (patrolled, foreseen): (Vec<_>, Vec<_>) = (0..70).map(turn).unzip();
-    assert!(patrolled[3..] == foreseen[..67] && patrolled.iter().all(Option::is_some));
-}
+const SIZE: usize = 100;
 
 #[test]
 fn trimming_releases_the_pages_that_were_faulted_in_ahead_of_a_growing_heap() {
-    let heap = private_heap(&Options::default(), 1);
-    let cache = heap.lend_cache().unwrap();
+    let mut thread = seated(Options::default());
     for _ in 0..20 {
-        for _ in 0..777 {
-            heap.allocate(Some(cache), Request::new(200), CALL).unwrap();
-        }
-        heap.release_all(CALL);
-        for sub_bag in heap.every_sub_bag() {
+        thread.blocks(200, 777);
+        thread.trim();
+        for sub_bag in thread.heap().small.directory.every() {
             let mut resident = ones(sub_bag.resident.load(Relaxed));
-            assert!(resident.all(|page| !sub_bag.is_vacant(sub_bag.slots_on(page..page + 1))));
+            assert!(resident.all(|page| !sub_bag.holds_all(sub_bag.slots_on(page..page + 1))));
         }
     }
 }
 
-fn churn(cache: &mut Cache, count: usize) {
-    let heap = cache.heap;
-    for _ in 0..count {
-        let address = heap.allocate(Some(cache), Request::new(100), CALL).unwrap();
-        heap.free(Some(cache), address, Claim::default(), CALL);
-    }
+/// Keeps each class of blocks below `end` bytes busy in turn, and answers with the most bytes that the bins held.
+fn work_every_class(thread: &mut Thread, end: usize) -> usize {
+    let classes = &thread.heap().common.classes;
+    let held_after = |size: usize| {
+        let blocks = thread.blocks(size, ((1 << 20) / size).min(2500));
+        thread.free_all(blocks);
+        thread.held().iter().map(|slot| slot.array().stride()).sum()
+    };
+    (0..end).filter(|&size| classes.of(size) != classes.of(size + 1)).map(held_after).max().unwrap()
 }
 
-fn window_of(cache: &mut Cache) -> &mut Window {
-    cache.windows[cache.heap.classes.of(100).unwrap().index()].as_mut().unwrap()
+/// One of so many threads that have caches.
+fn one_of(threads: usize) -> Thread {
+    let thread = seated(Options::default());
+    (1..threads).for_each(|_| _ = Thread::seated(thread.allocator));
+    thread
 }
 
 #[test]
-fn a_slot_whose_sub_bag_has_gone_to_another_class_is_one_double_free() {
-    for is_next in [false, true] {
-        let heap = private_heap(&Options::default(), 1);
-        let cache = heap.lend_cache().unwrap();
-        churn(cache, 100);
-        // This stands for a slot that the other half of a racing free has let go.
-        let address = heap.allocate(None, Request::new(1000), CALL).unwrap();
-        let stranger = heap.find(address).unwrap();
-        heap.free(None, address, Claim::default(), CALL);
-        if is_next {
-            window_of(cache).restart(stranger.slot);
-        } else {
-            window_of(cache).vacancy(stranger.candidate).unwrap().fill(heap.checks(None, stranger.class));
+fn what_a_threads_bins_hold_is_bounded_in_bytes_over_all_classes() {
+    let [alone, in_a_crowd] = [1, 64].map(|threads| work_every_class(&mut one_of(threads), LARGEST_SMALL + 1));
+    assert!((192 << 10..=1 << 20).contains(&alone), "{alone}");
+    assert!((1..=192 << 10).contains(&in_a_crowd), "{in_a_crowd}");
+}
+
+#[test]
+fn idle_bins_make_room_for_a_class_that_is_busy() {
+    let thread = &mut one_of(64);
+    work_every_class(thread, 2000);
+    let has_trays = |thread: &mut Thread, calls| {
+        (0..calls).any(|_| {
+            thread.cycle(3000);
+            thread.try_allocate(Request::new(3000)).is_some()
+        })
+    };
+    assert!(!has_trays(thread, 50) && has_trays(thread, 20_000));
+}
+
+/// The two rights to one slot that racing frees leave in a profile that does not catch them at once.
+fn race(thread: &mut Thread) -> [Retired; 2] {
+    let address = thread.block(SIZE);
+    let (sub_bag, mut pointers) = (thread.slot(address).array(), [address; 2].map(disown));
+    let claims = pointers.each_mut().map(|pointer| sub_bag.claim(pointer, false).unwrap());
+    claims.map(|live| Retired::Small(checks::retire_slowly(thread.heap().common, live).unwrap()))
+}
+
+/// A slot outlasts 10,000 picks in the window less than once in 10^60.
+#[test]
+fn a_slot_that_racing_frees_have_both_kept_is_one_double_free_and_serves_one_block() {
+    let thread = &mut quiet(Options::default());
+    let later = thread.blocks(SIZE, thread.plan(SIZE).quarantine as usize);
+    race(thread).into_iter().for_each(|slot| thread.heap().recycle(None, slot, CALL));
+    thread.free_all(later);
+    let blocks = thread.blocks(SIZE, 10_000);
+    assert_eq!(BTreeSet::from_iter(blocks.iter().map(|&address| thread.slot(address).start())).len(), blocks.len());
+    assert_eq!((thread.verify(), kinds_reported()), (0, [Kind::DoubleFree].into()));
+}
+
+#[test]
+fn a_slot_that_comes_home_twice_is_one_double_free_even_if_its_sub_bag_has_left_the_arena() {
+    for has_left in [false, true] {
+        let thread = &mut quiet(Options::default());
+        for slot in race(thread) {
+            thread.heap().recycle(None, slot, CALL);
+            if has_left {
+                thread.trim();
+            }
         }
-        churn(cache, 1000);
-        assert_eq!(kinds_reported(), [Kind::DoubleFree]);
-        assert!(window_of(cache).slots().all(|slot| slot != stranger.slot));
+        thread.trim();
+        thread.churn(SIZE, 1000);
+        assert_eq!((thread.verify(), kinds_reported()), (0, [Kind::DoubleFree].into()));
     }
 }
 
+/// A fifth or more of the reserve's slots go home for each 4,096 picks, so one stays less than once in 10^20.
 #[test]
-fn slots_of_another_arena_are_checked_and_sent_home_from_a_window_that_never_spills() {
-    let heap = private_heap(&Options::default(), 1);
-    let (theirs, ours) = (heap.lend_cache().unwrap(), heap.lend_cache().unwrap());
-    let arena = ours.arena;
-    let is_foreign = |slot: Slot| slot.grid().shelf.get().unwrap().arena != arena;
-    churn(ours, 100);
-    let address = heap.allocate(Some(theirs), Request::new(100), CALL).unwrap();
-    heap.free(Some(ours), address, Claim::default(), CALL);
-    assert!(window_of(ours).slots().any(is_foreign));
+fn slots_of_another_arena_are_checked_and_sent_home_though_frees_and_picks_are_in_balance() {
+    let ours = &mut seated(Options::default());
+    ours.churn(SIZE, 100);
+    let address = Thread::seated(ours.allocator).block(SIZE);
+    let slot = ours.slot(address);
+    ours.free_all([address]);
+    assert!(ours.held().contains(&slot));
 
     // The patrol does not look this far into a slot.
-    around(heap, address, |span, at| flip(span, at + 99, 1));
-    window_of(ours).want_seed_after(1);
-    churn(ours, 1);
+    flip(ours.heap(), address + SIZE - 1, 1);
+    ours.churn(SIZE, 10_000);
     assert_eq!(kinds_reported(), [Kind::WriteAfterFree]);
-    churn(ours, 40_000);
-    assert!(!window_of(ours).slots().any(is_foreign));
-}
-
-/// A supply that runs out, and to which every slot is foreign.
-struct Scarce(Open, usize);
-
-impl Supply for Scarce {
-    fn take(&mut self, heap: &Heap, wanted: usize, call: Call, take: impl FnMut(Candidate)) {
-        let given = wanted.min(self.1);
-        self.1 -= given;
-        self.0.take(heap, given, call, take);
-    }
-
-    fn is_foreign(&self, _: Slot) -> bool {
-        true
-    }
-}
-
-#[test]
-fn foreign_slots_stay_when_there_is_no_memory_for_others() {
-    for left in [0, 5, 40] {
-        let heap = private_heap(&Options::default(), 1);
-        let (cache, class) = (heap.lend_cache().unwrap(), heap.classes.of(100).unwrap());
-        churn(cache, 100);
-        let mut supply = Scarce(Open { shelf: heap.shelf(cache.arena, class).unwrap(), quiet: false }, left);
-        let held = |window: &Window| window.slots().map(|slot| slot.span().start()).collect::<BTreeSet<_>>();
-        let window = window_of(cache);
-        let before = held(window);
-        window.want_seed_after(1);
-        heap.allocate_from(window, &mut supply, &mut heap.generator(), class, Request::new(100), CALL).unwrap();
-        assert_eq!((held(window).len(), supply.1), (before.len() - 1, 0));
-        assert!(held(window).difference(&before).count() >= left.min(5));
-        churn(cache, 1000);
-        assert_eq!(kinds_reported(), []);
-    }
+    let mut rounds = (0..250).map(|_| ours.churn(SIZE, 4096));
+    assert!(rounds.any(|()| is_at_home(slot)));
+    assert_eq!(kinds_reported(), Vec::new());
 }

@@ -5,37 +5,33 @@ mod large;
 
 use std::vec::Vec;
 
-use crate::defence::Place;
-use crate::heap::record::{Record, State};
-use crate::heap::shadow::memory::{around, flip};
-use crate::heap::shadow::{CALL, private_heap, take_reports};
-use crate::heap::{Claim, Heap, Request, Resized};
+use super::{kinds_reported, quiet, seated};
+use crate::heap::request::{Claim, Request, Resized};
+use crate::heap::small::{checks, damage};
 use crate::options::{Options, Profile};
 use crate::report::{Detail, Kind};
-use crate::sys::Baseline;
+use crate::shadow::memory::{all_are, around, disown, flip};
+use crate::shadow::{CALL, Thread};
+use crate::sys::{Baseline, Place, Record, SlotState};
 
 const SIZE: usize = 100;
 
 /// The block does not start where its slot does, so that its offset counts.
-fn heap_with_block(profile: Profile) -> (&'static Heap, usize) {
-    let heap = private_heap(&Options::new(profile), 1);
-    let addresses = core::iter::repeat_with(|| heap.allocate(None, Request::new(SIZE), CALL).unwrap());
-    (heap, addresses.take(40).find(|&address| heap.find(address).unwrap().span.start() != address).unwrap())
-}
-
-pub(super) fn kinds_reported() -> Vec<Kind> {
-    take_reports().iter().map(|fault| fault.kind).collect()
+fn thread_with_block(profile: Profile) -> (Thread, usize) {
+    let mut thread = seated(Options::new(profile));
+    let address = thread.blocks(SIZE, 40).into_iter().find(|&address| thread.slot(address).start() != address);
+    (thread, address.unwrap())
 }
 
 #[test]
-fn a_record_gives_a_size_only_if_it_is_live_untagged_and_at_that_very_offset() {
-    for state in [State::Zero, State::Freed, State::Live, State::Tagged] {
+fn a_record_gives_a_size_only_if_it_is_live_unwatched_and_at_that_very_offset() {
+    for state in [SlotState::Zero, SlotState::Freed, SlotState::Live, SlotState::Watched] {
         for offset in [0, 16, 32, 4096, (128 << 10) - 16] {
             for size in [0, 1, 8191, 8192, 64 << 10] {
                 let record = Record::new(state, Place { offset, size });
                 assert_eq!((record.state(), record.place()), (state, Place { offset, size }));
                 for asked in (offset.saturating_sub(33)..offset + 34).chain([0, offset + (128 << 10)]) {
-                    let expected = (state == State::Live && asked == offset).then_some(size);
+                    let expected = (state == SlotState::Live && asked == offset).then_some(size);
                     assert_eq!(record.size_if_live_at(asked), expected, "{record:x?} at {asked}");
                 }
             }
@@ -45,45 +41,46 @@ fn a_record_gives_a_size_only_if_it_is_live_untagged_and_at_that_very_offset() {
 
 #[test]
 fn the_quick_checks_pass_a_sound_block_and_nothing_else() {
-    let (heap, address) = heap_with_block(Profile::Default);
-    let found = heap.find(address).unwrap();
-    let place = Place { offset: address - found.span.start(), size: SIZE };
-    assert_eq!([found.place(address, None), found.place(address, Some(SIZE))], [Some(place); 2]);
-    assert_eq!([found.place(address + 16, None), found.place(address, Some(SIZE + 1))], [None; 2]);
-    assert!(found.intact_canary(Baseline, heap.key, place).is_some());
-    found.span.clear(place.end()..place.end() + 1);
-    assert!(found.intact_canary(Baseline, heap.key, place).is_none());
+    let (mut thread, address) = thread_with_block(Profile::Default);
+    let (heap, place) = (thread.heap(), Place { offset: address - thread.slot(address).start(), size: SIZE });
+    let mut claim = |pointer, size| {
+        thread.with_own(|own| own?.cache.claim(Baseline, &mut disown(pointer), size).map(|live| live.place()))
+    };
+    assert_eq!([claim(address, None), claim(address, Some(SIZE))], [Some(place); 2]);
+    assert_eq!([claim(address + 16, None), claim(address, Some(SIZE + 1))], [None; 2]);
+    flip(heap, address + SIZE, 0x80);
+    assert_eq!(claim(address, None), None);
 }
 
 #[test]
 fn in_strict_only_the_first_of_two_racing_frees_retires_the_block() {
-    let (heap, address) = heap_with_block(Profile::Strict);
-    let found = heap.find(address).unwrap();
-    let (place, checks) = (found.record.place(), heap.checks(None, found.class));
-    assert_eq!([(); 2].map(|()| found.retire(Baseline, heap.key, checks, place)), [true, false]);
-    assert_eq!(found.slot.record().state(), State::Freed);
-    assert!(heap.check_free_slot(found.slot, CALL));
+    let (thread, address) = thread_with_block(Profile::Strict);
+    let (common, slot, mut pointers) = (thread.heap().common, thread.slot(address), [address; 2].map(disown));
+    let claims = pointers.each_mut().map(|pointer| slot.array().claim(pointer, false).unwrap());
+    let [first, second] = claims.map(|live| checks::retire_slowly(common, live));
+    assert!(second.is_none());
+    assert_eq!(slot.record().state(), SlotState::Freed);
+    assert!(damage::check_free(common, &first.unwrap(), CALL));
 }
 
 #[test]
 fn the_loser_of_a_race_reports_a_double_free_and_not_the_wiped_canary() {
-    let (heap, address) = heap_with_block(Profile::Default);
-    let found = heap.find(address).unwrap();
-    heap.free(None, address, Claim::default(), CALL);
-    heap.free_small(None, found, address, Claim::default(), CALL);
-    assert_eq!(heap.verify(None, CALL), 0);
-    assert_eq!(kinds_reported(), [Kind::DoubleFree]);
+    let (mut thread, address) = thread_with_block(Profile::Default);
+    let slot = thread.slot(address);
+    thread.free(address, Claim::default());
+    assert!(damage::examine(thread.heap().common, slot, &mut disown(address), Claim::default(), CALL).is_none());
+    assert_eq!((thread.verify(), kinds_reported()), (0, [Kind::DoubleFree].into()));
 }
 
 #[test]
 fn only_the_start_of_a_freed_block_makes_a_double_free() {
-    let (heap, address) = heap_with_block(Profile::Default);
-    let unused = heap.find(address).unwrap().slot.grid().cells().find(|slot| slot.record() == Record::UNUSED);
-    let free = |pointer| {
-        heap.free(None, pointer, Claim::default(), CALL);
+    let (mut thread, address) = thread_with_block(Profile::Default);
+    let unused = thread.slot(address).array().slots().find(|slot| slot.record() == Record::UNUSED);
+    let mut free = |pointer| {
+        thread.free(pointer, Claim::default());
         kinds_reported()
     };
-    assert_eq!(free(unused.unwrap().span().start()), [Kind::InvalidFree]);
+    assert_eq!(free(unused.unwrap().start()), [Kind::InvalidFree]);
     assert_eq!(free(address + 16), [Kind::InvalidFree]);
     assert_eq!(free(address), []);
     assert_eq!(free(address + 16), [Kind::InvalidFree]);
@@ -92,12 +89,11 @@ fn only_the_start_of_a_freed_block_makes_a_double_free() {
 
 #[test]
 fn an_overflow_and_a_wrong_size_are_both_reported_and_the_block_is_still_freed() {
-    let (heap, address) = heap_with_block(Profile::Default);
-    let found = heap.find(address).unwrap();
-    found.span.clear(0..found.span.len());
-    heap.free(None, address, Claim { size: Some(SIZE - 1), align: None }, CALL);
+    let (mut thread, address) = thread_with_block(Profile::Default);
+    around(thread.heap(), address, |bytes, _| bytes.fill(0));
+    thread.free(address, Claim { size: Some(SIZE - 1), align: None });
     assert_eq!(kinds_reported(), [Kind::Overflow, Kind::WrongSize]);
-    assert_eq!((heap.size_of(address), heap.verify(None, CALL)), (None, 0));
+    assert_eq!((thread.allocator.size_of(address), thread.verify()), (None, 0));
 }
 
 #[test]
@@ -116,37 +112,39 @@ fn a_claim_is_wrong_if_the_size_differs_or_else_if_the_address_lacks_the_alignme
 
 #[test]
 fn a_block_resized_in_place_is_freed_with_its_new_size() {
-    let (heap, address) = heap_with_block(Profile::Default);
-    assert_eq!(heap.resize(None, address, Claim::default(), SIZE - 1, CALL), Resized::To(address));
-    heap.free(None, address, Claim { size: Some(SIZE - 1), align: None }, CALL);
-    assert_eq!((kinds_reported(), heap.verify(None, CALL)), (Vec::new(), 0));
+    let (mut thread, address) = thread_with_block(Profile::Default);
+    assert_eq!(thread.resize(address, Claim::default(), SIZE - 1), Resized::To(address));
+    thread.free(address, Claim { size: Some(SIZE - 1), align: None });
+    assert_eq!((kinds_reported(), thread.verify()), (Vec::new(), 0));
 }
 
 #[test]
 fn an_aligned_block_is_freed_with_its_alignment() {
-    let heap = private_heap(&Options::default(), 1);
-    for address in [(); 8].map(|()| heap.allocate(None, Request::new(SIZE).aligned(1024), CALL).unwrap()) {
-        heap.free(None, address, Claim { size: Some(SIZE), align: Some(1024) }, CALL);
+    let mut thread = quiet(Options::default());
+    for address in [(); 8].map(|()| thread.allocate(Request::new(SIZE).aligned(1024)).unwrap()) {
+        thread.free(address, Claim { size: Some(SIZE), align: Some(1024) });
     }
     assert_eq!(kinds_reported(), []);
 }
 
 #[test]
-fn what_fast_leaves_in_a_freed_slot_does_not_reach_a_zeroed_block() {
-    let heap = private_heap(&Options::new(Profile::Fast).entropy(1), 1);
-    for _ in 0..32 {
-        let address = heap.allocate(None, Request::new(SIZE).zeroed(true), CALL).unwrap();
-        around(heap, address, |span, offset| {
-            assert!((offset..offset + SIZE).all(|at| span.byte(at) == Some(0)));
-            (offset..offset + SIZE).for_each(|at| flip(span, at, 0xff));
-        });
-        heap.free(None, address, Claim::default(), CALL);
+fn what_is_left_in_a_freed_slot_does_not_reach_a_zeroed_block() {
+    for wipe_limit in [0, usize::MAX] {
+        let mut thread = seated(Options::new(Profile::Fast).quarantine(0).wipe_limit(wipe_limit));
+        for _ in 0..200 {
+            let address = thread.allocate(Request::new(SIZE).zeroed(true)).unwrap();
+            around(thread.heap(), address, |bytes, offset| {
+                assert!(all_are(&bytes[offset..][..SIZE], 0));
+                bytes[offset..][..SIZE].fill(0xff);
+            });
+            thread.free(address, Claim::default());
+        }
     }
 }
 
 #[test]
 fn a_block_that_replaces_one_a_little_smaller_can_double_in_place() {
-    let heap = private_heap(&Options::default(), 1);
-    let address = heap.allocate(None, Request::new(1000).replacing(990), CALL).unwrap();
-    assert_eq!(heap.resize(None, address, Claim::default(), 2000, CALL), Resized::To(address));
+    let mut thread = quiet(Options::default());
+    let address = thread.allocate(Request::new(1000).replacing(990)).unwrap();
+    assert_eq!(thread.resize(address, Claim::default(), 2000), Resized::To(address));
 }
