@@ -42,10 +42,11 @@ impl Model {
         if self.live.is_empty() && self.allocate(Wish::new(age)).is_none() {
             return;
         }
-        let block = self.withdraw(self.live.len() - 1 - age % self.live.len());
+        let index = self.live.len() - 1 - age % self.live.len();
         // A busy thread has slots in its bin, so that its attempts meet the mistake before the slow path does.
         let busy = if plan.flag() { BUSY_CALLS } else { 0 };
-        self.churn(block.size, busy);
+        self.churn(self.live[index].size, busy);
+        let block = self.withdraw(index);
         match kind {
             0 => self.overflow(block, plan),
             1 => self.underflow(block, plan),
