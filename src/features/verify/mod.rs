@@ -1,6 +1,8 @@
 //! Checking the whole heap while other threads run. Each function answers with the number of faults that it reported.
 
 use super::keeper::with_keeper;
+use core::sync::atomic::{Ordering::Acquire, fence};
+
 use crate::heap::Heap;
 use crate::heap::common::Common;
 use crate::heap::large::record::{Home, Large};
@@ -47,7 +49,12 @@ fn slots_of(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, call: Ca
 fn lasting_overflow(common: &Common, keeper: &Keeper, slot: Slot) -> Option<Fault> {
     let record = Some(slot.record()).filter(|record| record.is_live())?;
     let view = slot.array().view(keeper, slot.index())?;
-    let sight = || damage::overflow(common, view, slot, record).filter(|_| slot.record() == record);
+    let sight = || {
+        let fault = damage::overflow(common, view, slot, record)?;
+        // Pairs with the fence in `LiveSlot::retire`: the record is read after the bytes.
+        fence(Acquire);
+        (slot.record() == record).then_some(fault)
+    };
     let fault = sight()?;
     (0..SIGHTINGS).all(|_| sight().is_some()).then_some(fault)
 }
