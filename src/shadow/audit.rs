@@ -1,12 +1,12 @@
 //! Holds an allocator's counters and bitmaps against its records. No thread may be in the allocator meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::vec::Vec;
 
+use crate::features::stats;
 use crate::front::general::Allocator;
 use crate::heap::Heap;
 use crate::heap::large::record::Stage;
-use crate::heap::small::class::CLASSES;
 use crate::heap::small::sub_bag::{Bitmap, Free, Slot, SubBag};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Readable, page_size};
@@ -26,11 +26,11 @@ fn away(sub_bag: &'static SubBag) -> impl Iterator<Item = Slot> {
 
 /// Each counter has the value that walking the heap gives.
 pub fn check_counters(heap: &Heap) {
-    let (mut tallies, mut parked) = ([[0; 2]; CLASSES], 0);
+    let (mut tallies, mut parked) = (BTreeMap::<_, [usize; 2]>::new(), 0);
     let mut arenas: Vec<_> = heap.small.arenas.iter().map(|_| [0; 4]).collect();
     for sub_bag in heap.small.directory.every() {
+        let [blocks, bytes] = tallies.entry(sub_bag.stride()).or_default();
         for record in sub_bag.slots().map(Slot::record).filter(|record| record.is_live()) {
-            let [blocks, bytes] = &mut tallies[sub_bag.class.index()];
             (*blocks, *bytes) = (*blocks + 1, *bytes + record.place().size);
         }
         assert_eq!(sub_bag.free.get(), at_home(sub_bag, false), "a sub-bag's free slots");
@@ -44,7 +44,8 @@ pub fn check_counters(heap: &Heap) {
         let counts = [sub_bag.free.get(), out, idle, resident];
         arenas[shelf.arena].iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
-    assert_eq!(heap.small.tallies.sums(), tallies, "live blocks and bytes, by class");
+    let rows = stats::rows(heap).map(|row| (row.slot_size, [row.live_blocks, row.live_bytes]));
+    assert_eq!(BTreeMap::from_iter(rows), tallies, "live blocks and bytes, by class");
     for (arena, walked) in heap.small.arenas.iter().zip(arenas) {
         let counted = [&arena.free, &arena.out, &arena.idle, &arena.resident].map(|count| count.load(Relaxed));
         assert_eq!(counted, walked, "an arena's free slots, and its bytes that are out, idle and resident");
@@ -54,7 +55,7 @@ pub fn check_counters(heap: &Heap) {
     let (counted, bytes) = (heap.large.tally(), at_stage(Stage::Live).map(|large| large.block().size).sum());
     assert_eq!((counted.blocks, counted.bytes), (at_stage(Stage::Live).count(), bytes), "large blocks");
     parked += at_stage(Stage::Parked).map(|large| large.range().len()).sum::<usize>();
-    assert_eq!(heap.common.parked.as_ref().map_or(0, |counted| counted.now()), parked, "parked bytes");
+    assert_eq!(stats::gather(heap).quarantined_bytes, parked, "parked bytes");
 }
 
 /// Each slot that is away from home is either live, or in just one cache or reserve.

@@ -3,4 +3,6 @@
 mod figures;
 pub mod mallinfo;
 
+#[cfg(any(test, feature = "shadow"))]
+pub use figures::rows;
 pub use figures::{Stats, count_fault, describe, gather};
