@@ -1,6 +1,7 @@
 use super::{key, slot};
 use crate::defence::offset::{draw, largest_in, positions};
 use crate::defence::random::Stream;
+use crate::sys::Readable;
 use crate::testing::assert_uniform;
 
 #[test]

@@ -1,6 +1,8 @@
 //! Checking the whole heap while other threads run. Each function answers with the number of faults that it reported.
 
 use super::keeper::with_keeper;
+use core::sync::atomic::{Ordering::Acquire, fence};
+
 use crate::heap::Heap;
 use crate::heap::common::Common;
 use crate::heap::large::record::{Home, Large};
@@ -31,7 +33,7 @@ pub fn heap(heap: &Heap, call: Call) -> usize {
         faults +=
             with_keeper(&heap.small, sub_bag, true, |keeper| slots_of(common, keeper, sub_bag, call)).unwrap_or(0);
     }
-    let overflows = heap.large.index.every().filter_map(|large| large_overflow(common, large));
+    let overflows = heap.large.index.every().filter_map(|large| large_overflow(heap, large));
     faults + overflows.inspect(|fault| common.report(*fault, call)).count()
 }
 
@@ -47,12 +49,19 @@ fn slots_of(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, call: Ca
 fn lasting_overflow(common: &Common, keeper: &Keeper, slot: Slot) -> Option<Fault> {
     let record = Some(slot.record()).filter(|record| record.is_live())?;
     let view = slot.array().view(keeper, slot.index())?;
-    let sight = || damage::overflow(common, view, slot, record).filter(|_| slot.record() == record);
+    let sight = || {
+        let fault = damage::overflow(common, view, slot, record)?;
+        // Pairs with the fence in `LiveSlot::retire`: the record is read after the bytes.
+        fence(Acquire);
+        (slot.record() == record).then_some(fault)
+    };
     let fault = sight()?;
     (0..SIGHTINGS).all(|_| sight().is_some()).then_some(fault)
 }
 
-fn large_overflow(common: &Common, large: &Large) -> Option<Fault> {
+fn large_overflow(heap: &Heap, large: &Large) -> Option<Fault> {
+    // A fork waits for the pool's lock but not for a block's, which its child would then find locked for good.
+    let _no_fork = heap.small.pool.lock();
     let Home::Live(body) = &*large.home.try_lock()? else { return None };
-    crate::heap::large::damage::overflow(common, large.block(), body.view()?, true)
+    crate::heap::large::damage::overflow(heap.common, large.block(), body.view()?, true)
 }
