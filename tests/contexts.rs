@@ -6,8 +6,11 @@
 
 mod common;
 
+use std::collections::HashMap;
 use std::hint::black_box;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{panic, thread};
 
 use common::{FULL_PROFILES, Outcome, PROFILES, Run, compile, emulated, qemu_lacks};
@@ -227,6 +230,54 @@ fn a_thread_does_not_take_the_context_of_the_one_that_starts_it() {
         // The second thread inherits the first one's cache, and with it that context's slots.
         let named = in_thread(|| in_context(1, || used_by(small_block)));
         assert!(!meet(&named, &in_context(1, || in_thread(|| used_by(small_block)))));
+    });
+}
+
+/// Goes in and out of contexts while another thread calls `visit` over and over, until both have done so often.
+fn contexts_stay_apart_beside(visit: fn()) {
+    let visits = AtomicUsize::new(0);
+    let work = || {
+        let (mut owners, mut rounds) = (HashMap::new(), 0);
+        let mut allocate_as = |owner: u64| {
+            for _ in 0..20 {
+                // Blocks that have had the same slot share most of their 16-byte units.
+                let first = black_box(small_block()).as_ptr().addr() / 16;
+                for unit in first..first + SMALL / 16 {
+                    assert_eq!(*owners.entry(unit).or_insert(owner), owner, "memory has changed its context");
+                }
+            }
+        };
+        while rounds < 500 || visits.load(Relaxed) < 200 {
+            in_context(1, || {
+                allocate_as(1);
+                in_context(2, || allocate_as(2));
+                allocate_as(1);
+            });
+            allocate_as(0);
+            rounds += 1;
+        }
+    };
+    thread::scope(|scope| {
+        let worker = scope.spawn(work);
+        while !worker.is_finished() {
+            visit();
+            visits.fetch_add(1, Relaxed);
+            thread::yield_now();
+        }
+    });
+}
+
+#[test]
+fn a_thread_keeps_its_context_while_another_trims() {
+    in_each_setting("a_thread_keeps_its_context_while_another_trims", || {
+        contexts_stay_apart_beside(|| _ = s2alloc::internal::trim());
+    });
+}
+
+#[test]
+fn a_thread_keeps_its_context_while_another_verifies() {
+    in_each_setting("a_thread_keeps_its_context_while_another_verifies", || {
+        contexts_stay_apart_beside(|| assert_eq!(s2alloc::verify(), 0));
     });
 }
 

@@ -15,7 +15,7 @@ fn run_with(options: &str) -> Outcome {
 #[test]
 fn the_variable_overrides_options_in_code() {
     if common::case().is_some() {
-        return println!("\nquarantine={}", u8::from(common::has_quarantine()));
+        return println!("\nquarantine={}", u8::from(common::has_long_quarantine()));
     }
     for (options, quarantine) in
         [("", 1), ("guard_rate=20", 1), ("quarantine=0", 0), ("default", 0), ("Quarantine = 64KiB; FAST", 1)]

@@ -69,6 +69,16 @@ mod preloaded {
     }
 
     #[test]
+    fn figures_stay_exact_as_threads_free_each_others_blocks_and_end() {
+        let sweeping = (!emulated()).then_some("sweep=on");
+        for options in PROFILES.into_iter().chain(["contexts=on", "limit=1g"]).chain(sweeping) {
+            let outcome = case("figures_across_threads").options(options).run();
+            assert!(outcome.status.success() && outcome.reports().is_empty(), "{outcome}");
+            assert_table_adds_up(&outcome);
+        }
+    }
+
+    #[test]
     fn resident_and_mapped_bytes_follow_the_kernels() {
         if !emulated() {
             case("figures_beside_the_kernels").run().assert_clean();

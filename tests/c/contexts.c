@@ -183,7 +183,7 @@ static void invalid_free(void) {
 }
 
 static void write_after_free(void) {
-    warm_up(16); /* a thread's first calls use the lobby's contexts, which it then leaves behind */
+    warm_up(16); /* a thread's first calls use the shared contexts, which it then leaves behind */
     within_context(write_when_freed);
 }
 

@@ -118,6 +118,95 @@ static void live_figures(void) {
     CHECK(figures().live_blocks == before.live_blocks && figures().live_bytes == before.live_bytes);
 }
 
+enum { HANDS = 8, PARCEL = 600 };
+
+/* Each wave of threads takes over the parcels of the wave before. */
+static struct block parcels[HANDS][PARCEL];
+static size_t wave;
+
+/* Frees, resizes and allocates in a parcel that another thread filled, and then waits to be let go. Every third
+ * thread makes too few calls to get a cache. */
+static void *take_over(void *hand) {
+    size_t number = wave * HANDS + (size_t)hand;
+    struct workload work = {.random_state = number};
+    struct block *parcel = parcels[((size_t)hand + wave) % HANDS];
+    for (size_t i = 0; i < (number % 3 == 0 ? 10 : PARCEL); i++) {
+        size_t size = random_size(&work), roll = random_below(&work, 4);
+        if (roll < 2) {
+            release(parcel[i].bytes);
+            parcel[i] = roll == 0 ? (struct block){0} : (struct block){.bytes = allocate(size), .size = size};
+        } else {
+            /* A change of a few bytes is mostly made in place. */
+            size = roll == 2 ? size : growth(4, parcel[i].size) + 1 + size % 8;
+            parcel[i] = (struct block){.bytes = realloc(parcel[i].bytes, size), .size = size};
+            CHECK(parcel[i].bytes != NULL);
+        }
+    }
+    pthread_barrier_wait(&gate);
+    pthread_barrier_wait(&gate);
+    return NULL;
+}
+
+/* Both kinds of statistics must show the parcels, and `others` besides. */
+static void check_parcels(s2alloc_stats_t others) {
+    for (size_t i = 0; i < HANDS * PARCEL; i++) {
+        const struct block *block = &parcels[i / PARCEL][i % PARCEL];
+        others.live_blocks += block->bytes != NULL;
+        others.live_bytes += block->size;
+    }
+    s2alloc_stats_t now = figures();
+    struct mallinfo2 info = mallinfo2();
+    CHECK(now.live_blocks == others.live_blocks && now.live_bytes == others.live_bytes);
+    CHECK(info.uordblks + info.hblkhd == others.live_bytes && info.hblks == now.large_blocks);
+    CHECK(info.arena == info.uordblks + info.fordblks && info.arena <= now.mapped_bytes);
+    CHECK(info.ordblks <= now.mapped_bytes / 16);
+}
+
+/* The figures are checked while the threads wait, unless `others` is NULL. */
+static void run_wave(const s2alloc_stats_t *others) {
+    pthread_t threads[HANDS];
+    for (size_t i = 0; i < HANDS; i++) {
+        threads[i] = start_thread(take_over, (void *)i);
+    }
+    pthread_barrier_wait(&gate);
+    if (others != NULL) {
+        check_parcels(*others);
+    }
+    pthread_barrier_wait(&gate);
+    for (size_t i = 0; i < HANDS; i++) {
+        join_thread(threads[i]);
+    }
+    wave++;
+}
+
+static void free_parcels(void) {
+    for (size_t i = 0; i < HANDS * PARCEL; i++) {
+        release(parcels[i / PARCEL][i % PARCEL].bytes);
+    }
+    memset(parcels, 0, sizeof parcels);
+}
+
+static void figures_across_threads(void) {
+    pthread_barrier_init(&gate, NULL, HANDS + 1);
+    /* libc keeps a block of its own for each thread, and reuses it in the next wave. */
+    run_wave(NULL);
+    free_parcels();
+    s2alloc_stats_t others = figures();
+    while (wave < 12) {
+        run_wave(&others);
+        check_parcels(others);
+        if (wave % 4 == 0) {
+            malloc_trim(0);
+            check_parcels(others);
+        }
+    }
+    say("blocks=%zu asked=%zu", figures().live_blocks, figures().live_bytes);
+    malloc_stats();
+    free_parcels();
+    check_parcels(others);
+    CHECK(figures().large_blocks == others.large_blocks && figures().large_bytes == others.large_bytes);
+}
+
 static size_t distance(size_t one, size_t other) {
     return growth(one, other) + growth(other, one);
 }
@@ -256,5 +345,5 @@ static void up_to_the_limit(void) {
 }
 
 MAIN(CASE(verify_counts_damage), CASE(verify_beside_threads), CASE(verify_sees_other_threads), CASE(live_figures),
-     CASE(figures_beside_the_kernels), CASE(denied_guards), CASE(fault_figures), CASE(callers_of_other_releases),
-     CASE(glibcs_figures), CASE(exit_with_blocks), CASE(up_to_the_limit))
+     CASE(figures_across_threads), CASE(figures_beside_the_kernels), CASE(denied_guards), CASE(fault_figures),
+     CASE(callers_of_other_releases), CASE(glibcs_figures), CASE(exit_with_blocks), CASE(up_to_the_limit))

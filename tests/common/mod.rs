@@ -21,10 +21,13 @@ mod strictness;
 pub use build::{compile, compile_with, emulated, hooked_library, library, root, run_tool, scratch, triple};
 pub use outcome::{Outcome, Report};
 pub use run::{Run, case};
-pub use strictness::has_quarantine;
+pub use strictness::has_long_quarantine;
 
-/// The profiles in which every guarantee holds.
-pub const FULL_PROFILES: [&str; 2] = ["default", "strict"];
+/// The profiles in which every guarantee holds, but for that of entropy.
+pub const FULL_PROFILES: [&str; 3] = ["fast", "default", "strict"];
+
+/// Those in which that of entropy holds too.
+pub const RANDOM_PROFILES: [&str; 2] = ["default", "strict"];
 
 /// Every profile.
 pub const PROFILES: [&str; 4] = ["fast", "default", "strict", "paper"];

@@ -17,8 +17,8 @@ fn program(line: &str) -> Run {
     Run::preloaded(common::compile(words.next().unwrap())).args(words)
 }
 
-/// The program, once in each profile that keeps every guarantee.
-fn in_full_profiles(line: &str) -> [Run; 2] {
+/// The program, once in each of [`FULL_PROFILES`].
+fn in_full_profiles(line: &str) -> [Run; 3] {
     FULL_PROFILES.map(|profile| program(line).options(profile))
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::common::{self, FULL_PROFILES, Run, emulated, qemu_lacks};
+use crate::common::{self, FULL_PROFILES, RANDOM_PROFILES, Run, emulated, qemu_lacks};
 use crate::{in_full_profiles, passes, passes_with, program};
 
 /// Half of the default `vm.max_map_count`, and some for the program's own.
@@ -177,8 +177,11 @@ fn a_fork_handler_that_is_traced_does_not_wait_for_the_loader() {
 #[test]
 fn parent_and_children_get_different_random_streams() {
     for size in [16, 5000, 100_000] {
-        passes(&format!("forks.c streams_differ {size} 0"));
-        passes(&format!("forks.c streams_differ {size} 1"));
+        for profile in RANDOM_PROFILES {
+            for warm in [0, 1] {
+                program(&format!("forks.c streams_differ {size} {warm}")).options(profile).run().assert_clean();
+            }
+        }
     }
 }
 
@@ -197,6 +200,21 @@ fn threads_that_end_leak_nothing_even_if_their_destructors_allocate() {
 #[test]
 fn a_quiet_thread_costs_little() {
     passes("threads.c quiet_threads");
+}
+
+#[test]
+fn idle_threads_hold_little_and_malloc_trim_takes_it_back() {
+    if !qemu_lacks("a resident size of the guest's own") {
+        passes("idle.c after_working_together");
+        passes("idle.c after_working_in_turn");
+    }
+}
+
+#[test]
+fn malloc_trim_leaves_no_page_to_a_waiting_thread() {
+    if !qemu_lacks("a `mincore` of the guest's own") {
+        passes("idle.c pages_of_waiting_threads");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Each row of the guarantees, in every profile that keeps it.
 
-use crate::common::{FULL_PROFILES, PROFILES};
+use crate::common::{FULL_PROFILES, PROFILES, RANDOM_PROFILES};
 use crate::subject::{ALL_SIZES, LARGE_SIZES, SMALL_SIZES, Subject, subjects};
 
 const MIB: usize = 1 << 20;
@@ -109,9 +109,11 @@ fn a_write_after_free_is_reported_before_the_slot_is_reused() {
 
 #[test]
 fn a_write_after_free_is_reported_at_every_byte() {
-    let subjects = subjects(&FULL_PROFILES, &[200]);
-    for (byte, subject) in (0..200).zip(subjects.iter().cycle()) {
-        subject.reports_freed("write_after_free", byte, "write after free");
+    for profile in FULL_PROFILES {
+        let subjects = subjects(&[profile], &[200]);
+        for (byte, subject) in (0..200).zip(subjects.iter().cycle()) {
+            subject.reports_freed("write_after_free", byte, "write after free");
+        }
     }
 }
 
@@ -123,15 +125,6 @@ fn paper_checks_every_byte_of_slots_up_to_4_kib_and_a_mark_in_larger_ones() {
     // Each of 64 marks is missed at most half the time: a false alarm in 2^64.
     for subject in subjects(&["paper"], &[5000, 40_000]) {
         subject.misuse("fill_after_free", 0x41).assert_report("write after free");
-    }
-}
-
-#[test]
-fn fast_checks_the_first_word_of_a_freed_block() {
-    for subject in subjects(&["fast"], SMALL_SIZES) {
-        for byte in [0, subject.size.min(8) - 1] {
-            subject.reports_freed("write_after_free", byte, "write after free");
-        }
     }
 }
 
@@ -180,7 +173,7 @@ fn any_access_to_a_freed_large_block_faults() {
 /// Six bits could give only 64.
 #[test]
 fn the_next_block_has_seven_bits_of_entropy() {
-    let sample = subjects(&FULL_PROFILES, &[1, 1000, 20_000, 65_536, MIB]);
+    let sample = subjects(&RANDOM_PROFILES, &[1, 1000, 20_000, 65_536, MIB]);
     for subject in sample.iter().filter(|subject| subject.hooks.is_empty()) {
         let outcome = subject.observe("next_block_outcomes").run();
         assert!(outcome.assert_clean().value("outcomes") > 96, "{outcome}");
