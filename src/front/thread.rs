@@ -2,7 +2,7 @@
 
 use crate::features::contexts::{Context, ContextCache};
 use crate::heap::cache::thread::Cache;
-use crate::heap::request::{Request, Resized};
+use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::Checks;
 use crate::heap::small::sub_bag::FreeRoute;
 use crate::sys::{Disowned, Isa};
@@ -41,11 +41,11 @@ impl ThreadState {
         disowned: &mut Disowned,
         claimed: Option<usize>,
     ) -> Option<()> {
-        let live = self.cache.claim(disowned)?;
+        let live = self.cache.claim(isa, disowned, claimed)?;
         if in_contexts && matches!(live.array().route(), FreeRoute::SubBag) {
-            self.contexts.try_free(isa, known, &self.cache, live, claimed)
+            self.contexts.try_free(isa, known, &self.cache, live)
         } else {
-            self.cache.try_free(isa, known, live, claimed)
+            self.cache.try_free(isa, known, live)
         }
     }
 
@@ -56,9 +56,10 @@ impl ThreadState {
         isa: impl Isa,
         known: Option<Checks>,
         disowned: &mut Disowned,
-        claimed: Option<usize>,
+        claim: Claim,
         size: usize,
     ) -> Option<Resized> {
-        self.cache.try_resize(isa, known, self.cache.claim(disowned)?, claimed, size)
+        claim.align.is_none_or(|align| disowned.pointer() & align.saturating_sub(1) == 0).then_some(())?;
+        self.cache.try_resize(isa, known, self.cache.claim(isa, disowned, claim.size)?, size)
     }
 }
