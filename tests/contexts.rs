@@ -241,7 +241,8 @@ fn contexts_stay_apart_beside(visit: fn()) {
         let mut allocate_as = |owner: u64| {
             for _ in 0..20 {
                 // Blocks that have had the same slot share most of their 16-byte units.
-                let first = black_box(small_block()).as_ptr().addr() / 16;
+                let block = black_box(small_block());
+                let first = block.as_ptr().addr() / 16;
                 for unit in first..first + SMALL / 16 {
                     assert_eq!(*owners.entry(unit).or_insert(owner), owner, "memory has changed its context");
                 }
