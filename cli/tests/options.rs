@@ -31,9 +31,9 @@ fn every_key_is_listed_with_its_meaning() {
 fn the_value_is_the_one_in_force() {
     let cases: [(&str, &[&str], &str, &str); 6] = [
         ("", &[], "profile", "default"),
-        ("", &[], "window", "16k"),
+        ("", &[], "window", "1k"),
         ("strict", &[], "window", "256k"),
-        ("strict", &["--profile", "fast"], "window", "4k"),
+        ("strict", &["--profile", "fast"], "window", "1k"),
         ("window=1MiB", &["--profile", "fast"], "window", "1m"),
         ("window=1MiB", &["-o", "window=8192"], "window", "8k"),
     ];
@@ -47,7 +47,7 @@ fn a_bad_item_fails_and_the_rest_are_still_listed() {
     let output = options("windw=4k,entropy=3", &[]);
     assert_eq!(output.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&output.stderr).contains("did you mean `window`?"));
-    assert_eq!((row(&output, "window").0, row(&output, "entropy").0), ("16k", "3"));
+    assert_eq!((row(&output, "window").0, row(&output, "entropy").0), ("1k", "3"));
 }
 
 #[test]
