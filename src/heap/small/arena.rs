@@ -135,7 +135,10 @@ impl Arena {
         if sub_bag.free.get() == 0 {
             shelf.sub_bags.remove(sub_bag);
         }
-        self.set_idle(store, sub_bag, sub_bag.idle.get().saturating_sub(count));
+        // Parked slots stay idle, whichever others leave.
+        let parked: u32 = sub_bag.bitmap(Bitmap::Parked).iter().map(|bits| bits.load(Relaxed).count_ones()).sum();
+        let idle = sub_bag.idle.get();
+        self.set_idle(store, sub_bag, idle.saturating_sub(count).max(idle.min(parked as usize)));
         add(&self.out, (count * sub_bag.stride()) as isize);
         add(&self.free, -(count as isize));
         if pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed) != 0 {
