@@ -67,7 +67,8 @@ impl Heap {
             (None, _) => self.large.allocate(request, 0),
             (Some(class), Some(cache)) => cache.allocate(&self.small, class, request, call),
             (Some(class), None) => {
-                let slot = damage::first_sound(self.common, || self.small.draw_one(0, class, call), call)?;
+                let arena = self.small.least_busy(0);
+                let slot = damage::first_sound(self.common, || self.small.draw_one(arena, class, call), call)?;
                 self.small.tallies.count_shared(class, 1, request.size as isize);
                 Some(checks::hand_out_slowly(self.common, slot, self.common.secrets.draw(), request))
             }
@@ -95,7 +96,9 @@ impl Heap {
             Retired::Large(large) => self.large.supply.hold_back(large),
             Retired::Small(slot) => match (slot.slot().array().route(), cache) {
                 (FreeRoute::Cache(class), Some(cache)) => cache.keep(&self.small, class, slot, call),
-                (FreeRoute::Cache(class), None) => _ = self.small.exchange(0, class, &mut [Some(slot)], &mut [], call),
+                (FreeRoute::Cache(class), None) => {
+                    self.small.exchange(self.small.least_busy(0), class, &mut [Some(slot)], &mut [], call);
+                }
                 (FreeRoute::SubBag, _) => self.small.return_freed(&mut [Some(slot)], call),
             },
         }

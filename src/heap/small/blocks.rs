@@ -71,10 +71,16 @@ impl SmallBlocks {
         }
     }
 
-    /// Adds a thread to the least busy arena, which is the `usual` one if that is no busier, and answers with its index.
-    pub fn join(&self, usual: usize) -> usize {
+    /// The arena with the fewest threads, which is the `usual` one if that has no more. A thread that has no cache
+    /// uses it too, so that what it frees lies where its own patrols will pass once it has one.
+    pub fn least_busy(&self, usual: usize) -> usize {
         let load = |&arena: &usize| (self.arenas[arena].threads.load(Relaxed), arena != usual);
-        let arena = (0..self.arenas.len()).min_by_key(load).unwrap_or(0);
+        (0..self.arenas.len()).min_by_key(load).unwrap_or(0)
+    }
+
+    /// Adds a thread to the least busy arena, and answers with its index.
+    pub fn join(&self, usual: usize) -> usize {
+        let arena = self.least_busy(usual);
         self.arenas[arena].threads.fetch_add(1, Relaxed);
         self.arenas_used.fetch_max(arena + 1, Relaxed);
         arena
