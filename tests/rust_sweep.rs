@@ -33,7 +33,7 @@ impl Victims {
     /// Makes the blocks, shows `keep` the index and address of each, and frees them.
     #[inline(never)]
     fn freed(size: usize, mut keep: impl FnMut(usize, usize)) -> Self {
-        // A thread's first small blocks come from the first arena, which its later ones may not share.
+        // A thread's first small blocks come from an arena that its later ones may not share.
         (0..1024).for_each(|_| drop(black_box(Vec::<u8>::with_capacity(SMALL))));
         let blocks: Vec<_> = (0..VICTIMS).map(|_| black_box(vec![1_u8; size])).collect();
         let hidden = array::from_fn(|index| {

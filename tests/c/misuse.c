@@ -245,12 +245,16 @@ static void fill_after_free(void) {
 /* Of two blocks that share a slot in turn, the later one starts further in: the byte before it
  * is the slot's slack. */
 static void underflow(void) {
-    unsigned char *first = new_block();
-    unsigned char *block = first;
-    while (block <= first || !overlap(block, first, SIZE)) {
-        first = overlap(block, first, SIZE) ? block : first;
-        release(block);
+    static unsigned char *earlier[20000];
+    unsigned char *block = new_block();
+    bool is_further_in = false;
+    for (size_t count = 0; !is_further_in;) {
+        CHECK(count < COUNT(earlier));
+        release(earlier[count++] = block);
         block = allocate(SIZE);
+        for (size_t i = 0; i < count; i++) {
+            is_further_in |= earlier[i] < block && overlap(block, earlier[i], SIZE);
+        }
     }
     named(block)[-1] = 'A';
     say("armed");

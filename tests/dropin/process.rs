@@ -4,8 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
 use std::process::Command;
+use std::{mem, thread};
 
-use crate::common::{self, FULL_PROFILES, RANDOM_PROFILES, Run, emulated, qemu_lacks};
+use crate::common::{self, FULL_PROFILES, Outcome, RANDOM_PROFILES, Run, emulated, qemu_lacks};
 use crate::{in_full_profiles, passes, passes_with, program};
 
 /// Half of the default `vm.max_map_count`, and some for the program's own.
@@ -202,11 +203,32 @@ fn a_quiet_thread_costs_little() {
     passes("threads.c quiet_threads");
 }
 
+/// Runs a program with as few arenas as there can be, however large the machine is.
+fn on_one_processor(run: &Run) -> Outcome {
+    // Any build of the library should have every processor.
+    common::library();
+    let confined = || {
+        // SAFETY: zero is the empty set, and the pointer is to a live one of the size given.
+        unsafe {
+            let mut set: libc::cpu_set_t = mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0);
+        }
+        run.run()
+    };
+    thread::scope(|scope| scope.spawn(confined).join().unwrap())
+}
+
+/// The limits are in KiB for each thread, with its share of the arenas: before the trim, and after.
 #[test]
 fn idle_threads_hold_little_and_malloc_trim_takes_it_back() {
     if !qemu_lacks("a resident size of the guest's own") {
-        passes("idle.c after_working_together");
-        passes("idle.c after_working_in_turn");
+        for (profile, limits) in [("fast", "350 100"), ("default", "350 100"), ("strict", "1200 140")] {
+            for case in ["after_working_together", "after_working_in_turn"] {
+                let run = program(&format!("idle.c {case} {limits}")).options(profile);
+                on_one_processor(&run).assert_clean();
+            }
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Every comparison fails if the option has no effect.
 
-use crate::common::{self, FULL_PROFILES, Outcome, PROFILES, Run};
+use crate::common::{self, FULL_PROFILES, Outcome, PROFILES, RANDOM_PROFILES, Run};
 use crate::subject::{Subject, subjects};
 
 fn run(options: &str, words: &str) -> Outcome {
@@ -44,9 +44,10 @@ fn damage_is_reported_after_its_thread_has_ended_or_its_page_was_given_back() {
     }
 }
 
+/// `fast` reserves nothing for the offset, so it takes sizes that leave slack in their slots.
 #[test]
 fn an_underflow_is_reported_before_the_slot_is_reused() {
-    for subject in c_subjects(&FULL_PROFILES, &[100, 3000]) {
+    for subject in c_subjects(&RANDOM_PROFILES, &[100, 3000]).chain(c_subjects(&["fast"], &[260, 3000])) {
         subject.reports_freed("underflow", 0, "write after free");
     }
 }
@@ -78,11 +79,14 @@ fn entropy_and_window_set_the_number_of_candidates() {
     assert!(few < some && some < many && many > 128, "{few} {some} {many}");
 }
 
-/// Without a quarantine, 4000 rounds with no reuse within 8 frees have a chance below 10^-50.
+/// Without a quarantine, a slot waits only for its batch of at most 8 and for one more free. Over 4000
+/// rounds, that none is then reused within 12 frees has a chance below 10^-50.
 #[test]
 fn the_quarantine_holds_a_slot_back() {
     let delay = |options| measure(options, "reuse_delay 1000", "delay");
-    assert!((1..8).contains(&delay("default")));
+    let undelayed = delay("quarantine=0");
+    assert!((1..12).contains(&undelayed), "{undelayed}");
+    assert!(delay("fast") >= 12 && delay("default") >= 12);
     assert!(delay("strict") >= 64);
     assert!(delay("quarantine=1m") >= 512);
 }
