@@ -4,8 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::PathBuf;
 use std::process::Command;
+use std::{mem, thread};
 
-use crate::common::{self, FULL_PROFILES, Run, emulated, qemu_lacks};
+use crate::common::{self, FULL_PROFILES, Outcome, RANDOM_PROFILES, Run, emulated, qemu_lacks};
 use crate::{in_full_profiles, passes, passes_with, program};
 
 /// Half of the default `vm.max_map_count`, and some for the program's own.
@@ -177,8 +178,11 @@ fn a_fork_handler_that_is_traced_does_not_wait_for_the_loader() {
 #[test]
 fn parent_and_children_get_different_random_streams() {
     for size in [16, 5000, 100_000] {
-        passes(&format!("forks.c streams_differ {size} 0"));
-        passes(&format!("forks.c streams_differ {size} 1"));
+        for profile in RANDOM_PROFILES {
+            for warm in [0, 1] {
+                program(&format!("forks.c streams_differ {size} {warm}")).options(profile).run().assert_clean();
+            }
+        }
     }
 }
 
@@ -197,6 +201,42 @@ fn threads_that_end_leak_nothing_even_if_their_destructors_allocate() {
 #[test]
 fn a_quiet_thread_costs_little() {
     passes("threads.c quiet_threads");
+}
+
+/// Runs a program with as few arenas as there can be, however large the machine is.
+fn on_one_processor(run: &Run) -> Outcome {
+    // Any build of the library should have every processor.
+    common::library();
+    let confined = || {
+        // SAFETY: zero is the empty set, and the pointer is to a live one of the size given.
+        unsafe {
+            let mut set: libc::cpu_set_t = mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&set), &set), 0);
+        }
+        run.run()
+    };
+    thread::scope(|scope| scope.spawn(confined).join().unwrap())
+}
+
+/// The limits are in KiB for each thread, with its share of the arenas: before the trim, and after.
+#[test]
+fn idle_threads_hold_little_and_malloc_trim_takes_it_back() {
+    if !qemu_lacks("a resident size of the guest's own") {
+        for (profile, limits) in [("fast", "350 100"), ("default", "350 100"), ("strict", "1200 140")] {
+            for case in ["after_working_together", "after_working_in_turn"] {
+                let run = program(&format!("idle.c {case} {limits}")).options(profile);
+                on_one_processor(&run).assert_clean();
+            }
+        }
+    }
+}
+
+#[test]
+fn malloc_trim_leaves_no_page_to_a_waiting_thread() {
+    if !qemu_lacks("a `mincore` of the guest's own") {
+        passes("idle.c pages_of_waiting_threads");
+    }
 }
 
 #[test]
