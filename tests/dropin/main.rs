@@ -7,6 +7,7 @@ mod faults;
 mod interface;
 mod process;
 mod secrets;
+mod space;
 mod stress;
 
 use common::{FULL_PROFILES, Run};

@@ -10,11 +10,9 @@ use crate::defence::free_check::{Contents, Form, wipe_range};
 use crate::defence::offset;
 use crate::heap::common::Common;
 use crate::heap::request::Request;
+use crate::heap::space::policy::{self, ALWAYS_READ};
 use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState};
 
-/// A slot that has never been used goes unread, since reading would fault its page in twice. But one
-/// of up to this many bytes costs less to read than to ask about, and its page is faulted in beforehand.
-pub const ALWAYS_READ: usize = 128;
 /// A longer block may have pages that the program never touched.
 const DENSE: usize = 8 << 10;
 
@@ -105,10 +103,12 @@ pub fn retire_slowly(common: &Common, live: Claimed) -> Option<Free> {
     freed
 }
 
-/// Whether the block at `place` can become `size` bytes where it is, without wasting most of its slot of `len`.
+/// Whether the block at `place` can become `size` bytes where it is, without wasting much of its slot of `len`.
 #[inline(always)]
 pub fn can_hold(len: usize, place: Place, size: usize) -> bool {
-    size < len - place.offset && size <= LARGEST_SMALL && (size >= place.size || 2 * size + 64 >= len)
+    size < len - place.offset
+        && size <= LARGEST_SMALL
+        && (size >= place.size || !policy::should_move(len, place.size, size))
 }
 
 /// Makes a block `size` bytes long, which its slot can hold. Fails if another thread is seen to free it first.

@@ -8,6 +8,7 @@ use super::{checks, damage};
 use crate::defence::free_check::Form;
 use crate::defence::random::Random;
 use crate::heap::common::Common;
+use crate::heap::space::policy::ALWAYS_READ;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Isa, Readable, meta};
@@ -147,9 +148,9 @@ impl Reserve {
     #[inline(always)]
     fn check_neighbours(&self, patrol: Patrol<impl Isa>, pick: &Free) {
         let (sub_bag, index, reach) = (pick.slot().array(), pick.slot().index(), usize::from(self.plan.neighbours));
-        let last_seen = sub_bag.last_seen;
-        for other in index.saturating_sub(reach)..last_seen.len().min(index + reach + 1) {
-            let place = last_seen[other].load(Relaxed) as usize;
+        let near = index.saturating_sub(reach)..sub_bag.last_seen.len().min(index + reach + 1);
+        for (other, last_seen) in near.clone().zip(&sub_bag.last_seen[near]) {
+            let place = last_seen.load(Relaxed) as usize;
             let there =
                 self.window.get(place).map_or_else(|| self.quarantine.at(place - self.window.len()), Option::as_ref);
             if let Some(slot) =
@@ -197,7 +198,7 @@ impl<I: Isa> Patrol<'_, I> {
         // Short slots that should be all zero need no look at their records.
         let Some(Some(len)) = slots.first().map(|slot| slot.as_ref().map(|slot| slot.span().len())) else { return };
         let is_zero = |slot: &Free| slot.span().len() == len && slot.span().head_is_zero(self.isa);
-        if !(len <= checks::ALWAYS_READ && self.form == Form::ZERO && slots.iter().flatten().all(is_zero)) {
+        if !(len <= ALWAYS_READ && self.form == Form::ZERO && slots.iter().flatten().all(is_zero)) {
             for slot in slots.iter().flatten() {
                 self.check(slot, false);
             }

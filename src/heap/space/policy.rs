@@ -3,7 +3,6 @@
 //!
 //! Releasing a page and faulting it back costs as much as a hundred allocations, so the caps adapt.
 
-use crate::heap::small::checks::ALWAYS_READ;
 use crate::sys::process;
 
 /// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its
@@ -22,6 +21,9 @@ const PARKING_ROOM: usize = 20 << 20;
 /// Pages go at least this many bytes at a time, so that neighbours can share a system call.
 const STEP: usize = 128 << 10;
 
+/// A slot that has never been used goes unread, since reading would fault its page in twice. But one
+/// of up to this many bytes costs less to read than to ask about, and its page is faulted in beforehand.
+pub const ALWAYS_READ: usize = 128;
 /// Up to this size every page of a run of slots is soon written, so it pays to fault them in at once.
 const POPULATED_SLOT: usize = 4096;
 /// A system call costs as much as a page, so a shelf that has grown by [`GROWING`] bytes has up to this many
@@ -42,7 +44,7 @@ pub const PAGE_CACHE: usize = 2 << 20;
 const MOST_SLACK: usize = 256 << 10;
 /// The most address space in the quarantine of large blocks, and in one block's room to grow.
 const HELD_ADDRESSES: usize = 256 << 20;
-/// Spare address space is unmapped once this many bytes, plus as many as are in use, have come since the last time.
+/// Spare address space is unmapped once there are this many bytes more of it than are in use.
 /// Below that an address keeps its class, and a heap that breathes keeps its page tables.
 const SPARE_ADDRESSES: usize = 64 << 20;
 /// A trim leaves this many alone.
@@ -109,6 +111,13 @@ pub fn before_growth(idle: usize, owed: usize, caps: IdleCaps) -> Option<usize> 
     (owed != 0 && idle > cap).then(|| idle.saturating_sub((2 * owed).max(STEP)).max(cap - STEP))
 }
 
+/// Whether a block that shrinks from `old` to `size` bytes should leave its slot of `len`: it would waste half of
+/// that, or is giving up a fifth of itself and a page.
+#[inline(always)]
+pub fn should_move(len: usize, old: usize, size: usize) -> bool {
+    2 * size + 64 < len || old - size >= (size / 4).max(POPULATED_SLOT)
+}
+
 /// The usable bytes that a large block of `size` may have beyond its own, so that few resizes take a system call.
 pub fn slack(size: usize) -> usize {
     (size / 8).min(MOST_SLACK)
@@ -152,10 +161,14 @@ impl SpareAddresses {
 
     /// The shortest run that is worth unmapping out of `mapped` bytes, if it is time to look for any.
     pub fn due(&mut self, mapped: usize, pressure: Pressure) -> Option<usize> {
+        let in_use = mapped.saturating_sub(self.bytes);
         let is_due = match pressure {
+            // Looking takes time, so it waits until a fair part has come since the last look.
             Pressure::Routine => {
-                self.bytes - self.left > SPARE_ADDRESSES.min(held_addresses()) + mapped.saturating_sub(self.bytes)
+                self.bytes > in_use + SPARE_ADDRESSES.min(held_addresses())
+                    && self.bytes - self.left > in_use / 2 + mapped / 256 + STEP
             }
+
             Pressure::Trim => self.bytes > SPARE_AFTER_TRIM,
             Pressure::Refused => true,
         };

@@ -17,8 +17,8 @@ pub fn run_from(start: usize, spare_at: impl Fn(usize) -> Option<Range<usize>>) 
 
 /// Unmaps sub-bags that the pool has and no arena does, as far as `pressure` calls for.
 pub fn unmap_spares(pool: &mut Pool, pressure: Pressure) {
-    let Some(shortest) = pool.spare.due(pool.frontier.mapped, pressure) else { return };
-    if pressure == Pressure::Refused {
+    let Some(shortest) = pool.spare.due(pool.frontier.mapped - pool.frontier.uncut().len(), pressure) else { return };
+    if pressure != Pressure::Routine {
         pool.frontier.unmap_unused();
     }
     for sub_bag in pool.directory.every() {
