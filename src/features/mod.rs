@@ -2,9 +2,10 @@
 #![forbid(unsafe_code)]
 
 pub mod contexts;
+pub mod hooks;
 pub mod ids;
 mod keeper;
-pub mod limit;
+mod limit;
 mod side_table;
 pub mod stats;
 pub mod sweep;

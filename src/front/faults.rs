@@ -25,9 +25,9 @@ pub fn reporter(fault: &Fault, call: Call) {
     let fatal = aborts(allocator.options()) && call.entry != Entry::Verify && fault.kind != Kind::BadAccess;
     let earlier = if fatal { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
     if earlier != Some(me) {
-        let block = fault
-            .block
-            .map(|block| allocator.heap.locate(block.address).map_or(block, |at| allocator.stacks.describe(at, block)));
+        let block = fault.block.map(|block| {
+            allocator.heap.locate(block.address).map_or(block, |at| allocator.hooks.stacks.describe(at, block))
+        });
         report::fault(allocator.options(), &Fault { block, ..*fault }, call, trace::frames);
     }
     if earlier.is_some_and(|other| other != me) {

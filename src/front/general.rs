@@ -4,22 +4,19 @@
 
 use super::thread::ThreadState;
 use crate::features::contexts::{Context, ContextCache, Contexts};
-use crate::features::ids::{Ids, untag};
-use crate::features::limit::Limit;
+use crate::features::hooks::BlockHooks;
+use crate::features::ids::untag;
 use crate::features::sweep::ParkedMemory;
-use crate::features::trace::BlockStacks;
 use crate::features::verify;
 use crate::heap::cache::registry::Registry;
 use crate::heap::cache::thread::Cache;
 use crate::heap::common::{Reporter, Reuse};
-use crate::heap::lookup::Location;
 use crate::heap::request::{Claim, Request, Resized};
-use crate::heap::small::class::Class;
 use crate::heap::space::policy::Pressure;
 use crate::heap::{Heap, Retired};
 use crate::options::{Key, Options};
-use crate::report::{Call, Kind, StackId};
-use crate::sys::{Disowned, MacKey, Readable, Seat, Tenancy, meta};
+use crate::report::Call;
+use crate::sys::{Disowned, MacKey, Seat, Tenancy, meta};
 
 /// Finished threads' caches beyond this many are emptied.
 const WARM_CACHES: usize = 4;
@@ -33,12 +30,8 @@ pub struct Allocator {
     pub heap: &'static Heap,
     /// The threads that have caches.
     pub threads: Registry<ThreadState>,
-    /// For `limit`.
-    pub limit: Limit,
-    /// For tagged pointers.
-    pub ids: Ids,
-    /// For `trace=on`.
-    pub stacks: BlockStacks,
+    /// For `limit`, tagged pointers and `trace=on`.
+    pub hooks: BlockHooks,
     /// For `contexts=on`, and names.
     pub contexts: Contexts,
     /// For `sweep=on`.
@@ -50,9 +43,9 @@ impl Allocator {
     pub fn new(options: &Options, key: &'static MacKey, reporter: Reporter) -> Option<&'static Self> {
         let reuse = if options.is_on(Key::Sweep) { Reuse::WhenUnparked } else { Reuse::Delayed };
         let heap = Heap::new(options, reuse, key, reporter)?;
-        let (threads, ids, stacks, contexts) = Default::default();
-        let (limit, parked) = (Limit::new(options.get(Key::Limit)), ParkedMemory::of(heap));
-        Some(meta::place(Self { heap, threads, limit, ids, stacks, contexts, parked })?)
+        let (threads, contexts) = Default::default();
+        let (hooks, parked) = (BlockHooks::new(heap), ParkedMemory::of(heap));
+        Some(meta::place(Self { heap, threads, hooks, contexts, parked })?)
     }
 
     /// The options in force.
@@ -70,44 +63,26 @@ impl Allocator {
         call: Call,
     ) -> Option<usize> {
         let heap = self.heap;
-        let cost = || heap.common.classes.of(request.padded()).map_or(request.size, Class::slot_size);
-        (request.size <= isize::MAX as usize && self.limit.charge(cost)).then_some(())?;
+        isize::try_from(request.size).ok()?;
         let attempt = |own: Own| match context {
             None => heap.allocate(own.map(|own| &mut own.cache), request, call),
             Some(context) => {
                 self.contexts.allocate(heap, own.map(|own| (&mut own.cache, &mut own.contexts)), context, request, call)
             }
         };
-        let address = attempt(own.as_deref_mut()).or_else(|| {
-            self.make_space(own.as_deref_mut(), request.size.saturating_add(request.align), call)
-                .then(|| attempt(own))?
+        let wanted = request.size.saturating_add(request.align);
+        let address = self.hooks.allocate(request, call, || {
+            attempt(own.as_deref_mut())
+                .or_else(|| self.make_space(own.as_deref_mut(), wanted, call).then(|| attempt(own))?)
         });
-        match address {
-            Some(address) => self.note_stacks(address, call.stack, StackId::default()),
-            None => self.limit.refund(cost),
-        }
         heap.make_room(call);
         address
     }
 
     /// Frees a block, whose pointer may be tagged.
-    pub fn free(&self, mut own: Own, mut disowned: Disowned, claim: Claim, call: Call) {
-        if !self.ids.admit(self.heap, disowned.pointer(), Kind::DoubleFree, || call) {
-            return;
-        }
-        disowned.untag();
-        let Some(mut retired) = self.heap.retire(own.as_deref().map(|own| &own.cache), &mut disowned, claim, call)
-        else {
-            return;
-        };
-        self.ids.clear(retired.location());
-        if call.stack != StackId::default() {
-            self.stacks.note(retired.location(), self.stacks.allocated(retired.location()), call.stack);
-        }
-        self.limit.refund(|| match &retired {
-            Retired::Small(slot) => slot.span().len(),
-            Retired::Large(large) => large.block().size,
-        });
+    pub fn free(&self, mut own: Own, disowned: Disowned, claim: Claim, call: Call) {
+        let retire = |disowned: &mut _| self.heap.retire(own.as_deref().map(|own| &own.cache), disowned, claim, call);
+        let Some(mut retired) = self.hooks.retire(disowned, call, retire) else { return };
         if let Retired::Small(slot) = retired {
             let contexts = own.as_mut().map(|own| &mut own.contexts);
             let Err(refused) = self.contexts.keep(self.heap, contexts, slot, call) else { return };
@@ -117,35 +92,12 @@ impl Allocator {
     }
 
     /// Resizes a block, whose pointer may be tagged, if that takes no copying.
-    pub fn resize(&self, own: Own, mut disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
-        if !self.ids.admit(self.heap, disowned.pointer(), Kind::DoubleFree, || call) {
-            return Resized::Refused;
-        }
-        disowned.untag();
-        let (address, location) = (disowned.pointer(), self.heap.locate(disowned.pointer()));
-        // A slot counts against the limit whatever it holds.
-        let large = location.filter(|location| matches!(location, Location::Large(_))).and_then(Location::live_block);
-        let (gain, loss) = large.map_or((0, 0), |old| (size.saturating_sub(old.size), old.size.saturating_sub(size)));
-        if !self.limit.charge(|| gain) {
-            return Resized::Refused;
-        }
-        let resized = self.heap.resize(&mut disowned, claim, size, call, |bytes| self.make_space(own, bytes, call));
-        self.limit.refund(|| if matches!(resized, Resized::To(_)) { loss } else { gain });
-        if let (Resized::To(now), Some(location)) = (resized, location) {
-            if now != address {
-                self.note_stacks(address, self.stacks.allocated(location), call.stack);
-            }
-            self.note_stacks(now, call.stack, StackId::default());
-        }
+    pub fn resize(&self, own: Own, disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
+        let make_space = |bytes| self.make_space(own, bytes, call);
+        let resize = |disowned: &mut _| self.heap.resize(disowned, claim, size, call, make_space);
+        let resized = self.hooks.resize(disowned, size, call, resize);
         self.heap.make_room(call);
-        resized
-    }
-
-    #[inline]
-    fn note_stacks(&self, address: usize, allocated: StackId, freed: StackId) {
-        if self.options().is_on(Key::Trace) {
-            self.heap.locate(address).into_iter().for_each(|location| self.stacks.note(location, allocated, freed));
-        }
+        resized.unwrap_or(Resized::Refused)
     }
 
     /// The size of the live block at `pointer`, which may be tagged.

@@ -29,7 +29,7 @@ pub fn checks_of(lane: usize) -> Option<Checks> {
 pub fn lane_of(allocator: &Allocator, named: bool) -> usize {
     let options = allocator.options();
     match (allocator.heap.common.classes.common_checks(), options.is_on(Key::Contexts)) {
-        _ if allocator.limit.is_set() || options.is_on(Key::Trace) => 0,
+        _ if allocator.hooks.see_every_call() => 0,
         _ if named => GENERAL,
         (Some(Checks::PLAIN), false) => PLAIN,
         (Some(Checks::STRICT), false) => STRICT,

@@ -39,7 +39,7 @@ pub fn checks_sized_delete() -> bool {
 
 /// `pointer` with the ID of the live block that it points into, or else as it is.
 pub fn tag(pointer: usize) -> usize {
-    current().map_or(pointer, |allocator| allocator.ids.tag(allocator.heap, pointer))
+    current().map_or(pointer, |allocator| allocator.hooks.ids.tag(allocator.heap, pointer))
 }
 
 /// The address in `pointer`. One whose tag is not its block's is reported, and if the program goes on, gives 0.
@@ -49,6 +49,7 @@ pub fn check(pointer: usize) -> usize {
     fn slowly(pointer: usize) -> usize {
         let Some(allocator) = current() else { return untag(pointer) };
         let admitted = allocator
+            .hooks
             .ids
             .admit(allocator.heap, pointer, Kind::StalePointer, || call(allocator.options(), Entry::Check));
         abort_if_doomed();

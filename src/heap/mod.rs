@@ -46,16 +46,6 @@ pub enum Retired {
     Large(&'static Large),
 }
 
-impl Retired {
-    /// Where the block was.
-    pub fn location(&self) -> Location {
-        match self {
-            Self::Small(slot) => Location::Slot(slot.slot()),
-            Self::Large(large) => Location::Large(large),
-        }
-    }
-}
-
 impl Heap {
     /// Makes a heap, which lasts as long as the process.
     pub fn new(options: &Options, reuse: Reuse, key: &'static MacKey, reporter: Reporter) -> Option<&'static Self> {

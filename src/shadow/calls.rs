@@ -36,7 +36,7 @@ impl Model {
     /// Whether the live blocks and `more` bytes are over the limit. A small block counts as its slot.
     fn passes_limit(&self, more: usize) -> bool {
         let cost = |block: &Live| slot_around(self.heap, block.address).map_or(block.size, |slot| slot.len());
-        self.allocator.limit.is_set()
+        self.allocator.hooks.limit.is_set()
             && more.saturating_add(self.live.iter().map(cost).sum()) > self.allocator.options().get(Key::Limit)
     }
 

@@ -140,10 +140,10 @@ impl Model {
 
     fn stale_pointer(&mut self, block: Live, plan: &mut Script) {
         let inside = block.address + plan.below(block.size + 1);
-        let tagged = self.allocator.ids.tag(self.heap, inside);
+        let tagged = self.allocator.hooks.ids.tag(self.heap, inside);
         self.free(block, Claim::default(), None);
         if tagged != inside {
-            assert!(!self.allocator.ids.admit(self.heap, tagged, Kind::StalePointer, || CALL));
+            assert!(!self.allocator.hooks.ids.admit(self.heap, tagged, Kind::StalePointer, || CALL));
             expect(Kind::StalePointer, inside, Some(block));
         }
     }

@@ -124,12 +124,12 @@ impl Model {
         let Some(index) = self.choose(script) else { return };
         let block = &mut self.live[index];
         let inside = block.address + script.below(block.size + 1);
-        let tagged = self.allocator.ids.tag(self.heap, inside);
+        let tagged = self.allocator.hooks.ids.tag(self.heap, inside);
         assert_eq!(untag(tagged), inside);
         assert!(tagged != inside || self.failing, "{block:x?} got no ID");
         assert!(block.tag == 0 || block.tag == tagged - inside, "{block:x?} got another ID: {tagged:x}");
         block.tag = tagged - inside;
-        assert!(self.allocator.ids.admit(self.heap, tagged, Kind::StalePointer, || CALL));
+        assert!(self.allocator.hooks.ids.admit(self.heap, tagged, Kind::StalePointer, || CALL));
     }
 
     /// Begins a sweep, or marks the pointers that the program has kept and ends it.
@@ -215,7 +215,7 @@ impl Model {
         let waiting = self.allocator.parked.as_ref().map_or(0, SweepTarget::waiting);
         assert_eq!(waiting, 0, "bytes wait for a sweep though nothing points to them");
         let limit = self.allocator.options().get(Key::Limit);
-        assert!(self.allocator.limit.charge(|| limit), "freed bytes count against the limit");
+        assert!(self.allocator.hooks.limit.charge(|| limit), "freed bytes count against the limit");
         self.review_reports();
         self.dismantle();
     }

@@ -102,7 +102,7 @@ fn a_stale_tagged_pointer_passes_about_once_in_65536_reuses() {
     const REUSES: usize = 100_000;
     const STALE: usize = 128;
     let mut thread = quiet(Options::default().entropy(0).offset_reserve(0).quarantine(0));
-    let (heap, ids) = (thread.heap(), &thread.allocator.ids);
+    let (heap, ids) = (thread.heap(), &thread.allocator.hooks.ids);
     let (mut stale, mut reuses, mut passes) = (BTreeMap::<usize, Vec<usize>>::new(), 0, 0);
     while reuses < REUSES {
         let address = thread.block(8);

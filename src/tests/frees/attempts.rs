@@ -49,7 +49,7 @@ fn a_bin_takes_only_a_sound_live_block_of_the_size_claimed() {
 fn a_tagged_block_is_left_for_the_path_that_clears_its_id() {
     let thread = &mut seated(Options::default());
     let address = block_from_bin(thread);
-    thread.allocator.ids.tag(thread.heap(), address);
+    thread.allocator.hooks.ids.tag(thread.heap(), address);
     assert!(!frees(thread, address, None));
 }
 

@@ -44,7 +44,7 @@ fn a_double_free_names_the_stack_of_the_first() {
         allocator.free(None, disown(address), Claim::default(), Call { stack, ..CALL });
     }
     let (block, location) = (take_reports()[0].block.unwrap(), allocator.heap.locate(address).unwrap());
-    assert_eq!(allocator.stacks.describe(location, block).freed, StackId(1));
+    assert_eq!(allocator.hooks.stacks.describe(location, block).freed, StackId(1));
 }
 
 #[test]
