@@ -115,7 +115,8 @@ mod hardware {
         unsafe { transmute::<u128, Block>(bits) }
     }
 
-    #[inline(always)]
+    // Unoptimised, each copy would add to its caller's stack.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn encrypt(keys: &[u128; ROUNDS + 1], message: u128) -> u128 {
         // SAFETY: the caller vouches for the CPU, and a block is 16 plain bytes.
         unsafe {

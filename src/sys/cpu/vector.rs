@@ -3,6 +3,8 @@
 //! Sizes vary from call to call, so a loop's exit would be mispredicted. Up to 128 bytes these
 //! routines instead make a fixed number of overlapping accesses. Every length is 16 at least,
 //! and but for a wipe's it is a multiple of 16.
+//!
+//! A debug build need not inline the long ones: unoptimised, each copy takes kilobytes of its caller's stack.
 
 #[cfg(target_arch = "aarch64")]
 use core::arch::aarch64::*;
@@ -136,7 +138,7 @@ pub unsafe fn head_is_zero<W: Vector>(start: usize, len: usize) -> bool {
 ///
 /// # Safety
 /// They are readable, and the CPU has `W`.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn is_zero<W: Vector>(start: usize, len: usize) -> bool {
     // SAFETY: `cover` stays within the bytes, and so do runs that start at or before `last`.
     unsafe {
@@ -172,7 +174,7 @@ pub unsafe fn is_zero_if_tuned(start: usize, len: usize) -> bool {
 ///
 /// # Safety
 /// They are readable, and the CPU has `W`.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) -> bool {
     /// The offset of the word that each lane is half of.
     static PLACES: [u32; 32] = {
@@ -207,7 +209,7 @@ pub unsafe fn is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) 
 ///
 /// # Safety
 /// They are writable, and the CPU has `W`.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn wipe<W: Vector>(start: usize, len: usize) {
     // SAFETY: as in `is_zero`.
     unsafe {
