@@ -206,6 +206,14 @@ impl Allocator {
         own.contexts.hand_in_freed(&self.heap.small, call);
     }
 
+    /// Does so for `own` and every other thread that is not in the allocator now.
+    pub fn hand_in_all_freed(&self, own: Own, call: Call) {
+        self.visit_caches(own, |cache, contexts| {
+            cache.hand_in_freed(&self.heap.small, call);
+            contexts.hand_in_freed(&self.heap.small, call);
+        });
+    }
+
     /// A seat for a thread, whose cache trades with the least busy arena.
     pub fn admit_thread(&'static self) -> Option<Tenancy<ThreadState>> {
         let small = &self.heap.small;

@@ -5,6 +5,7 @@ use super::faults::{abort_if_doomed, call};
 use super::serve::serve;
 use crate::features::ids::{is_hinted_current, untag};
 use crate::features::stats::{Stats, gather};
+use crate::features::sweep;
 use crate::options::Key;
 use crate::report::{Entry, Kind};
 
@@ -24,6 +25,10 @@ pub fn stats() -> Stats {
 pub fn trim() -> bool {
     let Some(allocator) = current() else { return false };
     let call = call(allocator.options(), Entry::Trim);
+    if let Some(parked) = &allocator.parked {
+        serve(allocator, |own| allocator.hand_in_all_freed(own, call));
+        sweep::tidy(parked);
+    }
     serve(allocator, |own| allocator.trim(own, call))
 }
 

@@ -5,7 +5,7 @@ use super::faults::abort_if_doomed;
 use super::general::{Allocator, Own};
 use super::lanes::lane_of;
 use super::thread::ThreadState;
-use crate::features::sweep::{self, SweepTarget};
+use crate::features::sweep;
 use crate::report::Entry;
 use crate::sys::Tenancy;
 use crate::sys::local::{self, AnyThread, Tenant};
@@ -62,9 +62,10 @@ pub fn serve_allocation(
     size: usize,
     work: impl Fn(Own) -> Option<usize>,
 ) -> Option<usize> {
-    let may_help =
-        || allocator.parked.as_ref().is_some_and(|parked| parked.waiting() != 0) && !allocator.heap.is_hopeless(size);
-    serve(allocator, &work).or_else(|| (may_help() && sweep_now()).then(|| serve(allocator, &work))?)
+    serve(allocator, &work).or_else(|| {
+        let parked = allocator.parked.as_ref().filter(|_| !allocator.heap.is_hopeless(size))?;
+        sweep::rescue(parked, || serve(allocator, &work))
+    })
 }
 
 /// See [`crate::sweep()`].
@@ -74,7 +75,7 @@ pub fn sweep_now() -> bool {
     else {
         return false;
     };
-    serve(allocator, |own| own.map(|own| allocator.hand_in_freed(own, Entry::Sweep.into())));
+    serve(allocator, |own| allocator.hand_in_all_freed(own, Entry::Sweep.into()));
     parked.be_thorough();
     let complete = sweep::run(parked);
     abort_if_doomed();

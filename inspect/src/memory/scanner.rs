@@ -23,6 +23,8 @@ use crate::threads::stopper::Stopper;
 
 /// Words are copied this many at a time: few system calls, and still within the CPU's cache.
 const BUFFER_WORDS: usize = 8192;
+/// The address space that a scanner and its worker take, at most.
+const FOOTPRINT: usize = 4 << 20;
 /// So few written bytes can be left for the stop.
 const FEW: usize = 1 << 20;
 
@@ -57,6 +59,8 @@ impl Scanner {
     pub fn new() -> Option<Self> {
         // The first call uses TLS, which a bare thread must not.
         kernel_page();
+        // No piece is ever unmapped, so each try that got only some would leave the program less.
+        workspace::has_room(FOOTPRINT).then_some(())?;
         Some(Self { stopper: Stopper::new()?, gaps: Gaps::new()?, buffer: workspace::zeroed()? })
     }
 

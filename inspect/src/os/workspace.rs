@@ -57,6 +57,16 @@ fn map<T>() -> Option<NonNull<T>> {
     }
 }
 
+/// Whether so many bytes could be mapped now.
+pub fn has_room(len: usize) -> bool {
+    // SAFETY: the mapping is new, and nothing refers to it.
+    unsafe {
+        mm::mmap_anonymous(null_mut(), len, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)
+            .and_then(|start| mm::munmap(start, len))
+            .is_ok()
+    }
+}
+
 /// A zero `T` at the start of a page. Its pages cost nothing until they are used.
 pub fn zeroed<T: ValidAsZero>() -> Option<&'static mut T> {
     // SAFETY: the memory is zero, which is valid; it is ours alone and is never unmapped.

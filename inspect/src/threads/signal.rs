@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 
 use linux_raw_sys::general::{
     __NR_rt_sigaction, __NR_rt_sigreturn, __NR_rt_tgsigqueueinfo, __NR_tgkill, SA_ONSTACK, SA_RESTART, SA_RESTORER,
-    SA_SIGINFO, SI_TIMER,
+    SA_SIGINFO, SI_TIMER, SIGALRM, SIGCHLD, SIGIO, SIGPROF, SIGURG, SIGVTALRM,
 };
 use rustix::io::Errno;
 use s2alloc_linux::process::{process_id, thread_pointer};
@@ -74,15 +74,33 @@ struct KernelAction {
     mask: u64,
 }
 
+/// [`swap_action_of`] the signal that stops threads.
+unsafe fn swap_action(new: Option<&KernelAction>) -> Option<KernelAction> {
+    // SAFETY: the caller vouches for the action.
+    unsafe { swap_action_of(STOP_SIGNAL, new) }
+}
+
 /// Answers with the action as it was.
 ///
 /// # Safety
 /// The new action, if any, is fit for the signal.
-unsafe fn swap_action(new: Option<&KernelAction>) -> Option<KernelAction> {
+unsafe fn swap_action_of(signal: usize, new: Option<&KernelAction>) -> Option<KernelAction> {
     let mut old = KernelAction::default();
-    let arguments = [STOP_SIGNAL, new.map_or(0, |new| from_ref(new) as usize), from_mut(&mut old) as usize, 8];
+    let arguments = [signal, new.map_or(0, |new| from_ref(new) as usize), from_mut(&mut old) as usize, 8];
     // SAFETY: the kernel reads one action and writes one.
     unsafe { syscall(__NR_rt_sigaction, arguments) }.ok().map(|_| old)
+}
+
+/// Whether the program takes everyday signals on its signal stacks, as one must that runs on tiny stacks, like Go.
+///
+/// Otherwise those are only for crashes. They may never have been tried, and be too small for this CPU's registers,
+/// in which case the kernel would kill the process. No call tells the size of another thread's.
+fn relies_on_signal_stacks() -> bool {
+    [SIGURG, SIGPROF, SIGVTALRM, SIGALRM, SIGCHLD, SIGIO].into_iter().any(|signal| {
+        // SAFETY: no action is set.
+        unsafe { swap_action_of(signal as usize, None) }
+            .is_some_and(|action| action.handler > libc::SIG_IGN && action.flags & SA_ONSTACK as usize != 0)
+    })
 }
 
 #[unsafe(naked)]
@@ -161,7 +179,8 @@ pub(super) struct SignalBrake {
 impl SignalBrake {
     pub fn install(answers: &'static Answers) -> Option<Self> {
         let handler = handle as StopHandler as usize;
-        let flags = (SA_SIGINFO | SA_RESTART | SA_ONSTACK | SA_RESTORER) as usize;
+        let stack = if relies_on_signal_stacks() { SA_ONSTACK } else { 0 };
+        let flags = (SA_SIGINFO | SA_RESTART | SA_RESTORER | stack) as usize;
         let ours = KernelAction { handler, flags, restorer: restorer as *const () as usize, mask: u64::MAX };
         let turn = BrakeTurn::take()?;
         ANSWERS.store(from_ref(answers).cast_mut(), Release);

@@ -5,7 +5,7 @@
 
 use s2alloc_inspect::{BareJobs, Doubt, SignalMask, ThreadPosition, Worker, wait};
 
-use super::marker::Marker;
+use super::marker::{Manner, Marker};
 use super::pace::{Load, Pace};
 use super::round::ROUND;
 use super::target::SweepTarget;
@@ -44,7 +44,7 @@ pub struct Control {
 }
 
 fn load(target: &dyn SweepTarget) -> Load {
-    Load { waiting: target.waiting(), live: target.live(), freed: target.freed() }
+    Load { waiting: target.waiting(), live: target.live(), freed: target.freed(), threads: target.threads() }
 }
 
 /// Whether this is not the child of a `vfork`, or of a fork that ran no handlers. Neither has the
@@ -61,15 +61,20 @@ impl Control {
         }
     }
 
-    fn begin(&mut self, target: &'static dyn SweepTarget, exact: bool) {
+    /// Sets the marker's memory aside. That must come long before the first sweep, which may be for want of memory.
+    fn prepare(&mut self, target: &'static dyn SweepTarget) {
         if self.worker.is_none() {
             self.worker =
                 self.jobs.and_then(|jobs| Worker::new(jobs, c"s2alloc-sweep", Marker::new(target)?, Marker::work));
         }
+    }
+
+    fn begin(&mut self, target: &'static dyn SweepTarget, manner: Manner) {
+        self.prepare(target);
         self.begun = Some(target.freed());
         target.begin();
         if let Some(marker) = self.worker.as_mut().map(Worker::join) {
-            (marker.exact, marker.doubt) = (exact, Doubt::NoThread);
+            (marker.manner, marker.doubt) = (manner, Doubt::NoThread);
         }
         ROUND.open();
         if !self.worker.as_mut().is_some_and(Worker::start) {
@@ -111,6 +116,7 @@ impl Control {
             OWNER.store(process_id(), Relaxed);
             self.worker.take_if(|worker| worker.is_busy());
             self.begun = None;
+            NEXT_LOOK.store(0, Relaxed);
             s2alloc_inspect::forget_threads();
             if ROUND.is_open() {
                 ROUND.close(None);
@@ -154,6 +160,7 @@ pub fn look(target: &'static dyn SweepTarget, position: ThreadPosition) {
         }
         return;
     }
+    control.prepare(target);
     control.end(target);
     let load = load(target);
     let cap = control.pace.cap(load);
@@ -161,10 +168,12 @@ pub fn look(target: &'static dyn SweepTarget, position: ThreadPosition) {
     if load.waiting < cap {
         NEXT_LOOK.store(control.pace.next_look(load), Relaxed);
     }
+    let mut stops = false;
     if control.pace.should_start(load, wait::now()) && control.begun.is_none() {
-        control.begin(target, false);
+        stops = control.pace.favours_stopping(load);
+        control.begin(target, if stops { Manner::Stopped } else { Manner::Beside });
     }
-    if control.begun.is_some() && (ROUND.is_calling() || load.waiting >= cap) {
+    if control.begun.is_some() && (stops || ROUND.is_calling() || load.waiting >= cap) {
         see_out(control, target, position);
     }
 }
@@ -183,7 +192,7 @@ pub fn sweep_now(target: &'static dyn SweepTarget, position: ThreadPosition) -> 
         return false;
     }
     let before = SWEEPS.load(Relaxed);
-    control.begin(target, true);
+    control.begin(target, Manner::Exact);
     let mut control = see_out(control, target, position);
     if control.begun.is_none() {
         // The caller may count its threads next.

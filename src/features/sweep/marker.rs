@@ -42,12 +42,23 @@ impl WordVisitor for HeapScan {
     }
 }
 
+/// How a round reads memory. Where writes cannot be tracked, every round is [`Self::Stopped`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// All of it while the threads are stopped, which takes the least work.
+    Stopped,
+    /// Most of it beside the program. This goes by the last round's dead stack, and may keep a few blocks for one
+    /// round more.
+    Beside,
+    /// Likewise, but it first finds the dead stack, at the cost of another stop.
+    Exact,
+}
+
 /// The marker's orders and tools.
 pub struct Marker {
     target: &'static dyn SweepTarget,
-    /// Whether to find the dead stack first, at the cost of another stop. Otherwise the passes
-    /// beside the program go by the last round's, and may keep a few blocks for one round more.
-    pub exact: bool,
+    /// How the next round is to read.
+    pub manner: Manner,
     /// Why the last round was incomplete.
     pub doubt: Doubt,
     scanner: Scanner,
@@ -56,14 +67,14 @@ pub struct Marker {
 impl Marker {
     /// Sets memory aside.
     pub fn new(target: &'static dyn SweepTarget) -> Option<Self> {
-        Some(Self { target, exact: false, doubt: Doubt::NoThread, scanner: Scanner::new()? })
+        Some(Self { target, manner: Manner::Beside, doubt: Doubt::NoThread, scanner: Scanner::new()? })
     }
 
     /// Marks, and closes the round.
     pub fn work(&mut self, thread: BareThread) {
         let heap_scan = HeapScan(self.target);
         let mut scan = self.scanner.begin(thread, &heap_scan, &heap_scan);
-        let scanned = scan.as_mut().map_err(|doubt| *doubt).and_then(|scan| mark(scan, self.exact));
+        let scanned = scan.as_mut().map_err(|doubt| *doubt).and_then(|scan| mark(scan, self.manner));
         ROUND.close(scanned.inspect_err(|&doubt| self.doubt = doubt).ok().map(|tally| tally.work));
         // This takes a walk of the page tables, which nobody need wait for.
         if let Ok(scan) = scan {
@@ -74,9 +85,10 @@ impl Marker {
 }
 
 /// Marks all memory. The answer is that of the pass that took the most work.
-fn mark(scan: &mut Scan, exact: bool) -> Result<ScanTally, Doubt> {
+fn mark(scan: &mut Scan, manner: Manner) -> Result<ScanTally, Doubt> {
     let seated = |id| ROUND.position_of(id);
-    if !Hook::NoWriteTracking.is_set() && scan.track_writes() && exact {
+    let tracks = manner != Manner::Stopped && !Hook::NoWriteTracking.is_set() && scan.track_writes();
+    if tracks && manner == Manner::Exact {
         timed(|| scan.find_dead_stack(&seated))?;
     }
     let ahead = scan.read_ahead().unwrap_or_default();

@@ -22,6 +22,11 @@ pub use target::SweepTarget;
 
 use crate::sys::atomic::Relaxed;
 
+/// Other threads may take what a sweep frees and park it again, so a failed allocation gets up to this many.
+const RESCUES: usize = 8;
+/// A trim sweeps if the bytes parked are this part of those in use.
+const WORTH_TIDYING: usize = 16;
+
 /// What the sweeps so far have done.
 #[derive(Clone, Copy, Default)]
 pub struct SweepFigures {
@@ -36,6 +41,7 @@ pub struct SweepFigures {
 /// Lets sweeps run their marker, whose calls to the [`SweepTarget`] `jobs` vouches for. Until then none completes.
 pub fn start(jobs: BareJobs) {
     CONTROL.lock().jobs = Some(jobs);
+    NEXT_LOOK.store(0, Relaxed);
 }
 
 /// Starts or ends a sweep if one is due, and waits for one at the hard cap. No lock of the heap may be held.
@@ -43,6 +49,28 @@ pub fn start(jobs: BareJobs) {
 pub fn poll(target: &'static dyn SweepTarget) {
     if ROUND.is_calling() || target.freed() >= NEXT_LOOK.load(Relaxed) {
         with_position(move |position| control::look(target, position));
+    }
+}
+
+/// Sweeps for an allocation that has failed, and makes the `attempt` again.
+#[cold]
+pub fn rescue<T>(target: &'static dyn SweepTarget, attempt: impl Fn() -> Option<T>) -> Option<T> {
+    for _ in 0..RESCUES {
+        let freed = target.freed();
+        // Another thread's sweep may have just ended, and left nothing parked.
+        let is_stuck = target.waiting() != 0 && !run(target);
+        let outcome = attempt();
+        if outcome.is_some() || is_stuck || target.freed() == freed {
+            return outcome;
+        }
+    }
+    None
+}
+
+/// Sweeps before a trim, unless so little is parked that a program that trims often would only be slowed.
+pub fn tidy(target: &'static dyn SweepTarget) {
+    if target.waiting() > target.live() / WORTH_TIDYING {
+        run(target);
     }
 }
 

@@ -15,6 +15,12 @@ const CAP: usize = 3;
 const SAMPLES: usize = 16;
 /// The newest sample is this part of the recent mean.
 const MEMORY: usize = 8;
+/// Threads are stopped for a whole scan only of up to this many bytes,
+const SHORT_SCAN: usize = 256 << 20;
+/// if they are no more than this many,
+const FEW_THREADS: usize = 2;
+/// and if they free this many bytes in a millisecond. Below that sweeps are so rare that tracking costs little.
+const BRISK: usize = 32 << 10;
 
 /// The heap's figures at one moment.
 #[derive(Clone, Copy)]
@@ -25,6 +31,8 @@ pub struct Load {
     pub live: usize,
     /// Bytes ever quarantined.
     pub freed: usize,
+    /// Threads that use the heap much.
+    pub threads: usize,
 }
 
 /// What the timing of sweeps remembers.
@@ -72,6 +80,11 @@ impl Pace {
         self.fresh(load) >= due + if is_lull { 0 } else { due / GRACE }
     }
 
+    /// Whether the next sweep should stop the threads for its whole scan. Tracking their writes about doubles the work.
+    pub fn favours_stopping(&self, load: Load) -> bool {
+        load.live.max(self.scanned) <= SHORT_SCAN && load.threads <= FEW_THREADS && self.mean_rate >= BRISK
+    }
+
     /// The bytes in quarantine at which the program has outrun the sweep.
     pub fn cap(&self, load: Load) -> usize {
         self.held + self.due(load) * CAP
@@ -91,7 +104,7 @@ mod tests {
 
     /// The bytes freed when a sweep starts, if step `n` of freeing takes `time(n)` nanoseconds.
     fn start(mut pace: Pace, live: usize, time: impl Fn(usize) -> usize) -> usize {
-        let (mut load, mut now) = (Load { waiting: pace.held, live, freed: 0 }, 0);
+        let (mut load, mut now) = (Load { waiting: pace.held, live, freed: 0, threads: 1 }, 0);
         // A steady past, at one step in a millisecond.
         pace.mean_rate = pace.next_look(load);
         for step in 0.. {
@@ -133,8 +146,22 @@ mod tests {
     }
 
     #[test]
+    fn only_a_few_brisk_threads_with_little_memory_are_stopped_for_a_whole_scan() {
+        for (live, scanned, threads, mean_rate, expected) in [
+            (100 * MIB, 100 * MIB, 1, MIB, true),
+            (1024 * MIB, 0, 1, MIB, false),
+            (MIB, 1024 * MIB, 1, MIB, false),
+            (100 * MIB, 100 * MIB, 8, MIB, false),
+            (100 * MIB, 100 * MIB, 1, 1024, false),
+        ] {
+            let pace = Pace { mean_rate, ..after(0, Some(scanned)) };
+            assert_eq!(pace.favours_stopping(Load { waiting: 0, live, freed: 0, threads }), expected);
+        }
+    }
+
+    #[test]
     fn blocks_held_by_stale_pointers_do_not_count_towards_the_cap() {
-        let load = Load { waiting: 100 * MIB, live: 0, freed: 0 };
+        let load = Load { waiting: 100 * MIB, live: 0, freed: 0, threads: 1 };
         assert!(Pace::new().cap(load) < load.waiting);
         assert!(after(99 * MIB, Some(0)).cap(load) > load.waiting);
     }

@@ -163,6 +163,10 @@ impl SweepTarget for ParkedMemory {
         ever_parked(self.heap)
     }
 
+    fn threads(&self) -> usize {
+        self.heap.small.threads()
+    }
+
     fn warn(&self, line: fmt::Arguments) {
         report::note(&self.heap.common.options, line);
     }

@@ -7,7 +7,8 @@
 use core::ops::Range;
 
 use crate::sys::atomic::{AtomicU64, AtomicUsize, Relaxed};
-use crate::sys::{Link, meta};
+use crate::sys::bits::ones;
+use crate::sys::{Link, Tuned, meta};
 
 const GRANULE: usize = 16;
 /// The bytes that one word of bits stands for.
@@ -63,26 +64,39 @@ impl Sieve {
     /// Calls `each` with the words that may be in the set, without their tags.
     #[inline]
     pub fn sift(&self, words: &[usize], mut each: impl FnMut(usize)) {
-        let (bits, lowest) = (self.bits(), self.lowest.load(Relaxed));
-        let (Some(last), Some(extent)) = (bits.len().checked_sub(1), self.highest.load(Relaxed).checked_sub(lowest))
-        else {
-            return;
-        };
         let mut passed = [0; BATCH];
         for batch in words.chunks(BATCH) {
+            let count = match Tuned::get() {
+                Some(isa) => isa.run(
+                    #[inline(always)]
+                    || self.select(batch, &mut passed),
+                ),
+                None => self.select(batch, &mut passed),
+            };
+            passed[..count].iter().for_each(|&address| each(address));
+        }
+    }
+
+    /// Copies the addresses in `batch` that pass, and answers with their number.
+    #[inline(always)]
+    fn select(&self, batch: &[usize], passed: &mut [usize; BATCH]) -> usize {
+        let (bits, lowest, highest) = (self.bits(), self.lowest.load(Relaxed), self.highest.load(Relaxed));
+        let (Some(last), true) = (bits.len().checked_sub(1), lowest < highest) else { return 0 };
+        let mut count = 0;
+        for words in batch.chunks(64) {
+            // Most words are out of bounds. With signs in place of comparisons, this loop becomes vector code.
             let mut near = 0;
-            for address in batch.iter().map(|word| word & ADDRESS) {
-                passed[near % BATCH] = address;
-                near += usize::from(address.wrapping_sub(lowest) < extent);
+            for (index, word) in words.iter().enumerate() {
+                let address = word & ADDRESS;
+                near |= ((address.wrapping_sub(highest) & !address.wrapping_sub(lowest)) as u64 >> 63) << index;
             }
-            let mut count = 0;
-            for index in 0..near {
-                let address = passed[index % BATCH];
+            for index in ones(near) {
+                let address = words[index] & ADDRESS;
                 passed[count % BATCH] = address;
                 count += (bits[(address / STRIP) & last].load(Relaxed) >> (address / GRANULE % 64)) as usize & 1;
             }
-            passed[..count].iter().for_each(|&address| each(address));
         }
+        count
     }
 }
 

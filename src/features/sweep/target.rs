@@ -26,6 +26,8 @@ pub trait SweepTarget: Sync {
     fn live(&self) -> usize;
     /// The bytes ever put in quarantine.
     fn freed(&self) -> usize;
+    /// The threads that use the heap much.
+    fn threads(&self) -> usize;
     /// Sends one line to the user's log.
     fn warn(&self, line: fmt::Arguments);
 }
