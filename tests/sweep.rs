@@ -96,6 +96,59 @@ fn memory_comes_back_without_being_asked_for() {
 }
 
 #[test]
+fn sweeps_that_nobody_asks_for_leave_a_block_that_is_pointed_to() {
+    check("process", &["held_through_unasked_sweeps"], &[0, NO_PTRACE]);
+}
+
+/// Each case of `sweep_space.c` passes quietly for each size, under each of the options.
+fn check_space(cases: &[&str], sizes: &[usize], options: &[&str]) {
+    for case in cases.iter().filter(|_| !emulated()) {
+        for &size in sizes {
+            options.iter().for_each(|options| _ = run("space", case, 0, size, options).assert_clean());
+        }
+    }
+}
+
+#[test]
+fn a_sweep_comes_before_an_allocation_fails_for_want_of_address_space() {
+    let cases = ["exhausted_again_and_again", "realloc_gets_parked_space"];
+    check_space(&cases, &[SMALL, LARGE], &["fast", "default", "strict"]);
+    check_space(&["exhausted_again_and_again"], &[SMALL, LARGE], &["contexts=on"]);
+    check_space(&["another_size_gets_the_space"], &[SMALL, LARGE], &PROFILES);
+    check("space", &["exhausted_again_and_again", "threads_share_a_limit"], &[0, OLD_KERNEL | NO_PTRACE]);
+}
+
+#[test]
+fn an_allocation_fails_rather_than_take_a_block_that_is_pointed_to() {
+    check_space(&["held_blocks_do_not_give_way"], &[LARGE], &PROFILES);
+}
+
+#[test]
+fn a_trim_sweeps_so_that_an_empty_heap_is_small() {
+    check_space(&["trim_sweeps"], &[SMALL, LARGE], &["default", "contexts=on"]);
+    check_space(&["empty_heap_is_small"], &[1000, LARGE], &PROFILES);
+}
+
+#[test]
+fn growing_a_buffer_in_steps_is_linear_in_copying_and_address_space() {
+    check_space(&["growth_is_linear"], &[16, 5000, LARGE, 3 << 20], &["default", "strict", "contexts=on"]);
+    check_space(&["growth_under_a_limit_is_linear"], &[0], &["default"]);
+}
+
+#[test]
+fn a_sweep_that_has_failed_is_tried_again() {
+    if !emulated() {
+        let outcome = run("space", "failed_sweep_is_retried", 0, SMALL, "default");
+        assert!(outcome.status.success() && outcome.stderr.contains("sweep: cannot read /proc"), "{outcome}");
+    }
+}
+
+#[test]
+fn a_thread_with_a_small_signal_stack_or_a_tiny_stack_survives_a_stop() {
+    check("process", &["small_signal_stack", "tiny_stack"], &[0, NO_PTRACE]);
+}
+
+#[test]
 fn statistics_count_sweeps_and_the_bytes_that_stale_pointers_hold() {
     for size in [SMALL, LARGE].into_iter().filter(|_| !emulated()) {
         run("process", "statistics", 0, size, "default").assert_clean();

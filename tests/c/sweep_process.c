@@ -1,4 +1,6 @@
 /* Programs that sweeps must not disturb, and those in which no sweep can complete. */
+#include <ucontext.h>
+
 #include "sweep.h"
 
 static s2alloc_stats_t figures(void) {
@@ -258,6 +260,67 @@ static void children_descriptors_and_errno(void) {
     CHECK(signals_seen == 0);
 }
 
+/* `size` bytes with an inaccessible page below them. */
+static stack_t guarded_stack(size_t size) {
+    char *start = map_memory(size + page_size(), MAP_PRIVATE);
+    CHECK(mprotect(start, page_size(), PROT_NONE) == 0);
+    return (stack_t){.ss_sp = start + page_size(), .ss_size = size};
+}
+
+static void take_on_signal_stack(int number) {
+    struct sigaction action = {.sa_handler = count_signal, .sa_flags = SA_ONSTACK};
+    CHECK(sigaction(number, &action, NULL) == 0);
+}
+
+/* The smallest signal stack that the kernel accepts is too small for a CPU with wide registers. On any other, a
+ * frame would show in it. */
+static void *wait_with_a_small_signal_stack(void *unused) {
+    stack_t stack = guarded_stack(64 * KIB);
+    for (stack.ss_size = 2 * KIB; sigaltstack(&stack, NULL) != 0; stack.ss_size += KIB) {
+        CHECK(errno == ENOMEM && stack.ss_size < 64 * KIB);
+    }
+    stage = 1;
+    await_stage(2);
+    CHECK(all_bytes_are(stack.ss_sp, stack.ss_size, 0));
+    return unused;
+}
+
+static void spin_until_told(void) {
+    for (stage = 1; stage == 1;) {
+    }
+}
+
+static void *spin_on_a_tiny_stack(void *unused) {
+    stack_t for_signals = guarded_stack(64 * KIB);
+    ucontext_t home, tiny;
+    CHECK(sigaltstack(&for_signals, NULL) == 0 && getcontext(&tiny) == 0);
+    tiny.uc_stack = guarded_stack(512);
+    tiny.uc_link = &home;
+    makecontext(&tiny, spin_until_told, 0);
+    CHECK(swapcontext(&home, &tiny) == 0);
+    return unused;
+}
+
+static void sweep_beside(void *(*body)(void *)) {
+    apply_refusals();
+    pthread_t thread = start_thread(body, NULL);
+    await_stage(1);
+    sweep();
+    stage = 2;
+    join_thread(thread);
+}
+
+static void small_signal_stack(void) {
+    take_on_signal_stack(SIGSEGV);
+    sweep_beside(wait_with_a_small_signal_stack);
+}
+
+/* As Go does. */
+static void tiny_stack(void) {
+    take_on_signal_stack(SIGURG);
+    sweep_beside(spin_on_a_tiny_stack);
+}
+
 /* Not even libc's own signals get through. */
 static void *block_everything(void *unused) {
     uint64_t all = UINT64_MAX;
@@ -313,6 +376,31 @@ static void outlast_sweeps(void) {
     expect_held();
 }
 
+static void *take_a_cache_and_wait(void *unused) {
+    warm_up(victim_size());
+    stage++;
+    await_stage(100);
+    return unused;
+}
+
+/* No sweep here is asked for. Alone, this thread is stopped for whole scans; among others it runs beside them. */
+static void held_through_unasked_sweeps(void) {
+    apply_refusals();
+    make_victims(1);
+    stale = victim(0);
+    free_victims();
+    for (int others = 0; others < 4; others++) {
+        for (size_t before = figures().sweeps; figures().sweeps < before + 2;) {
+            churn(MIB);
+        }
+        CHECK(!victim_is_handed_out());
+        start_thread(take_a_cache_and_wait, NULL);
+        await_stage(others + 1);
+    }
+    stale = 0;
+    expect_reused();
+}
+
 static void second_free(void) {
     outlast_sweeps();
     release((void *)stale);
@@ -351,4 +439,5 @@ MAIN(CASE(statistics), CASE(memory_comes_back), CASE(many_threads_free), CASE(sl
      CASE(first_thread_has_ended), CASE(fork_during_sweeps), CASE(nothing), CASE(exit_and_exec_during_sweeps),
      CASE(no_signal_is_lost), CASE(queued_signals_arrive_once_and_in_order), CASE(setuid_during_sweeps),
      CASE(children_descriptors_and_errno), CASE(unstoppable_thread), CASE(unreadable_memory), CASE(never_completes),
-     CASE(second_free), CASE(write_while_waiting))
+     CASE(small_signal_stack), CASE(tiny_stack), CASE(held_through_unasked_sweeps), CASE(second_free),
+     CASE(write_while_waiting))
