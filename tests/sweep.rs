@@ -113,7 +113,8 @@ fn check_space(cases: &[&str], sizes: &[usize], options: &[&str]) {
 fn a_sweep_comes_before_an_allocation_fails_for_want_of_address_space() {
     let cases = ["exhausted_again_and_again", "realloc_gets_parked_space"];
     check_space(&cases, &[SMALL, LARGE], &["fast", "default", "strict"]);
-    check_space(&["exhausted_again_and_again"], &[SMALL, LARGE], &["contexts=on"]);
+    // A context gets only its own addresses back.
+    check_space(&["exhausted_again_and_again", "regrowth_gets_parked_space"], &[SMALL, LARGE], &["contexts=on"]);
     check_space(&["another_size_gets_the_space"], &[SMALL, LARGE], &PROFILES);
     check("space", &["exhausted_again_and_again", "threads_share_a_limit"], &[0, OLD_KERNEL | NO_PTRACE]);
 }
@@ -132,7 +133,7 @@ fn a_trim_sweeps_so_that_an_empty_heap_is_small() {
 #[test]
 fn growing_a_buffer_in_steps_is_linear_in_copying_and_address_space() {
     check_space(&["growth_is_linear"], &[16, 5000, LARGE, 3 << 20], &["default", "strict", "contexts=on"]);
-    check_space(&["growth_under_a_limit_is_linear"], &[0], &["default"]);
+    check_space(&["growth_under_a_limit_is_linear"], &[LARGE], &["default"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ static s2alloc_stats_t figures(void) {
     return stats;
 }
 
-/* The cap is 24 MiB, and each thread may pass it by one batch. */
+/* The cap is 36 MiB, and each thread may pass it by one batch. */
 static void *churn_under_the_cap(void *unused) {
     for (int i = 0; i < 10; i++) {
         churn(MIB);

@@ -62,7 +62,7 @@ APART void park_a_little_and_take_the_rest(void) {
 static void realloc_gets_parked_space(void) {
     unsigned char *block = allocate_filled(victim_size(), 7);
     park_a_little_and_take_the_rest();
-    block = realloc(block, 2 * MIB);
+    block = realloc(block, 4 * MIB);
     CHECK(block != NULL && all_bytes_are(block, victim_size(), 7) && sweeps() > 0);
 }
 
@@ -125,11 +125,10 @@ static void empty_heap_is_small(void) {
     CHECK_AT_MOST("mapped", growth(before, mapped_bytes()), 40 * MIB);
 }
 
-/* Grows a buffer to `end` bytes, and answers with the bytes that may have been copied. */
-static size_t grow(size_t step, size_t end) {
-    unsigned char *buffer = NULL;
+/* Grows a buffer from `start` to `end` bytes and frees it, and answers with the bytes that may have been copied. */
+static size_t grow(unsigned char *buffer, size_t start, size_t step, size_t end) {
     size_t copied = 0;
-    for (size_t size = step; size <= end; size += step) {
+    for (size_t size = start + step; size <= end; size += step) {
         uintptr_t old = ~(uintptr_t)buffer;
         buffer = realloc(buffer, size);
         CHECK(buffer != NULL);
@@ -144,15 +143,25 @@ static void growth_is_linear(void) {
     size_t step = victim_size(), end = step < KIB ? 4 * MIB : 32 * MIB;
     release(allocate(1));
     size_t before = mapped_bytes();
-    CHECK_AT_MOST("copied", grow(step, end), 4 * end);
+    CHECK_AT_MOST("copied", grow(NULL, 0, step, end), 4 * end);
     CHECK_AT_MOST("mapped", growth(before, status_bytes("VmPeak:")), 6 * end + 16 * MIB);
 }
 
-/* Towards the end there is no room for a mapping of twice the size. */
+/* There is no room for a mapping of twice the size. */
 static void growth_under_a_limit_is_linear(void) {
-    release(allocate(1));
-    leave_room(40 * MIB);
-    CHECK_AT_MOST("copied", grow(16 * KIB, 16 * MIB), 8 * 16 * MIB);
+    unsigned char *buffer = allocate(7 * MIB);
+    leave_room(10 * MIB);
+    CHECK_AT_MOST("copied", grow(buffer, 7 * MIB, 16 * KIB, 7 * MIB + 512 * KIB), 8 * MIB);
+}
+
+/* Each round has the same contexts. */
+static void regrowth_gets_parked_space(void) {
+    for (size_t round = 0; round < opaque_size(10); round++) {
+        grow(NULL, 0, 100 * KIB, MIB);
+        if (round == 1) {
+            leave_room(0);
+        }
+    }
 }
 
 /* The marker cannot open /proc for a while. */
@@ -168,4 +177,5 @@ static void failed_sweep_is_retried(void) {
 
 MAIN(CASE(exhausted_again_and_again), CASE(another_size_gets_the_space), CASE(realloc_gets_parked_space),
      CASE(held_blocks_do_not_give_way), CASE(threads_share_a_limit), CASE(trim_sweeps), CASE(empty_heap_is_small),
-     CASE(growth_is_linear), CASE(growth_under_a_limit_is_linear), CASE(failed_sweep_is_retried))
+     CASE(growth_is_linear), CASE(growth_under_a_limit_is_linear), CASE(regrowth_gets_parked_space),
+     CASE(failed_sweep_is_retried))

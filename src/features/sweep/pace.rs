@@ -6,7 +6,7 @@
 /// A sweep is due when the bytes quarantined since the last are this part of the memory to scan,
 const SHARE: usize = 2;
 /// and at least this many.
-const LEAST: usize = 8 << 20;
+const LEAST: usize = 12 << 20;
 /// It waits for a lull until this part of that has come on top.
 const GRACE: usize = 2;
 /// At this many times what is due, threads that free wait for the sweep to end.

@@ -1,5 +1,7 @@
 //! Allocating, freeing and resizing large blocks.
 
+use core::iter::successors;
+
 use super::damage::{self, place_of};
 use super::index::Index;
 use super::record::{Home, Large, Stage};
@@ -61,8 +63,9 @@ impl LargeBlocks {
         let offset = below(self.common.secrets.draw(), page_size() / request.align) * request.align;
         let place = Place { offset, size: request.size };
         let acquire = |size| self.supply.acquire_mapping(len_for(Place { offset, size })?, request.align, group);
-        let (large, mut body) =
-            acquire(request.room).or_else(|| (request.room > request.size).then(|| acquire(request.size))?)?;
+        // Some room is better than none, with which each step of a block's growth would copy it.
+        let mut spares = successors(Some(request.room - request.size), |&spare| (spare != 0).then_some(spare / 8));
+        let (large, mut body) = spares.find_map(|spare| acquire(request.size + spare))?;
 
         let fenced = body.fence_at(place.end() + canary::LEN, &self.common.guards);
         let Some(usable) = body.usable().filter(|_| fenced) else {
