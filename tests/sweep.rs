@@ -120,6 +120,13 @@ fn a_sweep_comes_before_an_allocation_fails_for_want_of_address_space() {
 }
 
 #[test]
+fn the_allocators_own_frames_hold_no_block_that_an_allocation_needs() {
+    let ways_to_allocate = [0, 1, 2, 3];
+    check_space(&["one_block_at_a_time"], &ways_to_allocate, &["default", "strict", "contexts=on"]);
+    check_space(&["growth_to_the_limit"], &[LARGE], &PROFILES);
+}
+
+#[test]
 fn an_allocation_fails_rather_than_take_a_block_that_is_pointed_to() {
     check_space(&["held_blocks_do_not_give_way"], &[LARGE], &PROFILES);
 }

@@ -66,6 +66,22 @@ static void realloc_gets_parked_space(void) {
     CHECK(block != NULL && all_bytes_are(block, victim_size(), 7) && sweeps() > 0);
 }
 
+APART void use_and_free(size_t size, size_t way) {
+    void *block = way == 0 ? malloc(size) : way == 1 ? calloc(1, size) : way == 2 ? aligned_alloc(64, size) : malloc(100);
+    block = way == 3 ? realloc(block, size) : block;
+    CHECK(block != NULL);
+    release(block);
+}
+
+/* There is room for only one, so a copy of its address in the allocator's own frames would make the next call fail. */
+static void one_block_at_a_time(void) {
+    warm_up(100);
+    leave_room(7 * MIB);
+    for (size_t round = 0; round < opaque_size(8); round++) {
+        use_and_free(5 * MIB, numbers[1]);
+    }
+}
+
 static void held_blocks_do_not_give_way(void) {
     static void *volatile kept[6];
     for (size_t i = 0; i < COUNT(kept); i++) {
@@ -154,6 +170,17 @@ static void growth_under_a_limit_is_linear(void) {
     CHECK_AT_MOST("copied", grow(buffer, 7 * MIB, 16 * KIB, 7 * MIB + 512 * KIB), 8 * MIB);
 }
 
+/* There is room for the old block and the new, and so none for the one before. */
+static void growth_to_the_limit(void) {
+    static void *volatile buffer;
+    warm_up(100);
+    leave_room(10 * MIB + 200 * KIB);
+    for (size_t size = 4 * MIB; size <= 5 * MIB; size += 64 * KIB) {
+        buffer = realloc(buffer, size);
+        CHECK(buffer != NULL);
+    }
+}
+
 /* Each round has the same contexts. */
 static void regrowth_gets_parked_space(void) {
     for (size_t round = 0; round < opaque_size(10); round++) {
@@ -178,4 +205,4 @@ static void failed_sweep_is_retried(void) {
 MAIN(CASE(exhausted_again_and_again), CASE(another_size_gets_the_space), CASE(realloc_gets_parked_space),
      CASE(held_blocks_do_not_give_way), CASE(threads_share_a_limit), CASE(trim_sweeps), CASE(empty_heap_is_small),
      CASE(growth_is_linear), CASE(growth_under_a_limit_is_linear), CASE(regrowth_gets_parked_space),
-     CASE(failed_sweep_is_retried))
+     CASE(one_block_at_a_time), CASE(growth_to_the_limit), CASE(failed_sweep_is_retried))

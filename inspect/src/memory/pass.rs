@@ -64,9 +64,9 @@ fn prefetch(address: usize) {
     // SAFETY: a prefetch has no effect that a program can see.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        core::arch::x86_64::_mm_prefetch(address as *const i8, core::arch::x86_64::_MM_HINT_T1);
+        core::arch::x86_64::_mm_prefetch(address as *const i8, core::arch::x86_64::_MM_HINT_T0);
         #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

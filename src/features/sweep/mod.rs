@@ -53,18 +53,22 @@ pub fn poll(target: &'static dyn SweepTarget) {
 }
 
 /// Sweeps for an allocation that has failed, and makes the `attempt` again.
-#[cold]
-pub fn rescue<T>(target: &'static dyn SweepTarget, attempt: impl Fn() -> Option<T>) -> Option<T> {
-    for _ in 0..RESCUES {
-        let freed = target.freed();
-        // Another thread's sweep may have just ended, and left nothing parked.
-        let is_stuck = target.waiting() != 0 && !run(target);
-        let outcome = attempt();
-        if outcome.is_some() || is_stuck || target.freed() == freed {
-            return outcome;
+#[inline(always)]
+pub fn rescue(target: &'static dyn SweepTarget, attempt: impl Fn() -> Option<usize>) -> Option<usize> {
+    let mut outcome = None;
+    // The frames from here down are not scanned. What earlier calls have left there may point to the very block needed.
+    with_position(|position| {
+        for _ in 0..RESCUES {
+            let freed = target.freed();
+            // Another thread's sweep may have just ended, and left nothing parked.
+            let is_stuck = target.waiting() != 0 && !control::sweep_now(target, position);
+            outcome = attempt();
+            if outcome.is_some() || is_stuck || target.freed() == freed {
+                break;
+            }
         }
-    }
-    None
+    });
+    outcome
 }
 
 /// Sweeps before a trim, unless so little is parked that a program that trims often would only be slowed.
