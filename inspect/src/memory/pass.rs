@@ -15,7 +15,7 @@ use crate::os::proc::Proc;
 /// Words are shown this many at a time, unless they are all zero, as freed memory is.
 const PIECE: usize = 512;
 /// Zeros count for this part of their size in the work of a pass. They are cheap; and counted in
-/// full, a large quarantine would make for a larger one.
+/// full, much parked memory would make for more.
 const ZERO_DISCOUNT: usize = 8;
 /// A cache line.
 const LINE: usize = 64;

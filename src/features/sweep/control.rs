@@ -21,9 +21,9 @@ pub static CONTROL: Lock<Control> =
 pub static NEXT_LOOK: AtomicUsize = AtomicUsize::new(0);
 /// Sweeps completed.
 pub static SWEEPS: AtomicUsize = AtomicUsize::new(0);
-/// Bytes that the last complete sweep left in quarantine.
+/// Bytes that the last complete sweep left parked.
 pub static HELD: AtomicUsize = AtomicUsize::new(0);
-/// The bytes in quarantine at which threads wait, as of the last look.
+/// The bytes parked at which threads wait, as of the last look.
 static CAP: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// The thread that is ending a sweep. A report from there may run a handler that calls the allocator.
 static ENDER: AtomicUsize = AtomicUsize::new(0);

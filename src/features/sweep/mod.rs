@@ -1,4 +1,4 @@
-//! The sweep: finding which quarantined blocks the process still points to.
+//! The sweep: finding which parked blocks the process still points to.
 //!
 //! The program's threads begin and end each sweep, inside their own calls, since that takes the
 //! heap's locks. In between, a marker thread scans memory. It takes no lock, so it does not matter
@@ -32,7 +32,7 @@ const WORTH_TIDYING: usize = 16;
 pub struct SweepFigures {
     /// Sweeps completed.
     pub sweeps: usize,
-    /// Bytes that the last sweep left in quarantine, held by stale pointers.
+    /// Bytes that the last sweep left parked, held by stale pointers.
     pub held: usize,
     /// The longest that threads were stopped.
     pub longest_pause_ns: usize,

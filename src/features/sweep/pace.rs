@@ -1,9 +1,9 @@
-//! When to sweep: once the quarantine is worth a scan, in a lull if one comes soon enough.
+//! When to sweep: once what is parked is worth a scan, in a lull if one comes soon enough.
 //!
 //! A sweep costs as much as there is memory to scan, so waiting for a fixed share of that keeps
 //! the cost of each freed byte the same at every size of heap.
 
-/// A sweep is due when the bytes quarantined since the last are this part of the memory to scan,
+/// A sweep is due when the bytes parked since the last are this part of the memory to scan,
 const SHARE: usize = 2;
 /// and at least this many.
 const LEAST: usize = 12 << 20;
@@ -25,11 +25,11 @@ const BRISK: usize = 32 << 10;
 /// The heap's figures at one moment.
 #[derive(Clone, Copy)]
 pub struct Load {
-    /// Bytes in quarantine.
+    /// Bytes parked.
     pub waiting: usize,
     /// Bytes in use.
     pub live: usize,
-    /// Bytes ever quarantined.
+    /// Bytes ever parked.
     pub freed: usize,
     /// Threads that use the heap much.
     pub threads: usize,
@@ -56,7 +56,7 @@ impl Pace {
     }
 
     fn due(&self, load: Load) -> usize {
-        // What fails once mostly fails again, so each try waits for the quarantine to double.
+        // What fails once mostly fails again, so each try waits for the bytes parked to double.
         let back_off = if self.failed { self.held } else { 0 };
         (load.live.max(self.scanned) / SHARE).max(LEAST).max(back_off)
     }
@@ -85,12 +85,12 @@ impl Pace {
         load.live.max(self.scanned) <= SHORT_SCAN && load.threads <= FEW_THREADS && self.mean_rate >= BRISK
     }
 
-    /// The bytes in quarantine at which the program has outrun the sweep.
+    /// The bytes parked at which the program has outrun the sweep.
     pub fn cap(&self, load: Load) -> usize {
         self.held + self.due(load) * CAP
     }
 
-    /// Notes what a sweep left in quarantine and, if it was complete, how much it scanned.
+    /// Notes what a sweep left parked and, if it was complete, how much it scanned.
     pub fn swept(&mut self, held: usize, scanned: Option<usize>) {
         (self.held, self.scanned, self.failed) = (held, scanned.unwrap_or(self.scanned), scanned.is_none());
     }

@@ -10,7 +10,7 @@ use crate::report::Call;
 /// The marker calls `mark`, `is_vacant`, `waiting` and `live`, so those must keep the promise of
 /// [`s2alloc_inspect::BareJobs`].
 pub trait SweepTarget: Sync {
-    /// Fixes the set of quarantined blocks that this sweep may free. Takes the heap's locks.
+    /// Fixes the set of parked blocks that this sweep may free. Takes the heap's locks.
     fn begin(&self);
     /// Marks what these words point into or just past. It takes no lock, allocates nothing and
     /// uses no TLS, since it runs while threads are stopped, on a task that libc does not know.
@@ -20,11 +20,11 @@ pub trait SweepTarget: Sync {
     fn is_vacant(&self, bytes: Range<usize>) -> bool;
     /// Frees the unmarked blocks if the marking was `complete`. Takes the heap's locks.
     fn end(&self, complete: bool, call: Call);
-    /// The bytes in quarantine, those held by stale pointers included.
+    /// The bytes parked, those held by stale pointers included.
     fn waiting(&self) -> usize;
     /// Roughly the bytes in use.
     fn live(&self) -> usize;
-    /// The bytes ever put in quarantine.
+    /// The bytes ever parked.
     fn freed(&self) -> usize;
     /// The threads that use the heap much.
     fn threads(&self) -> usize;
