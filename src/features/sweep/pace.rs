@@ -1,12 +1,12 @@
-//! When to sweep: once the quarantine is worth a scan, in a lull if one comes soon enough.
+//! When to sweep: once what is parked is worth a scan, in a lull if one comes soon enough.
 //!
 //! A sweep costs as much as there is memory to scan, so waiting for a fixed share of that keeps
 //! the cost of each freed byte the same at every size of heap.
 
-/// A sweep is due when the bytes quarantined since the last are this part of the memory to scan,
+/// A sweep is due when the bytes parked since the last are this part of the memory to scan,
 const SHARE: usize = 2;
 /// and at least this many.
-const LEAST: usize = 8 << 20;
+const LEAST: usize = 12 << 20;
 /// It waits for a lull until this part of that has come on top.
 const GRACE: usize = 2;
 /// At this many times what is due, threads that free wait for the sweep to end.
@@ -15,16 +15,24 @@ const CAP: usize = 3;
 const SAMPLES: usize = 16;
 /// The newest sample is this part of the recent mean.
 const MEMORY: usize = 8;
+/// Threads are stopped for a whole scan only of up to this many bytes,
+const SHORT_SCAN: usize = 256 << 20;
+/// if they are no more than this many,
+const FEW_THREADS: usize = 2;
+/// and if they free this many bytes in a millisecond. Below that sweeps are so rare that tracking costs little.
+const BRISK: usize = 32 << 10;
 
 /// The heap's figures at one moment.
 #[derive(Clone, Copy)]
 pub struct Load {
-    /// Bytes in quarantine.
+    /// Bytes parked.
     pub waiting: usize,
     /// Bytes in use.
     pub live: usize,
-    /// Bytes ever quarantined.
+    /// Bytes ever parked.
     pub freed: usize,
+    /// Threads that use the heap much.
+    pub threads: usize,
 }
 
 /// What the timing of sweeps remembers.
@@ -48,7 +56,7 @@ impl Pace {
     }
 
     fn due(&self, load: Load) -> usize {
-        // What fails once mostly fails again, so each try waits for the quarantine to double.
+        // What fails once mostly fails again, so each try waits for the bytes parked to double.
         let back_off = if self.failed { self.held } else { 0 };
         (load.live.max(self.scanned) / SHARE).max(LEAST).max(back_off)
     }
@@ -72,12 +80,17 @@ impl Pace {
         self.fresh(load) >= due + if is_lull { 0 } else { due / GRACE }
     }
 
-    /// The bytes in quarantine at which the program has outrun the sweep.
+    /// Whether the next sweep should stop the threads for its whole scan. Tracking their writes about doubles the work.
+    pub fn favours_stopping(&self, load: Load) -> bool {
+        load.live.max(self.scanned) <= SHORT_SCAN && load.threads <= FEW_THREADS && self.mean_rate >= BRISK
+    }
+
+    /// The bytes parked at which the program has outrun the sweep.
     pub fn cap(&self, load: Load) -> usize {
         self.held + self.due(load) * CAP
     }
 
-    /// Notes what a sweep left in quarantine and, if it was complete, how much it scanned.
+    /// Notes what a sweep left parked and, if it was complete, how much it scanned.
     pub fn swept(&mut self, held: usize, scanned: Option<usize>) {
         (self.held, self.scanned, self.failed) = (held, scanned.unwrap_or(self.scanned), scanned.is_none());
     }
@@ -91,7 +104,7 @@ mod tests {
 
     /// The bytes freed when a sweep starts, if step `n` of freeing takes `time(n)` nanoseconds.
     fn start(mut pace: Pace, live: usize, time: impl Fn(usize) -> usize) -> usize {
-        let (mut load, mut now) = (Load { waiting: pace.held, live, freed: 0 }, 0);
+        let (mut load, mut now) = (Load { waiting: pace.held, live, freed: 0, threads: 1 }, 0);
         // A steady past, at one step in a millisecond.
         pace.mean_rate = pace.next_look(load);
         for step in 0.. {
@@ -133,8 +146,22 @@ mod tests {
     }
 
     #[test]
+    fn only_a_few_brisk_threads_with_little_memory_are_stopped_for_a_whole_scan() {
+        for (live, scanned, threads, mean_rate, expected) in [
+            (100 * MIB, 100 * MIB, 1, MIB, true),
+            (1024 * MIB, 0, 1, MIB, false),
+            (MIB, 1024 * MIB, 1, MIB, false),
+            (100 * MIB, 100 * MIB, 8, MIB, false),
+            (100 * MIB, 100 * MIB, 1, 1024, false),
+        ] {
+            let pace = Pace { mean_rate, ..after(0, Some(scanned)) };
+            assert_eq!(pace.favours_stopping(Load { waiting: 0, live, freed: 0, threads }), expected);
+        }
+    }
+
+    #[test]
     fn blocks_held_by_stale_pointers_do_not_count_towards_the_cap() {
-        let load = Load { waiting: 100 * MIB, live: 0, freed: 0 };
+        let load = Load { waiting: 100 * MIB, live: 0, freed: 0, threads: 1 };
         assert!(Pace::new().cap(load) < load.waiting);
         assert!(after(99 * MIB, Some(0)).cap(load) > load.waiting);
     }
