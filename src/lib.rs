@@ -29,7 +29,6 @@ compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian 
 extern crate std;
 
 // Imports point down this list.
-#[allow(unsafe_code)]
 mod api;
 
 mod front;
@@ -44,7 +43,6 @@ mod report;
 
 mod options;
 
-#[allow(unsafe_code)]
 mod sys;
 
 #[cfg(any(test, feature = "shadow"))]

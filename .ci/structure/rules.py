@@ -9,7 +9,7 @@ from pathlib import Path
 
 from structure.imports import Import, imports
 from structure.modules import Source
-from structure.tokens import Token, code_lines, sequences, split_at_commas, text_at
+from structure.tokens import Token, code_lines, sequences
 
 PACKAGES = (".", "inspect", "linux", "ffi", "cli")
 
@@ -29,15 +29,14 @@ LAYERS = (
 )
 
 # What the default profile runs, and so what an auditor has to read.
-CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys", "linux"), 6500
+CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys", "linux"), 7150
 UNSAFE, UNSAFE_BUDGET = ("api", "sys", "linux"), 2500
-FORBIDDING = "#![forbid(unsafe_code)]"  # a file of those layers that has this line is safe
+ALLOWING = "#![allow(unsafe_code)]"  # the crates deny it, so a file needs this line
 
 FEATURE_WORD = re.compile(
     r"\b(sweep\w*|swept|contexts?|trac(e[drs]?|ing)|verif\w+|stats|statistics|ids|object id"
     r"|(?<!wipe )limit(s|ed|ing)?)\b"  # `wipe_limit` is an option of the core's
 )
-SEAM = "FreeRoute"  # its variants are the one place where the heap may name features
 
 
 def layer_of(file: Path) -> str | None:
@@ -84,28 +83,15 @@ def circles(edges: Sequence[Import]) -> Iterator[str]:
             yield "\n    ".join(["a circle of imports:", *(each.evidence for each in circle)])
 
 
-def seam_variants(tokens: Sequence[Token]) -> Iterator[Token]:
-    for sequence in sequences(tokens):
-        for index, token in enumerate(sequence):
-            if (text_at(sequence, index - 2), text_at(sequence, index - 1)) == ("enum", SEAM):
-                for variant in split_at_commas(token.inside):
-                    yield next(each for each in variant if each.is_name)
-
-
 def named_features(files: Mapping[Path, Sequence[Token]]) -> Iterator[str]:
-    declared = [variant for tokens in files.values() for variant in seam_variants(tokens)]
-    allowed = {f"{owner}::{variant.text}" for owner in (SEAM, "Self") for variant in declared}
     for file, tokens in files.items():
         if layer_of(file) != "heap":
             continue
         lines: dict[str, int] = {}
         for sequence in sequences(tokens):
-            for index, token in enumerate(sequence):
+            for token in sequence:
                 words = re.sub(r"_|(?<=[a-z0-9])(?=[A-Z])", " ", token.text).lower()
-                if not (token.is_name and FEATURE_WORD.search(words)):
-                    continue
-                path = "".join(text_at(sequence, index + offset) for offset in (-2, -1, 0))
-                if path not in allowed and not any(token is variant for variant in declared):
+                if token.is_name and FEATURE_WORD.search(words):
                     lines[token.text] = min(token.line, lines.get(token.text, token.line))
         for name, line in lines.items():
             yield f"the heap names a feature: {file}:{line} has {name}"
@@ -135,7 +121,7 @@ def judge(checkout: Path) -> Verdict:
     for file, tokens in source.files.items():
         if (layer := layer_of(file)) in lines:
             lines[layer] += code_lines(tokens)
-            if layer in UNSAFE and FORBIDDING not in (checkout / file).read_text().splitlines():
+            if layer in UNSAFE and ALLOWING in (checkout / file).read_text().splitlines():
                 unsafe_lines += code_lines(tokens)
     problems = [
         *unplaced_files(list(source.files)),

@@ -5,6 +5,7 @@ import unittest
 from pathlib import Path
 
 from structure import rules
+from structure.rules import ALLOWING, CORE_BUDGET
 
 
 def judge(files: dict[str, str]) -> rules.Verdict:
@@ -119,8 +120,6 @@ class Circles(unittest.TestCase):
 
 
 class Features(unittest.TestCase):
-    ROUTE = "enum FreeRoute { Cache, #[default] Context(u8), Sweep }"
-
     def test_the_heap_names_none(self) -> None:
         for name in ("has_sweep", "ContextSlots", "TRACE", "limit", "verify", "Stats", "ObjectId"):
             with self.subTest(name):
@@ -131,11 +130,6 @@ class Features(unittest.TestCase):
         heap = '// sweep\nfn delimiter(state: Grids) { "trace" }'
         self.assertEqual(judge({"heap.rs": heap, "front.rs": "fn sweep() {}"}).problems, [])
 
-    def test_only_the_variants_of_the_route_are_exempt(self) -> None:
-        uses = "fn f() { FreeRoute::Sweep; Self::Context(1); }"
-        self.assertEqual(judge({"heap.rs": f"{self.ROUTE} {uses}"}).problems, [])
-        self.assertEqual(len(judge({"heap.rs": f"{self.ROUTE} struct Sweep;"}).problems), 1)
-
 
 class Budgets(unittest.TestCase):
     def test_only_lines_of_code_count(self) -> None:
@@ -144,14 +138,20 @@ class Budgets(unittest.TestCase):
         self.assertEqual(judge({"sys.rs": text + tests}).lines["sys"], 4)
 
     def test_each_budget_holds_to_the_line(self) -> None:
+        rest = CORE_BUDGET - 2500
+        core = f"api + front + heap + defence + sys + linux is 1 lines over its {CORE_BUDGET}"
         for counts, expected in (
-            ({"api": 500, "sys": 2000, "heap": 4000, "features": 10}, []),
+            ({"api": 500, "sys": 2000, "heap": rest, "features": 10}, []),
             ({"api": 501, "sys": 2000}, ["api + sys + linux is 1 lines over its 2500"]),
-            (
-                {"front": 1, "defence": 2500, "heap": 4000},
-                ["api + front + heap + defence + sys + linux is 1 lines over its 6500"],
-            ),
+            ({"front": 1, "defence": 2500, "heap": rest}, [core]),
         ):
             with self.subTest(counts):
-                files = {f"{layer}.rs": "m!();\n" * count for layer, count in counts.items()}
+                files = {
+                    f"{layer}.rs": f"{ALLOWING}\n" + "m!();\n" * (count - 1)
+                    for layer, count in counts.items()
+                }
                 self.assertEqual(judge(files).problems, expected)
+
+    def test_only_files_that_allow_unsafe_count_as_unsafe(self) -> None:
+        files = {"api.rs": "m!();\n", "sys.rs": f"{ALLOWING}\nm!();\n"}
+        self.assertEqual(judge(files).unsafe_lines, 2)

@@ -1,4 +1,5 @@
 //! An open file or socket.
+#![allow(unsafe_code)]
 
 use core::ffi::CStr;
 

@@ -2,6 +2,7 @@
 //!
 //! Every profile runs this code, inside `malloc`. Nothing here allocates or locks.
 #![no_std]
+#![deny(unsafe_code)]
 
 #[cfg(not(all(
     target_os = "linux",

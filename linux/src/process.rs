@@ -1,4 +1,5 @@
 //! What the kernel and libc tell about this process and this thread.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::ffi::c_int;

@@ -1,6 +1,7 @@
 //! The system calls that rustix cannot make for us. It lacks some, such as the advice for guard markers; leaves out an
 //! argument that `MREMAP_DONTUNMAP` reads; makes some only with `alloc` or through the vDSO; and takes some to be
 //! infallible, which in a sandbox none is. Like rustix's, they are made directly and leave `errno` alone.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::ffi::c_long;

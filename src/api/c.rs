@@ -2,6 +2,7 @@
 //!
 //! Those that allocate are entered through a stub, which passes the caller's return address and stack
 //! pointer as the fourth and fifth arguments.
+#![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_void};
 use core::ptr::with_exposed_provenance_mut;

@@ -1,4 +1,5 @@
 //! A raw pointer that checks its block's ID at each access.
+#![allow(unsafe_code)]
 
 use core::fmt;
 use core::ptr::{NonNull, with_exposed_provenance_mut};

@@ -1,4 +1,5 @@
 //! The allocator as Rust sees it.
+#![allow(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::arch::asm;

@@ -1,4 +1,5 @@
 //! What runs when the code is loaded and unloaded.
+#![allow(unsafe_code)]
 
 use s2alloc_inspect::BareJobs;
 

@@ -1,4 +1,5 @@
 //! `realloc`, whose copy only unsafe code can make.
+#![allow(unsafe_code)]
 
 use core::ptr::{self, with_exposed_provenance_mut};
 

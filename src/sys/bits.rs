@@ -1,5 +1,4 @@
 //! Sets of small numbers, as the bits of a word.
-#![forbid(unsafe_code)]
 
 use core::ops::Range;
 

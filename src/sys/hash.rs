@@ -1,5 +1,4 @@
 //! A quick hash for tables. It has no key, so it defends nothing.
-#![forbid(unsafe_code)]
 
 /// 2^64 over the golden ratio, whose multiples spread the most evenly.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -2,6 +2,7 @@
 //!
 //! The CMAC of one full block is `AES(message ^ K1)`. K1 is folded into the first round key, so a
 //! MAC is a single encryption.
+#![allow(unsafe_code)]
 
 use aes::Aes128Enc;
 use aes::cipher::{BlockCipherEncrypt, KeyInit};

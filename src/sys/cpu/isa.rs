@@ -1,4 +1,5 @@
 //! What the CPU can do. A value of an [`Isa`] type proves that its instructions exist.
+#![allow(unsafe_code)]
 
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 

@@ -5,6 +5,7 @@
 //! and but for a wipe's it is a multiple of 16.
 //!
 //! A debug build need not inline the long ones: unoptimised, each copy takes kilobytes of its caller's stack.
+#![allow(unsafe_code)]
 
 #[cfg(target_arch = "aarch64")]
 use core::arch::aarch64::*;

@@ -1,5 +1,6 @@
 //! Wipes what work on a secret leaves behind: the dead part of the stack, and the scratch registers,
 //! which a signal or the dynamic loader would later save to the stack.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::hint::black_box;

@@ -1,4 +1,5 @@
 //! Memory that the program has, and the proof that it has given some back.
+#![allow(unsafe_code)]
 
 use core::mem::ManuallyDrop;
 use core::ops::Range;

@@ -2,7 +2,6 @@
 //!
 //! Address bits above the tree's three levels are ignored, so an answer is only a candidate: the
 //! caller checks that it covers the address.
-#![forbid(unsafe_code)]
 
 use core::ops::Range;
 

@@ -1,4 +1,5 @@
 //! Owned address space: mapping it, moving it and giving it up.
+#![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::marker::PhantomData;

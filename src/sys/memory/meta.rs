@@ -1,4 +1,5 @@
 //! Memory for metadata. It lies between inaccessible pages of its own, and is never freed.
+#![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ops::Range;

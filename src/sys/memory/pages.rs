@@ -1,4 +1,5 @@
 //! Whole pages of heap memory, and what the kernel can do to them in place.
+#![allow(unsafe_code)]
 
 use core::cell::Cell;
 use core::marker::PhantomData;

@@ -2,7 +2,6 @@
 //!
 //! A free slot keeps the place of its last block, for the free block canary and for reports. Only
 //! `slots.rs` stores records, so one that is live shows that the program has the block.
-#![forbid(unsafe_code)]
 
 /// The alignment of every slot and block.
 pub const ALIGNMENT: usize = 16;

@@ -5,6 +5,7 @@
 //! - the array's [`Keeper`], while the slot's bit is set in the array's bitmap;
 //! - a [`FreeSlot`], which cannot be copied;
 //! - the program, while the slot's record is live. A [`Disowned`] pointer turns that into a [`LiveSlot`].
+#![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::cell::Cell;

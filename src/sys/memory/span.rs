@@ -2,6 +2,7 @@
 //!
 //! Both are 16-byte aligned, a non-zero multiple of 16 bytes long, and mapped for their lifetimes. Each is
 //! borrowed from whatever proves the right to it, and no Rust reference to the bytes is ever made.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::cell::Cell;

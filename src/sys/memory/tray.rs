@@ -1,4 +1,5 @@
 //! A slice that is used in order. A cursor in place of an index spares the hot path registers.
+#![allow(unsafe_code)]
 
 use core::ops::{Deref, DerefMut};
 

@@ -1,4 +1,5 @@
 //! Draws the process's one secret.
+#![allow(unsafe_code)]
 
 use core::hint::black_box;
 

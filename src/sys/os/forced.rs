@@ -1,5 +1,4 @@
 //! The values that tests have given the hooks, through `S2ALLOC_TEST`.
-#![forbid(unsafe_code)]
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

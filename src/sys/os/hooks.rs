@@ -1,5 +1,4 @@
 //! Switches by which tests force fallbacks. Without the `test-hooks` feature every question has a constant answer.
-#![forbid(unsafe_code)]
 
 #[cfg(feature = "test-hooks")]
 pub use super::forced::{configure, fails, read_environment};

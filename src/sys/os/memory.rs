@@ -1,4 +1,5 @@
 //! The system calls that manage anonymous memory. Tests can make all but `unmap` fail.
+#![allow(unsafe_code)]
 
 use core::ffi::c_void;
 use core::ptr::with_exposed_provenance_mut as pointer;
@@ -78,4 +79,13 @@ pub(in crate::sys) unsafe fn advise(start: usize, len: usize, advice: u32) -> Re
     unless_a_test_fails(__NR_madvise)?;
     // SAFETY: the caller vouches for the range and the advice.
     unsafe { syscall(__NR_madvise, [start, len, advice as usize]) }.map(drop)
+}
+
+/// `RLIMIT_AS`, or no limit if a sandbox refuses to tell.
+pub(in crate::sys) fn address_limit() -> usize {
+    let mut limits = [usize::MAX; 2];
+    let arguments = [0, libc::RLIMIT_AS as usize, 0, limits.as_mut_ptr() as usize];
+    // SAFETY: the kernel writes two words to `limits`, or fails and leaves them.
+    let _ = unsafe { syscall(libc::SYS_prlimit64, arguments) };
+    limits[0]
 }

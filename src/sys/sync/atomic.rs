@@ -1,6 +1,5 @@
 //! The atomics that shared state is built from, named in one place so that a model checker can
 //! stand between them and their users.
-#![forbid(unsafe_code)]
 
 pub use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 #[cfg(not(all(test, model)))]

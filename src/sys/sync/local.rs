@@ -5,6 +5,7 @@
 //!
 //! On glibc the word is initial-exec TLS, because `thread_local!` in a shared library may call
 //! `malloc`. Elsewhere it is the value of the pthread key whose destructor sees threads end.
+#![allow(unsafe_code)]
 
 use core::ffi::c_void;
 use core::ptr::{self, with_exposed_provenance};

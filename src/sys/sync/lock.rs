@@ -1,4 +1,5 @@
 //! A futex lock that can be held across `fork`, and a value that is made once.
+#![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;

@@ -1,4 +1,5 @@
 //! References to metadata that threads can change and follow without a lock.
+#![allow(unsafe_code)]
 
 use core::marker::PhantomData;
 use core::ptr;

@@ -3,6 +3,7 @@
 //! The tenant sets `busy` and then reads `revoked`; a visitor sets `revoked` and then reads `busy`. One of them
 //! sees the other if each store is visible before the load that follows it. The tenant does this at every call,
 //! so on x86-64, where that takes a slow instruction, the visitor pays for both.
+#![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::SeqCst;

@@ -1,4 +1,5 @@
 //! The environment, read without allocating and before libc is ready.
+#![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char};
 

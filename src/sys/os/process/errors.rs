@@ -1,4 +1,5 @@
 //! The ways to tell of trouble: standard error and SIGABRT.
+#![allow(unsafe_code)]
 
 use rustix::fd::BorrowedFd;
 use rustix::io::{Errno, write};

@@ -5,7 +5,7 @@ use rustix::fs::OFlags;
 use super::lineage::Lineage;
 use crate::sys::hooks::Hook;
 use crate::sys::os::descriptor::Descriptor;
-use crate::sys::os::syscall::syscall;
+use crate::sys::os::memory;
 use crate::sys::{Once, cpu};
 
 /// The kernel's own default for `vm.max_map_count`.
@@ -35,7 +35,7 @@ pub fn facts() -> &'static Facts {
         cpu::detect();
         Facts {
             max_mappings: Hook::MapCount.value().or_else(max_map_count).unwrap_or(USUAL_MAX_MAPPINGS),
-            address_space: address_space(),
+            address_space: memory::address_limit(),
             processors: rustix::thread::sched_getaffinity(None).map_or(usize::MAX, |set| set.count() as usize),
             first_stack: s2alloc_linux::process::auxiliary(libc::AT_RANDOM),
             lineage: Lineage::new(),
@@ -48,12 +48,4 @@ fn max_map_count() -> Option<usize> {
     let file = Descriptor::open(c"/proc/sys/vm/max_map_count", OFlags::RDONLY)?;
     let len = rustix::io::read(&file, &mut text).ok()?;
     core::str::from_utf8(text.get(..len)?).ok()?.trim_ascii().parse().ok()
-}
-
-fn address_space() -> usize {
-    let mut limits = [usize::MAX; 2];
-    let arguments = [0, libc::RLIMIT_AS as usize, 0, limits.as_mut_ptr() as usize];
-    // SAFETY: the kernel writes two words to `limits`, or fails and leaves them.
-    let _ = unsafe { syscall(libc::SYS_prlimit64, arguments) };
-    limits[0]
 }

@@ -1,4 +1,5 @@
 //! Handlers that run around `fork`.
+#![allow(unsafe_code)]
 
 /// What is done around `fork`.
 pub trait ForkHandler {

@@ -1,5 +1,4 @@
 //! Which thread this is.
-#![forbid(unsafe_code)]
 
 /// A non-zero number that no other live thread has, and that survives `fork`.
 #[inline]

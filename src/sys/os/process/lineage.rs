@@ -1,5 +1,6 @@
 //! Tells a process from its parent and its siblings, even after a `_Fork` or a raw `clone`, which run no
 //! fork handler. Asking makes no system call, so it works in any sandbox.
+#![allow(unsafe_code)]
 
 use core::ptr::with_exposed_provenance;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
