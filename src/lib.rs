@@ -57,7 +57,7 @@ mod tests;
 pub use api::checked::Checked;
 pub use api::global::S2Alloc;
 pub use features::stats::Stats;
-pub use options::{OnError, Options, Profile};
+pub use options::{GuardMethod, OnError, Options, Profile};
 
 /// Checks every canary, and every free slot but those of threads that are in the allocator now. Each fault is
 /// reported, and the answer is their number; the program goes on whatever `on_error` says.

@@ -51,7 +51,7 @@ impl Common {
             options: *options,
             classes: Classes::new(options, parks)?,
             secrets: Secrets::new(key),
-            guards: Guards::default(),
+            guards: Guards::new(options),
             parked: parks.then(AtomicUsize::default),
             unparked: AtomicUsize::new(0),
             reporter,

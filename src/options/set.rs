@@ -16,6 +16,16 @@ pub enum OnError {
     Log,
 }
 
+/// How guard pages are made. Each method stands in for the other where that cannot be had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GuardMethod {
+    /// By `mprotect`, while the budget of mappings lasts. Debuggers and `mlockall` then reach the whole heap.
+    Mprotect,
+    /// By `MADV_GUARD_INSTALL` (Linux 6.13), which is faster and costs no mappings.
+    Markers,
+}
+
 /// The allocator's settings: a profile, and any keys that differ from it.
 ///
 /// Each method sets the key of the same name in `S2ALLOC_OPTIONS`. A value out of range panics,
@@ -82,6 +92,8 @@ impl Options {
         quarantine(usize) => Quarantine;
         /// Percent of sub-bags with a guard page.
         guard_rate(u32) => GuardRate;
+        /// How guard pages are made.
+        guard_method(GuardMethod) => GuardMethod;
         /// Percent of slots that are never handed out, up to 90.
         spare(u32) => Spare;
         /// Whether C++'s sized `delete` must give the right size.

@@ -31,6 +31,7 @@ fn every_spelling_means_the_same() {
         ),
         (plain.neighbours(3), &["neighbours=3", "neighbors=3", "NEIGHBORS = 3"]),
         (plain.guard_rate(25), &["guard_rate=25", "guard-rate=25%", "Guard-Rate = 25 %"]),
+        (plain.guard_method(GuardMethod::Markers), &["guard_method=markers", "Guard-Method = MARKERS"]),
         (plain.window(65536), &["window=65536", "window=64k", "window=64kb", "window=64KiB", "window=64 K"]),
         (plain.limit(3 << 30), &["limit=3g", "limit=3072M", "limit=3GiB"]),
         (plain.wipe_limit(usize::MAX), &["wipe_limit=all", "wipe-limit=ALL"]),

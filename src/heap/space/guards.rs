@@ -1,16 +1,17 @@
 //! Guard pages, and the budget of mappings that the heap keeps to.
 //!
-//! A guard is a marker where the kernel has those, and costs nothing. Otherwise it costs mappings,
-//! of which a process has only so many. The budget is half of them, and less needed things stop
-//! drawing on it sooner.
+//! A guard that `mprotect` makes costs mappings, of which a process has only so many. The budget is
+//! half of them, and less needed things stop drawing on it sooner. A marker costs none, but lies in a
+//! mapping that looks readable, at which debuggers and `mlockall` give up.
 
+use crate::options::{Key, Options};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Pages, process};
 
 /// What mappings are wanted for. Each may draw until this many eighths of the budget are spent.
 #[derive(Clone, Copy)]
 pub enum Need {
-    /// A guard at a random place in a sub-bag.
+    /// A guard at a random place in a sub-bag, or one that a marker could stand in for.
     RandomGuard = 4,
     /// A large block that can be unmapped or moved, leaving a hole.
     OwnMapping = 5,
@@ -38,12 +39,18 @@ pub enum GuardKind {
 /// The budget, and counts of guards.
 #[derive(Default)]
 pub struct Guards {
+    markers_first: bool,
     spent: AtomicUsize,
     standing: AtomicUsize,
     denied: AtomicUsize,
 }
 
 impl Guards {
+    /// Nothing is spent yet.
+    pub fn new(options: &Options) -> Self {
+        Self { markers_first: options.is_on(Key::GuardMethod), ..Self::default() }
+    }
+
     /// Draws [`COST`] from the budget, if `need` still may.
     pub fn spend(&self, need: Need) -> bool {
         let most = process::facts().max_mappings / 2 * need as usize / 8;
@@ -58,6 +65,7 @@ impl Guards {
     /// Makes `pages` inaccessible, if that can be had.
     pub fn install(&self, pages: Option<Pages>, need: Need) -> GuardKind {
         let guard = match pages {
+            Some(pages) if !self.markers_first && self.protect(pages, Need::RandomGuard) => GuardKind::Protection,
             Some(pages) if pages.mark_guard() => GuardKind::Marker,
             Some(pages) if self.protect(pages, need) => GuardKind::Protection,
             _ => GuardKind::None,
