@@ -13,53 +13,97 @@
 //! ```
 //!
 //! [`Options`] and the `S2ALLOC_OPTIONS` variable choose how much is checked. [`route_c_malloc!`]
-//! brings the C libraries that a program links onto the same heap.
+//! brings the C libraries that a program links onto the same heap. On other targets the crate
+//! has the same interface and checks nothing: see [`HARDENED`].
 #![no_std]
 #![deny(unsafe_code)]
 
-#[cfg(not(all(
-    target_os = "linux",
-    target_pointer_width = "64",
-    target_endian = "little",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-)))]
-compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian AArch64");
+cfg_if::cfg_if! {
+    // Miri runs no assembly, and has checks of its own. Only `.ci/targets` sets `s2alloc_fallback`.
+    if #[cfg(all(
+        target_os = "linux",
+        target_pointer_width = "64",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        not(any(miri, s2alloc_fallback)),
+    ))] {
+        #[cfg(any(test, feature = "shadow"))]
+        extern crate std;
 
-#[cfg(any(test, feature = "shadow"))]
-extern crate std;
+        // Imports point down this list.
+        #[allow(unsafe_code)]
+        mod api;
 
-// Imports point down this list.
-#[allow(unsafe_code)]
-mod api;
+        mod front;
 
-mod front;
+        mod features;
 
-mod features;
+        mod heap;
 
-mod heap;
+        mod defence;
 
-mod defence;
+        mod report;
 
-mod report;
+        mod options;
 
-mod options;
+        #[allow(unsafe_code)]
+        mod sys;
 
-#[allow(unsafe_code)]
-mod sys;
+        #[cfg(any(test, feature = "shadow"))]
+        mod shadow;
+        #[cfg(all(test, model))]
+        mod shuttle;
+        #[cfg(test)]
+        mod testing;
+        #[cfg(test)]
+        mod tests;
 
-#[cfg(any(test, feature = "shadow"))]
-mod shadow;
-#[cfg(all(test, model))]
-mod shuttle;
-#[cfg(test)]
-mod testing;
-#[cfg(test)]
-mod tests;
+        pub use api::{checked::Checked, global::S2Alloc};
+        pub use features::stats::Stats;
 
-pub use api::checked::Checked;
-pub use api::global::S2Alloc;
-pub use features::stats::Stats;
+        const IS_HARDENED: bool = true;
+
+        /// What s2alloc's own C library, command and tests need. It may change in any release.
+        #[doc(hidden)]
+        pub mod internal {
+            pub use crate::api::c;
+            pub use crate::features::ids::untag;
+            pub use crate::features::stats::mallinfo;
+            pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
+            pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
+            pub use crate::report::CHECK_SUFFIX;
+            pub use crate::sys::process::write_error;
+            #[cfg(feature = "shadow")]
+            pub use crate::{shadow::Trial, sys::meta::unmap_metadata};
+        }
+    } else {
+        #[cfg(feature = "require-hardening")]
+        compile_error!("s2alloc hardens only 64-bit Linux, on x86-64 and little-endian AArch64");
+
+        #[cfg(not(target_os = "none"))]
+        extern crate std;
+
+        #[allow(unsafe_code)]
+        #[path = "api/fallback.rs"]
+        mod fallback;
+
+        #[allow(dead_code, unused_imports, reason = "options are only built here, and never read")]
+        mod options;
+
+        pub use fallback::{Checked, S2Alloc, Stats};
+        use fallback::front;
+
+        const IS_HARDENED: bool = false;
+    }
+}
+
 pub use options::{OnError, Options, Profile};
+
+/// Whether [`S2Alloc`] is the hardened allocator on this target: 64-bit Linux, on x86-64 or AArch64.
+///
+/// Elsewhere, and under Miri, it forwards to `std::alloc::System`. Options then have no effect, [`Checked`] is a plain
+/// pointer, and every figure is zero. The feature `require-hardening` makes that a compile error.
+pub const HARDENED: bool = IS_HARDENED;
 
 /// Checks every canary, and every free slot but those of threads that are in the allocator now. Each fault is
 /// reported, and the answer is their number; the program goes on whatever `on_error` says.
@@ -94,18 +138,4 @@ pub fn sweep() -> bool {
 pub fn in_context<R>(context: u64, work: impl FnOnce() -> R) -> R {
     let _naming = front::Naming::enter(context);
     work()
-}
-
-/// What s2alloc's own C library, command and tests need. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::api::c;
-    pub use crate::features::ids::untag;
-    pub use crate::features::stats::mallinfo;
-    pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
-    pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
-    pub use crate::report::CHECK_SUFFIX;
-    pub use crate::sys::process::write_error;
-    #[cfg(feature = "shadow")]
-    pub use crate::{shadow::Trial, sys::meta::unmap_metadata};
 }

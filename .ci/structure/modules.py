@@ -7,6 +7,7 @@ from pathlib import Path
 from structure.tokens import Token, parse, split_at_commas, text_at, without_tests
 
 TEST_MODULES = {"src/shadow", "src/shuttle", "src/testing"}
+OTHER_TARGETS = "src/fallback"  # compiled in place of the layers, where they cannot be
 DEFINING = {"const", "enum", "fn", "static", "struct", "trait", "type", "union"}
 
 
@@ -139,9 +140,9 @@ class Source:
     def child(
         self, parent: Module, tokens: Sequence[Token], at: int, folder: Path
     ) -> Module | None:
-        """The module that the `mod` at `at` declares, unless it is test code."""
+        """The module that the `mod` at `at` declares, unless it is for tests or other targets."""
         place = folder / tokens[at + 1].text
-        if place.name == "tests" or str(place) in TEST_MODULES:
+        if place.name == "tests" or str(place) in (*TEST_MODULES, OTHER_TARGETS):
             return None
         if text_at(tokens, at + 2) == "{":
             module = Module(parent.file, parent)

@@ -3,6 +3,7 @@
 
 mod check;
 mod failure;
+mod generate;
 mod inspect;
 mod launch;
 mod library;
@@ -10,11 +11,12 @@ mod listing;
 mod settings;
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use failure::Failure;
+use failure::{Cause, Failure};
 use launch::Program;
 use settings::Choices;
 
@@ -44,6 +46,9 @@ enum Action {
         #[command(flatten)]
         choices: Choices,
     },
+    /// Write the manual page and the completions into a folder
+    #[command(hide = true)]
+    Generate { folder: PathBuf },
 }
 
 fn perform(action: Action) -> Result<ExitCode, Failure> {
@@ -59,6 +64,9 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
             listing::print(&settings.options)?;
             settings.checked().map(|_| ExitCode::SUCCESS)
         }
+        Action::Generate { folder } => generate::write(&Arguments::command(), &folder)
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| Failure::new(Cause::Setup, format!("cannot write to {}: {error}", folder.display()))),
     }
 }
 

@@ -4,14 +4,14 @@ use core::fmt;
 use core::ptr::{NonNull, with_exposed_provenance_mut};
 
 use crate::front;
-use crate::sys::process;
 
 /// A pointer into a block of s2alloc's heap that notices when the block has been freed, even after
 /// its memory has been reused, but for a chance of 1 in 65,535.
 ///
 /// It owns nothing and is `Copy`, like the raw pointers that it replaces in FFI handles and unsafe
 /// data structures. A failed check is reported, and ends the process whatever `on_error` says, since
-/// there is no value to go on with. A pointer to anything but a live block is kept unchecked.
+/// there is no value to go on with. A pointer to anything but a live block is kept unchecked, as
+/// every pointer is unless [`HARDENED`](crate::HARDENED).
 ///
 /// ```
 /// # #[global_allocator]
@@ -53,10 +53,7 @@ impl<T> Checked<T> {
     #[inline]
     #[must_use]
     pub fn as_ptr(self) -> *mut T {
-        match front::check(self.0.addr().get()) {
-            0 => process::abort(),
-            address => with_exposed_provenance_mut(address),
-        }
+        with_exposed_provenance_mut(front::check_or_abort(self.0.addr().get()))
     }
 
     /// Checks that the block is still live, and borrows the value.

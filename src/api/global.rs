@@ -52,9 +52,11 @@ impl S2Alloc {
     }
 }
 
+// A debug build compiles these here and not in the caller's crate, so that optimising this package alone is enough.
 // SAFETY: the heap hands out aligned blocks that overlap no live one, and never unwinds.
 unsafe impl GlobalAlloc for S2Alloc {
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[cfg_attr(not(debug_assertions), inline)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         with_exposed_provenance_mut(match align {
@@ -63,7 +65,8 @@ unsafe impl GlobalAlloc for S2Alloc {
         })
     }
 
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[cfg_attr(not(debug_assertions), inline)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         with_exposed_provenance_mut(match align {
@@ -72,13 +75,15 @@ unsafe impl GlobalAlloc for S2Alloc {
         })
     }
 
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[cfg_attr(not(debug_assertions), inline)]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: the caller gives the block up.
         front::free_sized(unsafe { Disowned::new(pointer.expose_provenance()) }, layout.size(), layout.align());
     }
 
-    #[inline]
+    #[cfg_attr(debug_assertions, inline(never))]
+    #[cfg_attr(not(debug_assertions), inline)]
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller gives the block up.
         with_exposed_provenance_mut(unsafe { reallocate(pointer.expose_provenance(), layout, size, self.here()) })

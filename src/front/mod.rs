@@ -19,6 +19,6 @@ pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, allocate_named, free, 
 pub use current::heap;
 pub use life::{load, start, unload};
 pub use naming::Naming;
-pub use queries::{check, checks_sized_delete, size_of, stats, tag, trim, verify};
+pub use queries::{check, check_or_abort, checks_sized_delete, size_of, stats, tag, trim, verify};
 pub use realloc::{allocate_instead, resize_slowly, try_resize};
 pub use serve::sweep_now;

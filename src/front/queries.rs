@@ -7,6 +7,7 @@ use crate::features::ids::{is_hinted_current, untag};
 use crate::features::stats::{Stats, gather};
 use crate::options::Key;
 use crate::report::{Entry, Kind};
+use crate::sys::process;
 
 /// See [`crate::verify`].
 pub fn verify() -> usize {
@@ -56,4 +57,10 @@ pub fn check(pointer: usize) -> usize {
     }
     let address = untag(pointer);
     if address == pointer || is_hinted_current(pointer) { address } else { slowly(pointer) }
+}
+
+/// [`check`], for a caller that has no value to go on with.
+#[inline(always)]
+pub fn check_or_abort(pointer: usize) -> usize {
+    Some(check(pointer)).filter(|&address| address != 0).unwrap_or_else(|| process::abort())
 }

@@ -2,7 +2,9 @@
 
 mod figures;
 pub mod mallinfo;
+mod totals;
 
 #[cfg(any(test, feature = "shadow"))]
 pub use figures::rows;
-pub use figures::{Stats, count_fault, describe, gather};
+pub use figures::{count_fault, describe, gather};
+pub use totals::Stats;

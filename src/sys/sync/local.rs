@@ -3,8 +3,10 @@
 //! The word is a count of calls until the thread takes a seat, and then that seat's address with a lane in its
 //! low bits. Once the thread is ending it is `AWAY`.
 //!
-//! On glibc the word is initial-exec TLS, because `thread_local!` in a shared library may call
-//! `malloc`. Elsewhere it is the value of the pthread key whose destructor sees threads end.
+//! On glibc the word is TLS, reached in assembly because `thread_local!` in a library that defines `malloc` may call it.
+//! `libs2alloc.so` uses initial-exec TLS, for which a plugin's thread-locals may be too large. So the crate otherwise uses
+//! a descriptor: the linker makes that a constant in an executable, and it calls the host's `malloc` only in a plugin.
+//! Off glibc the word is the value of the pthread key whose destructor sees threads end.
 
 use core::ffi::c_void;
 use core::ptr::{self, with_exposed_provenance};
@@ -70,24 +72,55 @@ mod native {
         name = sym NAME,
     );
 
+    /// How far this thread's word is from its thread pointer.
+    #[cfg(feature = "static-tls")]
+    #[inline(always)]
+    fn offset() -> usize {
+        let offset;
+        // SAFETY: reads a GOT entry.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("mov {}, [rip + {}_word@GOTTPOFF]", out(reg) offset, sym NAME, options(nomem, nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!("adrp {0}, :gottprel:{1}_word", "ldr {0}, [{0}, #:gottprel_lo12:{1}_word]", out(reg) offset, sym NAME, options(nomem, nostack, preserves_flags));
+        }
+        offset
+    }
+
+    /// How far this thread's word is from its thread pointer.
+    #[cfg(not(feature = "static-tls"))]
+    #[inline(always)]
+    fn offset() -> usize {
+        let offset;
+        // SAFETY: the ABI's call of a TLS descriptor. It should keep the vector registers, and before glibc 2.40 may not.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!(
+                "leaq {0}_word@tlsdesc(%rip), %rax", "call *{0}_word@tlscall(%rax)", sym NAME, out("rax") offset,
+                out("zmm0") _, out("zmm1") _, out("zmm2") _, out("zmm3") _, out("zmm4") _, out("zmm5") _, out("zmm6") _, out("zmm7") _,
+                out("zmm8") _, out("zmm9") _, out("zmm10") _, out("zmm11") _, out("zmm12") _, out("zmm13") _, out("zmm14") _, out("zmm15") _,
+                out("zmm16") _, out("zmm17") _, out("zmm18") _, out("zmm19") _, out("zmm20") _, out("zmm21") _, out("zmm22") _, out("zmm23") _,
+                out("zmm24") _, out("zmm25") _, out("zmm26") _, out("zmm27") _, out("zmm28") _, out("zmm29") _, out("zmm30") _, out("zmm31") _,
+                out("k0") _, out("k1") _, out("k2") _, out("k3") _, out("k4") _, out("k5") _, out("k6") _, out("k7") _, options(att_syntax),
+            );
+            #[cfg(target_arch = "aarch64")]
+            asm!(
+                "adrp x0, :tlsdesc:{0}_word", "ldr x1, [x0, #:tlsdesc_lo12:{0}_word]", "add x0, x0, #:tlsdesc_lo12:{0}_word",
+                ".tlsdesccall {0}_word", "blr x1", sym NAME, out("x0") offset, out("x1") _, out("x30") _,
+            );
+        }
+        offset
+    }
+
     #[inline(always)]
     pub(super) fn load() -> usize {
         let word;
         // SAFETY: reads this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!(
-                "mov {0}, qword ptr [rip + {name}_word@GOTTPOFF]",
-                "mov {0}, qword ptr fs:[{0}]",
-                out(reg) word, name = sym NAME, options(readonly, nostack, preserves_flags),
-            );
+            asm!("mov {0}, fs:[{0}]", inout(reg) offset() => word, options(readonly, nostack, preserves_flags));
             #[cfg(target_arch = "aarch64")]
-            asm!(
-                "adrp {0}, :gottprel:{name}_word",
-                "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
-                "ldr {0}, [{1}, {0}]",
-                out(reg) word, in(reg) crate::sys::process::thread_id(), name = sym NAME, options(readonly, nostack, preserves_flags),
-            );
+            asm!("ldr {0}, [{1}, {0}]", inout(reg) offset() => word, in(reg) crate::sys::process::thread_id(), options(readonly, nostack, preserves_flags));
         }
         word
     }
@@ -99,18 +132,9 @@ mod native {
         // SAFETY: writes this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!(
-                "mov {0}, qword ptr [rip + {name}_word@GOTTPOFF]",
-                "mov qword ptr fs:[{0}], {1}",
-                out(reg) _, in(reg) word, name = sym NAME, options(nostack, preserves_flags),
-            );
+            asm!("mov fs:[{}], {}", in(reg) offset(), in(reg) word, options(nostack, preserves_flags));
             #[cfg(target_arch = "aarch64")]
-            asm!(
-                "adrp {0}, :gottprel:{name}_word",
-                "ldr {0}, [{0}, #:gottprel_lo12:{name}_word]",
-                "str {1}, [{2}, {0}]",
-                out(reg) _, in(reg) word, in(reg) crate::sys::process::thread_id(), name = sym NAME, options(nostack, preserves_flags),
-            );
+            asm!("str {}, [{}, {}]", in(reg) word, in(reg) crate::sys::process::thread_id(), in(reg) offset(), options(nostack, preserves_flags));
         }
     }
 }
