@@ -1,5 +1,5 @@
-//! The part of s2alloc that looks at its own process. Only `sweep=on` and `trace=on` run it, and it may change in any
-//! release.
+//! The part of s2alloc that looks at its own process. Only `sweep=on`, `trace=on` and a plugin's destructor run it,
+//! and it may change in any release.
 //!
 //! | To | Start at |
 //! | --- | --- |
@@ -40,5 +40,6 @@ pub use os::task::{BareJobs, BareThread, Worker, task_id};
 pub use os::wait;
 pub use threads::position::{ThreadPosition, with_position};
 pub use threads::signal::{drain, forget_threads};
+pub use unwind::dlclose::is_in_dlclose;
 pub use unwind::frame::{Frame, LiveCode, UnwindRule, with_frame};
 pub use unwind::image;

@@ -10,4 +10,5 @@ mod side_table;
 pub mod stats;
 pub mod sweep;
 pub mod trace;
+pub mod unload;
 pub mod verify;

@@ -14,6 +14,7 @@ use super::life::start;
 use super::serve::{serve, serve_allocation};
 use super::thread::ThreadState;
 use crate::features::contexts::Origin;
+use crate::features::unload;
 use crate::heap::request::{Claim, Request};
 use crate::options::{Key, Options, Profile};
 use crate::report::Entry;
@@ -150,7 +151,7 @@ impl<S: Shape> Job for AllocateFor<S> {
 
 #[inline(never)]
 fn allocate_slowly(request: &Request, origin: Origin, options: &Options) -> usize {
-    let Some(allocator) = start(options) else { return out_of_memory() };
+    let Some(allocator) = start(options) else { return unload::allocate(request).unwrap_or_else(out_of_memory) };
     let (call, by_site) = (call(allocator.options(), Entry::Malloc), allocator.options().is_on(Key::Contexts));
     let address = serve_allocation(allocator, request.size, |own| {
         let context = origin.context(own.as_ref().and_then(|own| own.contexts.name), by_site, own.is_some(), heap);

@@ -1,5 +1,7 @@
 //! The heap's life in the process: loading, the first call, `fork` and exit.
 
+use core::ops::Range;
+
 use s2alloc_inspect::BareJobs;
 
 use super::current::{CURRENT, current};
@@ -8,7 +10,7 @@ use super::general::Allocator;
 use super::naming::resume_early_name;
 use super::queries::verify;
 use super::serve::with_own;
-use crate::features::{stats, sweep, trace};
+use crate::features::{ids, stats, sweep, trace, unload};
 use crate::options::{self, Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
@@ -26,7 +28,7 @@ pub fn load(jobs: BareJobs) {
 }
 
 /// Runs at exit or `dlclose`, though calls may come later.
-pub extern "C" fn unload() {
+pub fn unload() {
     if let Some(allocator) = current() {
         let options = allocator.options();
         let faults = if options.is_on(Key::Verify) { verify() } else { 0 };
@@ -47,6 +49,15 @@ pub extern "C" fn unload() {
     local::close();
 }
 
+/// Gives the heap up for good. The answer is its free memory that is still mapped, which nothing will use again.
+pub fn abandon() -> impl Iterator<Item = Range<usize>> {
+    let allocator = current().inspect(|allocator| allocator.threads.close());
+    CURRENT.set(None);
+    local::leave();
+    ids::forget_hints();
+    unload::dismantle(allocator.map(|allocator| allocator.heap))
+}
+
 /// The allocator, which the first call makes with its `options` and those in the environment.
 #[inline]
 pub fn start(options: &Options) -> Option<&'static Allocator> {
@@ -57,8 +68,8 @@ pub fn start(options: &Options) -> Option<&'static Allocator> {
 #[inline(never)]
 fn make(options: &Options) -> Option<&'static Allocator> {
     let starting = STARTING.lock();
-    if let Some(allocator) = current() {
-        return Some(allocator);
+    if current().is_some() || unload::is_done() {
+        return current();
     }
     let key = MacKey::of_process()?;
     local::open();

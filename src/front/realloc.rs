@@ -39,7 +39,8 @@ impl Job for TryResize {
 /// Checks a block, and makes it `size` bytes long if that takes no copying.
 #[inline(never)]
 pub fn resize_slowly(disowned: Disowned, claim: Claim, size: usize, options: &Options) -> Resized {
-    let Some(allocator) = start(options) else { return Resized::Refused };
+    // Once a plugin's heap is gone, only the caller knows the size.
+    let Some(allocator) = start(options) else { return claim.size.map_or(Resized::Refused, Resized::MustMove) };
     let call = call(allocator.options(), Entry::Realloc);
     serve(allocator, |own| allocator.resize(own, disowned, claim, size, call))
 }

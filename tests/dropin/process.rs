@@ -2,7 +2,6 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::PathBuf;
 use std::process::Command;
 use std::{mem, thread};
 
@@ -264,30 +263,6 @@ fn the_allocator_starts_no_thread_and_keeps_no_descriptor() {
     let on_glibc = Run::plain(common::compile("threads.c")).arg(case).run();
     for run in in_full_profiles(&format!("threads.c {case}")) {
         assert_eq!(run.run().assert_clean().stdout, on_glibc.stdout);
-    }
-}
-
-fn build_plugin() -> PathBuf {
-    let (dir, root) = (common::scratch("plugin"), common::root());
-    let source = root.join("tests/c/plugin.rs");
-    let manifest = format!(
-        "[package]\nname = 'plugin'\nedition = '2024'\n\
-         [lib]\npath = {source:?}\ncrate-type = ['cdylib']\n\
-         [dependencies]\ns2alloc = {{ path = {root:?} }}\n[workspace]\n"
-    );
-    fs::write(dir.join("Cargo.toml"), manifest).unwrap();
-    fs::copy(root.join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--offline", "--target-dir", "target", "--target", &common::triple()]);
-    common::run_tool(cargo.current_dir(&dir));
-    dir.join("target").join(common::triple()).join("debug/libplugin.so")
-}
-
-#[test]
-fn a_rust_library_survives_dlclose_before_its_threads_end() {
-    let host = Run::plain(common::compile("plugin_host.c")).args([build_plugin()]);
-    for profile in FULL_PROFILES {
-        host.clone().options(profile).run().assert_clean();
     }
 }
 

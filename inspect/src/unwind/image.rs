@@ -69,6 +69,18 @@ impl<'a> Image<'a> {
     }
 }
 
+/// Whether this code is part of the program, as far as can be told without asking the loader.
+pub(crate) fn program_holds_allocator() -> bool {
+    let (first, count) = (auxiliary(libc::AT_PHDR), auxiliary(libc::AT_PHNUM));
+    if first == 0 {
+        return false;
+    }
+    // SAFETY: the program's headers are there, for as long as the process lasts.
+    let headers: &[Elf64_Phdr] = unsafe { core::slice::from_raw_parts(with_exposed_provenance(first), count) };
+    let own = headers.iter().find(|header| header.p_type == libc::PT_PHDR);
+    Image { bias: own.map_or(0, |own| first.wrapping_sub(own.p_vaddr as usize)), name: &[], headers }.holds_allocator()
+}
+
 /// # Safety
 /// `name` is null, or a C string that lasts for `'a`.
 unsafe fn text<'a>(name: *const c_char) -> &'a [u8] {

@@ -1,5 +1,6 @@
 //! Walking up a stack by the unwind tables, with or without frame pointers.
 
+pub mod dlclose;
 mod eh_frame;
 pub mod frame;
 pub mod image;

@@ -27,6 +27,11 @@ fn hint(pointer: usize) -> &'static Link<Tagged> {
     &HINTS[(pointer >> 12) % HINTS.len()]
 }
 
+/// Drops every hint, before metadata is unmapped.
+pub fn forget_hints() {
+    HINTS.iter().filter(|hint| hint.get().is_some()).for_each(|hint| hint.set(None));
+}
+
 impl Tagged {
     /// Whether `pointer` lies in one of these blocks' slots or mappings, and carries that block's ID.
     #[inline(always)]

@@ -73,6 +73,11 @@ impl<T: Send> Registry<T> {
         }
     }
 
+    /// Unmaps the fence, after which no visit is made.
+    pub fn close(&self) {
+        self.0.lock().fence = None;
+    }
+
     /// See [`Lock::freeze`].
     pub fn freeze(&self) {
         self.0.freeze();

@@ -7,7 +7,7 @@ use core::ptr::{NonNull, with_exposed_provenance_mut};
 use crate::sys::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
 use crate::sys::mapping::Extent;
 use crate::sys::os::memory::{self, Access};
-use crate::sys::{LINE, Link, Lock, page_size};
+use crate::sys::{LINE, Link, Lock, page_size, process};
 
 /// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
 const CHUNK: Range<usize> = 512 << 10..16 << 20;
@@ -144,11 +144,10 @@ pub fn chunks() -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Unmaps all metadata, so that a fuzzer can make a heap for each input.
+/// Unmaps all metadata, for a plugin that is unloaded, and so that a fuzzer can make a heap for each input.
 ///
 /// # Safety
 /// Nothing that was placed in metadata is ever used again.
-#[cfg(feature = "shadow")]
 pub unsafe fn unmap_metadata() {
     let mut unused = UNUSED.lock();
     while let Some(chunk) = NEWEST.get() {
@@ -158,6 +157,19 @@ pub unsafe fn unmap_metadata() {
     }
     MAPPED.store(0, Relaxed);
     *unused = 0..0;
+}
+
+/// Unmaps the ranges of a `heap`, and then all that this layer has mapped for itself.
+///
+/// # Safety
+/// The ranges are the caller's. Nothing uses them, metadata or the process's lineage again.
+pub unsafe fn unmap_everything(heap: impl Iterator<Item = Range<usize>>) {
+    let lineage = process::facts().lineage.iter().flat_map(|lineage| lineage.words());
+    // SAFETY: the caller vouches for all of it.
+    unsafe {
+        heap.chain(lineage).for_each(|range| _ = memory::unmap(range.start, range.len()));
+        unmap_metadata();
+    }
 }
 
 /// See [`Lock::freeze`].

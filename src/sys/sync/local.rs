@@ -212,10 +212,15 @@ pub fn close() {
     }
 }
 
-unsafe extern "C" fn thread_ends(value: *mut c_void) {
-    let word = if is_native() { load() } else { value.addr() };
+/// Makes this thread forget its seat, and take no other.
+pub fn leave() {
     // SAFETY: the word has no tag.
     unsafe { store(AWAY) };
+}
+
+unsafe extern "C" fn thread_ends(value: *mut c_void) {
+    let word = if is_native() { load() } else { value.addr() };
+    leave();
     if let Some(seat) = seat_in(word) {
         AnyThread::retire(Tenancy(seat));
     }

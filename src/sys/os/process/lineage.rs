@@ -34,6 +34,11 @@ impl Lineage {
         Some(Self { own, taken })
     }
 
+    /// The addresses of its words, each on a page of its own.
+    pub fn words(&self) -> [core::ops::Range<usize>; 2] {
+        [self.own, self.taken].map(|word| word.as_ptr().addr()..word.as_ptr().addr() + size_of::<u64>())
+    }
+
     /// This process's number, which a child takes when it first asks.
     pub fn number(&self) -> u64 {
         if self.own.load(Relaxed) == 0 {
