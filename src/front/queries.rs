@@ -8,6 +8,7 @@ use crate::features::stats::{Stats, gather};
 use crate::features::sweep;
 use crate::options::Key;
 use crate::report::{Entry, Kind};
+use crate::sys::process;
 
 /// See [`crate::verify`].
 pub fn verify() -> usize {
@@ -62,4 +63,10 @@ pub fn check(pointer: usize) -> usize {
     }
     let address = untag(pointer);
     if address == pointer || is_hinted_current(pointer) { address } else { slowly(pointer) }
+}
+
+/// [`check`], for a caller that has no value to go on with.
+#[inline(always)]
+pub fn check_or_abort(pointer: usize) -> usize {
+    Some(check(pointer)).filter(|&address| address != 0).unwrap_or_else(|| process::abort())
 }
