@@ -69,7 +69,7 @@ cfg_if::cfg_if! {
             pub use crate::features::stats::mallinfo;
             pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
             pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
-            pub use crate::report::CHECK_SUFFIX;
+            pub use crate::report::{Edition, check as check_folder};
             pub use crate::sys::process::write_error;
             #[cfg(feature = "shadow")]
             pub use crate::{shadow::Trial, sys::meta::unmap_metadata};

@@ -175,3 +175,59 @@ fn verify_at_exit_finds_an_overflow_of_a_block_that_is_never_freed() {
         }
     }
 }
+
+fn hemmed_in(name: &str) -> Run {
+    Run::preloaded(compile("hemmed_in.c")).arg(name)
+}
+
+/// The reports that reach a log file, which exists beforehand or not.
+fn logged(name: &str, exists: bool) -> usize {
+    let folder = empty_folder(&format!("log-{name}"));
+    let log = folder.join("log");
+    if exists {
+        fs::write(&log, "").unwrap();
+    }
+    hemmed_in(name).options(&format!("on_error=log,log={log:?}")).env("JAIL", folder).run().assert_clean();
+    fs::read_to_string(log).unwrap().matches("s2alloc: overflow: ").count()
+}
+
+#[test]
+fn a_report_reaches_its_file_when_no_descriptor_is_left() {
+    assert_eq!(logged("no_descriptors_left", true), 1);
+    if !emulated() {
+        assert_eq!(logged("no_descriptors_left", false), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs root, to give up its rights"]
+fn a_report_reaches_its_file_after_chroot_and_setuid() {
+    assert_eq!(logged("after_chroot", true), 1);
+    assert_eq!(logged("before_and_after_setuid", false), 2);
+}
+
+#[test]
+fn a_report_raises_no_signal_and_swallows_none() {
+    let by_default = hemmed_in("broken_pipe").options("on_error=log").run();
+    assert_eq!(by_default.assert_signal(libc::SIGPIPE).value("survived"), 1);
+    hemmed_in("broken_pipe").arg(1).options("on_error=log").run().assert_clean();
+
+    let options = format!("on_error=log,log={:?}", empty_folder("log-limited").join("log"));
+    let limited = hemmed_in("no_file_may_grow").options(&options).run();
+    assert!(limited.status.success() && limited.reports().len() == 1, "{limited}");
+}
+
+#[test]
+fn what_is_said_at_exit_arrives_though_standard_error_is_closed() {
+    hemmed_in("closes_stderr_at_exit").options("verify").run().assert_report("overflow");
+    let outcome = hemmed_in("closes_stderr_at_exit").options("stats").run();
+    assert!(outcome.status.success() && outcome.stderr.starts_with("s2alloc: "), "{outcome}");
+}
+
+#[test]
+fn what_is_said_at_exit_comes_last() {
+    let late = common::compile_with("late_overflow.c", &["-shared", "-fPIC"]);
+    let outcome = hemmed_in("buffers_stderr").also_preload(late).options("verify").run();
+    outcome.assert_report("overflow");
+    assert!(outcome.stderr.starts_with("the program's last words\n"), "{outcome}");
+}

@@ -30,6 +30,8 @@ impl Program {
     pub fn command(&self, settings: &Settings) -> Result<Command, Failure> {
         let mut command = Command::new(self.name());
         command.args(&self.words[1..]);
+        // This also makes it start through `execvp`, which gives a script without `#!` to the shell.
+        s2alloc_inspect::hand_on_inheritance!(&mut command);
         library::preload(&mut command, &library::find()?)?;
         if !settings.list.is_empty() {
             command.env(VARIABLE, &settings.list);

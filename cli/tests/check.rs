@@ -6,6 +6,7 @@ mod common;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -130,6 +131,13 @@ fn debug_information_is_found_in_a_file_of_its_own() {
     objcopy(&["--only-keep-debug", "--compress-debug-sections"], "planted.debug");
     objcopy(&["--strip-all", "--add-gnu-debuglink=planted.debug"], "planted");
     assert_lines(&folder.path().join("planted"), &[], "planted.c", &PLANTED);
+
+    let mut other = Command::new("objcopy");
+    succeed(
+        other.current_dir(&folder).arg("--only-keep-debug").arg(compile("planted.c", &["-O2"])).arg("planted.debug"),
+    );
+    let (outcome, _) = checked(&folder.path().join("planted"), &[]);
+    assert!(!outcome.stderr.contains("planted.c:"), "the lines of another build were taken\n{outcome}");
 }
 
 #[test]
@@ -169,10 +177,6 @@ fn a_signal_stops_the_program_and_its_faults_are_still_printed() {
     let mut command = check().args([compile("repeats.c", &[])]).args(["3", "wait"]).command();
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    // The command has its handlers once it has a second thread.
-    while fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().count() < 2 {
-        std::thread::yield_now();
-    }
     // SAFETY: `kill` touches no memory, and the process is our own child.
     unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
     let output = child.wait_with_output().unwrap();
@@ -200,5 +204,76 @@ fn what_cannot_work_is_refused_before_the_program_runs() {
         let outcome = check().args(arguments).run();
         assert!(outcome.status.code() == Some(status) && outcome.stderr.contains(message), "{outcome}");
         assert_eq!(outcome.stdout, "");
+    }
+}
+
+fn assert_counted(case: &str, count: u64) {
+    let (program, jail) = (common::compile("hemmed_in.c"), format!("JAIL={}", common::scratch("check/jail").display()));
+    let (outcome, document) = checked("env".as_ref(), &[&jail, program.to_str().unwrap(), case]);
+    let faults = document["faults"].as_array().unwrap().iter().map(|fault| fault["count"].as_u64().unwrap());
+    assert_eq!((outcome.status.code(), faults.sum::<u64>()), (Some(FAULTS_FOUND), count), "{outcome}");
+    assert!(outcome.stderr.contains("hemmed_in.c:"), "{outcome}");
+}
+
+#[test]
+fn a_fault_is_counted_though_the_program_can_write_no_file() {
+    assert_counted("no_descriptors_left", 1);
+    assert_counted("no_file_may_grow", 1);
+}
+
+#[test]
+#[ignore = "needs root, to give up its rights"]
+fn a_fault_is_counted_after_chroot_and_setuid() {
+    assert_counted("after_chroot", 1);
+    assert_counted("before_and_after_setuid", 2);
+}
+
+/// Runs `signals.c` under a `check` that leads its own group, sends `signal` to it or the group, and answers with how many
+/// the program got.
+fn deliveries(signal: i32, to_group: bool) -> Option<i32> {
+    let mut command = check().args([compile("signals.c", &[])]).arg(signal).command();
+    let mut child = command.process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let id = child.id() as libc::pid_t;
+    // SAFETY: `kill` touches no memory, and the process and the group are our own child's.
+    unsafe {
+        libc::kill(if to_group { -id } else { id }, signal);
+        libc::kill(id, libc::SIGWINCH);
+    }
+    child.wait().unwrap().code()
+}
+
+#[test]
+fn the_program_gets_each_signal_once() {
+    for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT] {
+        assert_eq!([false, true].map(|to_group| deliveries(signal, to_group)), [Some(1); 2], "signal {signal}");
+    }
+}
+
+#[test]
+fn a_script_without_an_interpreter_goes_to_the_shell() {
+    let script = tempfile::tempdir_in(common::scratch("check")).unwrap();
+    // A descriptor open for writing here could leak into another test's child, and block `exec`.
+    succeed(Command::new("sh").current_dir(&script).args(["-c", "echo 'echo ran' >bare && chmod +x bare"]));
+    assert_eq!(check().args([script.path().join("bare")]).run().assert_clean().stdout, "ran\n");
+}
+
+#[test]
+fn a_library_that_was_loaded_by_a_relative_path_has_lines_after_chdir() {
+    let library = compile("planted.c", &["-O0", "-shared", "-fPIC"]);
+    let (folder, name) = (library.parent().unwrap().to_str().unwrap(), library.file_name().unwrap().to_str().unwrap());
+    assert_lines(&compile("wanderer.c", &[]), &[folder, &format!("./{name}")], "planted.c", &PLANTED);
+}
+
+#[test]
+fn a_binary_that_is_replaced_while_it_runs_gives_no_lines() {
+    for id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
+        let folder = tempfile::tempdir_in(common::scratch("check")).unwrap();
+        let paths = [compile("planted.c", &["-O0", id]), compile("planted.c", &["-O2", id]), folder.path().join("ran")];
+        let [first, second, path] = paths.each_ref().map(|path| path.to_str().unwrap());
+        let script = r#"cp "$0" "$2" && "$2"; rm "$2" && cp "$1" "$2""#;
+        let (outcome, document) = checked("sh".as_ref(), &["-c", script, first, second, path]);
+        assert!(outcome.stderr.contains("is no longer the file that ran"), "{outcome}");
+        assert!(document["faults"][0]["size"].is_u64() && !outcome.stderr.contains("planted.c:"), "{outcome}");
     }
 }

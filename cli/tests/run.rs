@@ -181,3 +181,18 @@ fn a_program_that_s2alloc_serves_gets_no_warning() {
         run().args([program]).run().assert_clean();
     }
 }
+
+#[test]
+fn the_program_inherits_what_the_command_did() {
+    let show = r#"grep -E '^Sig(Ign|Blk)' /proc/self/status /proc/self/fdinfo/0"#;
+    for prelude in ["", "--ignore-signal=PIPE,CHLD,HUP --block-signal=USR1,TERM"] {
+        let shown = |wrapper: &str| {
+            let line = format!("exec env {prelude} {wrapper} {show} <&-");
+            let outcome = Run::plain("sh").env("S2ALLOC_LIBRARY", library()).args(["-c", &line, COMMAND]).run();
+            (outcome.stdout, outcome.stderr)
+        };
+        let alone = shown("");
+        assert!(alone.0.contains("SigIgn"), "{alone:?}");
+        assert_eq!([shown(r#""$0" run --"#), shown(r#""$0" check --"#)], [alone.clone(), alone]);
+    }
+}

@@ -4,7 +4,9 @@
 #![cfg_attr(panic = "abort", no_std)]
 
 mod api;
+mod bad_alloc;
 mod library;
+mod linker;
 mod operators;
 #[cfg(panic = "abort")]
 mod runtime;

@@ -3,18 +3,21 @@
 //! A program may replace some operators and not others. So, as the standard has it, the array and
 //! sized forms call the plain ones through the dynamic linker; they take a short cut only once it is
 //! known that none has been replaced. The nothrow forms are left to the C++ library, which builds
-//! them on these.
+//! them on these. Likewise the plain ones use whichever `malloc` and `free` the process has.
 
 use core::arch::naked_asm;
 use core::ffi::{CStr, c_void};
+use core::mem::transmute;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use allocator::internal::{self, c};
+use s2alloc_inspect::image;
 
+use crate::bad_alloc::remedy;
 use crate::library::Library;
+use crate::linker::resolved;
 
 type Pointer = *mut c_void;
-type Action = unsafe extern "C" fn();
 
 const FORWARD: u8 = 0;
 const UNCHECKED: u8 = 1;
@@ -22,20 +25,11 @@ const CHECKED: u8 = 2;
 /// What sized `delete` does.
 static ROUTE: AtomicU8 = AtomicU8::new(FORWARD);
 
-/// The address that the dynamic linker has given a symbol, or zero if that is weak and undefined.
-macro_rules! resolved {
-    ($name:expr) => {{
-        let address: usize;
-        // SAFETY: reads a GOT entry.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            core::arch::asm!(concat!("mov {}, qword ptr [rip + ", $name, "@GOTPCREL]"), out(reg) address, options(pure, nomem, nostack));
-            #[cfg(target_arch = "aarch64")]
-            core::arch::asm!(concat!("adrp {0}, :got:", $name), concat!("ldr {0}, [{0}, :got_lo12:", $name, "]"), out(reg) address, options(pure, nomem, nostack));
-        }
-        address
-    }};
-}
+const UNKNOWN: u8 = 0;
+const OURS: u8 = 1;
+const FOREIGN: u8 = 2;
+/// Whose `malloc` and `free` the process has.
+static HEAP: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 /// Defines functions in assembly, and `is_any_replaced` for all of them.
 macro_rules! operators {
@@ -70,15 +64,16 @@ macro_rules! operators {
 #[cfg(target_arch = "x86_64")]
 macro_rules! new {
     () => {
-        "sub rsp, 24; .cfi_adjust_cfa_offset 24
+        "sub rsp, 40; .cfi_adjust_cfa_offset 40
         mov [rsp], rdi; mov [rsp + 8], rsi
-        2: mov rcx, [rsp + 24]; lea r8, [rsp + 24]
+        2: mov rcx, [rsp + 40]; lea r8, [rsp + 40]
         call {attempt}
         test rax, rax; jz 3f
-        add rsp, 24; .cfi_adjust_cfa_offset -24
+        add rsp, 40; .cfi_adjust_cfa_offset -40
         ret
-        3: .cfi_adjust_cfa_offset 24
-        call {remedy}; call rax
+        3: .cfi_adjust_cfa_offset 40
+        mov rdi, [rsp + 40]; lea rsi, [rsp + 16]; call {remedy}
+        mov rdi, [rsp + 16]; mov rsi, [rsp + 24]; xor edx, edx; call rax
         mov rdi, [rsp]; mov rsi, [rsp + 8]; jmp 2b"
     };
 }
@@ -86,25 +81,26 @@ macro_rules! new {
 #[cfg(target_arch = "aarch64")]
 macro_rules! new {
     () => {
-        "stp x29, x30, [sp, -32]!; .cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24
+        "stp x29, x30, [sp, -48]!; .cfi_def_cfa_offset 48; .cfi_offset x29, -48; .cfi_offset x30, -40
         mov x29, sp; stp x0, x1, [sp, 16]
         2: ldr x3, [sp, 8]; mov x4, sp
         bl {attempt}
         cbnz x0, 3f
-        bl {remedy}; blr x0
+        ldr x0, [sp, 8]; add x1, sp, 32; bl {remedy}
+        mov x16, x0; ldp x0, x1, [sp, 32]; mov x2, xzr; blr x16
         ldp x0, x1, [sp, 16]; b 2b
-        3: ldp x29, x30, [sp], 32; .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30
+        3: ldp x29, x30, [sp], 48; .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30
         ret"
     };
 }
 
 operators! {
-    _Znwm: [new!()] [new!()] attempt = c::malloc::<Library>, remedy = remedy;
+    _Znwm: [new!()] [new!()] attempt = new_plain, remedy = remedy;
     _ZnwmSt11align_val_t: [new!()] [new!()] attempt = new_aligned, remedy = remedy;
     _Znam: ["jmp qword ptr [rip + _Znwm@GOTPCREL]"] ["b _Znwm"];
     _ZnamSt11align_val_t: ["jmp qword ptr [rip + _ZnwmSt11align_val_t@GOTPCREL]"] ["b _ZnwmSt11align_val_t"];
-    _ZdlPv: ["jmp {to}"] ["b {to}"] to = delete;
-    _ZdlPvSt11align_val_t: ["jmp {to}"] ["b {to}"] to = delete;
+    _ZdlPv: ["jmp qword ptr [rip + free@GOTPCREL]"] ["b free"];
+    _ZdlPvSt11align_val_t: ["jmp qword ptr [rip + free@GOTPCREL]"] ["b free"];
     _ZdaPv: ["jmp qword ptr [rip + _ZdlPv@GOTPCREL]"] ["b _ZdlPv"];
     _ZdaPvSt11align_val_t: ["jmp qword ptr [rip + _ZdlPvSt11align_val_t@GOTPCREL]"] ["b _ZdlPvSt11align_val_t"];
     _ZdlPvm: ["jmp {to}"] ["b {to}"] to = delete_sized::<false, false>;
@@ -113,21 +109,62 @@ operators! {
     _ZdaPvmSt11align_val_t: ["jmp {to}"] ["b {to}"] to = delete_sized::<true, true>;
 }
 
-/// Lets sized `delete` go straight to the heap, if every operator is ours.
+/// Lets sized `delete` go straight to the heap, if that and every operator are ours.
 pub fn choose_route() {
-    if !is_any_replaced() {
+    if is_heap_ours() && !is_any_replaced() {
         ROUTE.store(if internal::checks_sized_delete() { CHECKED } else { UNCHECKED }, Relaxed);
     }
 }
 
-unsafe extern "C" fn new_aligned(size: usize, align: usize, _: usize, site: usize, stack: usize) -> usize {
-    // SAFETY: `memalign` takes any numbers.
-    unsafe { c::memalign::<Library>(align, size, 0, site, stack) }
+/// A program may bring its own, and a plugin that links s2alloc still gets its host's.
+#[inline(always)]
+fn is_heap_ours() -> bool {
+    #[cold]
+    fn find_out() -> bool {
+        if HEAP.load(Relaxed) == UNKNOWN {
+            let calls: [(&CStr, _); 3] = [
+                (c"malloc", resolved!("malloc")),
+                (c"free", resolved!("free")),
+                (c"aligned_alloc", resolved!("aligned_alloc")),
+            ];
+            let is_ours = calls.into_iter().all(|(name, resolved)| image::leads_to(name, resolved));
+            HEAP.store(if is_ours { OURS } else { FOREIGN }, Relaxed);
+        }
+        HEAP.load(Relaxed) == OURS
+    }
+    HEAP.load(Relaxed) == OURS || find_out()
 }
 
-unsafe extern "C" fn delete(pointer: Pointer) {
-    // SAFETY: the caller gives up the block.
-    unsafe { c::free(pointer) }
+unsafe extern "C" fn new_plain(size: usize, _: usize, _: usize, site: usize, stack: usize) -> usize {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn slowly(size: usize, _: usize, _: usize, site: usize, stack: usize) -> usize {
+        // SAFETY: this is the type of `malloc`, which takes any number.
+        unsafe {
+            if is_heap_ours() {
+                return c::malloc::<Library>(size, 0, 0, site, stack);
+            }
+            transmute::<usize, unsafe extern "C" fn(usize) -> usize>(resolved!("malloc"))(size.max(1))
+        }
+    }
+    // SAFETY: `malloc` takes any number.
+    if HEAP.load(Relaxed) == OURS {
+        unsafe { c::malloc::<Library>(size, 0, 0, site, stack) }
+    } else {
+        slowly(size, 0, 0, site, stack)
+    }
+}
+
+unsafe extern "C" fn new_aligned(size: usize, align: usize, _: usize, site: usize, stack: usize) -> usize {
+    // SAFETY: ours takes any numbers, and the process's gets a size that C11 allows.
+    unsafe {
+        if is_heap_ours() {
+            return c::memalign::<Library>(align, size, 0, site, stack);
+        }
+        let foreign = transmute::<usize, unsafe extern "C" fn(usize, usize) -> usize>(resolved!("aligned_alloc"));
+        let align = align.max(size_of::<Pointer>());
+        size.max(1).checked_next_multiple_of(align).map_or(0, |size| foreign(align, size))
+    }
 }
 
 /// `align` is an argument only if `ALIGNED`.
@@ -144,38 +181,7 @@ unsafe extern "C" fn delete_sized<const ARRAY: bool, const ALIGNED: bool>(pointe
         match ROUTE.load(Relaxed) {
             UNCHECKED => c::free(pointer),
             CHECKED => c::free_sized(pointer, if ALIGNED { align } else { 1 }, size),
-            _ => core::mem::transmute::<usize, unsafe extern "C" fn(Pointer, usize)>(plain())(pointer, align),
+            _ => transmute::<usize, unsafe extern "C" fn(Pointer, usize)>(plain())(pointer, align),
         }
     }
-}
-
-core::arch::global_asm!(".weak _ZSt15get_new_handlerv", ".weak _ZSt17__throw_bad_allocv");
-
-/// A function of the C++ library: the one that was linked, or one that was loaded privately since.
-fn find(linked: usize, name: &CStr) -> Option<Action> {
-    let loaded = |library: &CStr| {
-        // SAFETY: both are C strings, and `RTLD_NOLOAD` runs no code. The library is left open.
-        let address = unsafe {
-            let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            if handle.is_null() { handle } else { libc::dlsym(handle, name.as_ptr()) }
-        };
-        Some(address.addr()).filter(|&address| address != 0)
-    };
-    let address = if linked == 0 { [c"libstdc++.so.6", c"libc++.so.1"].into_iter().find_map(loaded)? } else { linked };
-    // SAFETY: the symbol is a function.
-    Some(unsafe { core::mem::transmute::<usize, Action>(address) })
-}
-
-/// What a failed `new` calls before it tries again: the new-handler, or else what throws `bad_alloc`.
-extern "C" fn remedy() -> Action {
-    extern "C" fn give_up() {
-        internal::write_error(b"s2alloc: operator new is out of memory, and finds no C++ library to throw bad_alloc\n");
-        // SAFETY: `abort` has no precondition.
-        unsafe { libc::abort() }
-    }
-    let handler = find(resolved!("_ZSt15get_new_handlerv"), c"_ZSt15get_new_handlerv").and_then(|getter| {
-        // SAFETY: this is the type of `std::get_new_handler`, which throws nothing.
-        unsafe { core::mem::transmute::<Action, unsafe extern "C" fn() -> Option<Action>>(getter)() }
-    });
-    handler.or_else(|| find(resolved!("_ZSt17__throw_bad_allocv"), c"_ZSt17__throw_bad_allocv")).unwrap_or(give_up)
 }

@@ -1,12 +1,15 @@
-//! The part of s2alloc that looks at its own process. Only `sweep=on`, `trace=on` and a plugin's destructor run it,
-//! and it may change in any release.
+//! The part of s2alloc that looks at its own process. By default only [`image`] runs, once at the start, and a
+//! plugin's destructor. It may change in any release.
 //!
 //! | To | Start at |
 //! | --- | --- |
 //! | Run a thread that libc does not know | [`Worker`] |
 //! | Stop the other threads, and see every word of memory | [`Scanner`] |
 //! | Walk up the running thread's stack | [`with_frame`] |
+//! | Find the loaded files and their symbols | [`image`] |
 //! | See faulting accesses before the program does | [`FaultWatch`] |
+//! | Get a report out of a process in trouble | [`outlet`], [`after_destructors`] |
+//! | Start a program as the command itself was started | [`hand_on_inheritance`] |
 //!
 //! It runs inside `malloc` and in signal handlers, so it never allocates and leaves `errno` alone. It maps its own
 //! working memory, which no scan reads.
@@ -16,9 +19,17 @@
 extern crate std;
 
 // Imports point down this list.
+pub mod inheritance;
+
+pub mod outlet;
+
+mod exit;
+
 mod fault;
 
 mod unwind;
+
+pub mod image;
 
 mod memory;
 
@@ -32,14 +43,14 @@ mod doubt;
 mod testing;
 
 pub use doubt::Doubt;
+pub use exit::after_destructors;
 pub use fault::{FaultWatch, observing_function};
 pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
 pub use memory::scanner::{Scan, Scanner};
 pub use os::mask::SignalMask;
 pub use os::task::{BareJobs, BareThread, Worker, task_id};
-pub use os::wait;
+pub use os::{signals, wait};
 pub use threads::position::{ThreadPosition, with_position};
 pub use threads::signal::{drain, forget_threads};
 pub use unwind::dlclose::is_in_dlclose;
 pub use unwind::frame::{Frame, LiveCode, UnwindRule, with_frame};
-pub use unwind::image;

@@ -29,6 +29,19 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
+/// Whether libc is sure that it has never started a thread. Only glibc tells, from 2.32 on.
+pub fn has_one_thread() -> bool {
+    let flag: *const u8;
+    // SAFETY: reads a GOT entry, which is null or leads to a byte that changes only while there is one thread.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!(".weak __libc_single_threaded", "mov {}, [rip + __libc_single_threaded@GOTPCREL]", out(reg) flag);
+        #[cfg(target_arch = "aarch64")]
+        asm!(".weak __libc_single_threaded", "adrp {0}, :got:__libc_single_threaded", "ldr {0}, [{0}, :got_lo12:__libc_single_threaded]", out(reg) flag);
+        !flag.is_null() && flag.read_volatile() != 0
+    }
+}
+
 /// This thread's `errno`.
 #[inline]
 pub fn errno() -> c_int {

@@ -65,36 +65,28 @@ allocating! {
         }
     }
 
-    /// `reallocarray`.
-    fn reallocarray(pointer, count, size, caller) {
-        // SAFETY: the contracts are the same.
-        unsafe { realloc::<S>(pointer, count.saturating_mul(size), 0, caller.site, caller.stack) }
-    }
-
-    /// `memalign`, which rounds an odd alignment up.
+    /// `memalign` and `aligned_alloc`, which round an odd alignment up.
     fn memalign(align, size, _, caller) {
         if align > 1 << 63 { fail(libc::EINVAL) } else { front::allocate(Aligned { size, align }, caller) }
     }
 
-    /// `aligned_alloc`.
-    fn aligned_alloc(align, size, _, caller) {
-        if align.is_power_of_two() { front::allocate(Aligned { size, align }, caller) } else { fail(libc::EINVAL) }
-    }
-
-    /// `posix_memalign`, which on failure leaves its output and `errno` alone.
+    /// `posix_memalign`, which on failure leaves its output alone.
     fn posix_memalign(output, align, size, caller) {
         if !align.is_power_of_two() || align < size_of::<Pointer>() {
             return libc::EINVAL as usize;
         }
-        let saved = process::errno();
         let address = front::allocate(Aligned { size, align }, caller);
         if address == 0 {
-            process::set_errno(saved);
             return libc::ENOMEM as usize;
         }
         // SAFETY: the caller gives a place for a pointer.
         unsafe { with_exposed_provenance_mut::<Pointer>(output).write(with_exposed_provenance_mut(address)) };
         0
+    }
+
+    /// Fails for want of memory.
+    fn refuse(_, _, _, _caller) {
+        front::out_of_memory()
     }
 
     /// `valloc`.
@@ -194,7 +186,7 @@ macro_rules! route_c_malloc {
                 }
             }
 
-            // These two macros are local to the block, and come after the only tokens of the caller's,
+            // These macros are local to the block, and come after the only tokens of the caller's,
             // so the caller cannot invoke them.
 
             /// Defines a function that adds its caller to its first three arguments, and jumps to `$target`.
@@ -207,6 +199,20 @@ macro_rules! route_c_malloc {
                         ::core::arch::naked_asm!(".cfi_startproc", "mov rcx, [rsp]", "mov r8, rsp", "jmp {}", ".cfi_endproc", sym c::$target::<Chosen>);
                         #[cfg(target_arch = "aarch64")]
                         ::core::arch::naked_asm!(".cfi_startproc", "mov x3, x30", "mov x4, sp", "b {}", ".cfi_endproc", sym c::$target::<Chosen>);
+                    }
+                };
+            }
+
+            /// Defines a function that jumps to whichever `realloc` the process has, as glibc's does.
+            macro_rules! array {
+                ($name:ident) => {
+                    #[unsafe(no_mangle)]
+                    #[unsafe(naked)]
+                    unsafe extern "C" fn $name() {
+                        #[cfg(target_arch = "x86_64")]
+                        ::core::arch::naked_asm!(".cfi_startproc", "mov rax, rsi", "mul rdx", "jo {}", "mov rsi, rax", "jmp [rip + realloc@GOTPCREL]", ".cfi_endproc", sym c::refuse::<Chosen>);
+                        #[cfg(target_arch = "aarch64")]
+                        ::core::arch::naked_asm!(".cfi_startproc", "umulh x3, x1, x2", "mul x1, x1, x2", "cbnz x3, 2f", "b realloc", "2: b {}", ".cfi_endproc", sym c::refuse::<Chosen>);
                     }
                 };
             }
@@ -228,11 +234,11 @@ macro_rules! route_c_malloc {
             stub!(__libc_calloc => calloc);
             stub!(realloc => realloc);
             stub!(__libc_realloc => realloc);
-            stub!(reallocarray => reallocarray);
-            stub!(__libc_reallocarray => reallocarray);
+            array!(reallocarray);
+            array!(__libc_reallocarray);
             stub!(memalign => memalign);
             stub!(__libc_memalign => memalign);
-            stub!(aligned_alloc => aligned_alloc);
+            stub!(aligned_alloc => memalign);
             stub!(posix_memalign => posix_memalign);
             stub!(valloc => valloc);
             stub!(__libc_valloc => valloc);

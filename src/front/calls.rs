@@ -9,12 +9,13 @@
 
 use super::current::heap;
 use super::faults::call;
+use super::general::Allocator;
 use super::lanes::{ANY, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, STRICT, checks_of};
 use super::life::start;
 use super::serve::{serve, serve_allocation};
 use super::thread::ThreadState;
 use crate::features::contexts::Origin;
-use crate::features::unload;
+use crate::features::{sweep, unload};
 use crate::heap::request::{Claim, Request};
 use crate::options::{Key, Options, Profile};
 use crate::report::Entry;
@@ -218,8 +219,14 @@ impl<const SIZED: bool> Job for FreeBlock<SIZED> {
 
 #[inline(never)]
 fn free_slowly(disowned: Disowned, size: Option<usize>, align: Option<usize>) {
-    if let Some(allocator) = start(NO_OPTIONS) {
+    #[inline(never)]
+    fn apart(disowned: Disowned, claim: Claim) -> Option<&'static Allocator> {
+        let allocator = start(NO_OPTIONS)?;
         let call = call(allocator.options(), Entry::Free);
-        serve(allocator, |own| allocator.free(own, disowned, Claim { size, align }, call));
+        serve(allocator, |own| allocator.free(own, disowned, claim, call));
+        Some(allocator)
+    }
+    if apart(disowned, Claim { size, align }).is_some_and(|allocator| allocator.parked.is_some()) {
+        sweep::wipe_frames();
     }
 }

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use s2alloc_inspect::BareJobs;
+use s2alloc_inspect::{BareJobs, after_destructors, image};
 
 use super::current::{CURRENT, current};
 use super::faults::{abort_if_doomed, aborts, call, forget_doom_of_others, reporter};
@@ -14,9 +14,11 @@ use crate::features::{ids, stats, sweep, trace, unload};
 use crate::options::{self, Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
-use crate::sys::{Lock, MacKey, local, meta};
+use crate::sys::{Lock, MacKey, Seat, local, meta};
 
 static STARTING: Lock<()> = Lock::new(());
+/// Held while a fork handler is being registered, which may allocate under a lock that `fork` needs.
+static REGISTERING: Lock<()> = Lock::new(());
 
 /// Runs when the code is loaded, though calls may come earlier. The fork handlers are registered from
 /// here because `pthread_atfork` calls `malloc` under its own lock.
@@ -25,10 +27,23 @@ pub fn load(jobs: BareJobs) {
     local::open();
     sweep::start(jobs);
     process::at_fork::<Forks>();
+    let between_forks = |register: &mut dyn FnMut()| {
+        let _registering = REGISTERING.lock();
+        register();
+    };
+    if !image::take_over_libc(between_forks) {
+        report::suspect_deepbind();
+    }
 }
 
 /// Runs at exit or `dlclose`, though calls may come later.
 pub fn unload() {
+    if !current().is_some_and(|allocator| report::speaks_at_exit(allocator.options()) && after_destructors(end)) {
+        end();
+    }
+}
+
+fn end() {
     if let Some(allocator) = current() {
         let options = allocator.options();
         let faults = if options.is_on(Key::Verify) { verify() } else { 0 };
@@ -54,6 +69,7 @@ pub fn abandon() -> impl Iterator<Item = Range<usize>> {
     let allocator = current().inspect(|allocator| allocator.threads.close());
     CURRENT.set(None);
     local::leave();
+    report::stop();
     ids::forget_hints();
     unload::dismantle(allocator.map(|allocator| allocator.heap))
 }
@@ -82,8 +98,12 @@ fn make(options: &Options) -> Option<&'static Allocator> {
         });
     }
     let made = Allocator::new(&options, key, reporter)?;
+    report::start(&options);
     CURRENT.set(Some(made));
     drop(starting);
+    if report::takes_care(&options) {
+        image::watch_for_sandbox();
+    }
     if options.is_on(Key::Trace) {
         trace::start(explain);
     }
@@ -103,6 +123,7 @@ struct Forks;
 impl ForkHandler for Forks {
     fn step(step: ForkStep) {
         if step == ForkStep::Prepare {
+            REGISTERING.freeze();
             STARTING.freeze();
             sweep::freeze();
             current().inspect(|allocator| allocator.freeze());
@@ -114,10 +135,13 @@ impl ForkHandler for Forks {
         meta::thaw();
         report::thaw(in_child);
         trace::thaw(in_child);
-        current().inspect(|allocator| allocator.thaw(in_child));
+        // Beneath a signal handler there may be a call half done. Such a child is treated as one of `_Fork` is.
+        let parts = in_child && !process::has_interrupted() && !local::seat().is_some_and(Seat::is_busy);
+        current().inspect(|allocator| allocator.thaw(parts));
         sweep::thaw(in_child);
         STARTING.thaw();
-        if let Some(allocator) = current().filter(|_| in_child) {
+        REGISTERING.thaw();
+        if let Some(allocator) = current().filter(|_| parts) {
             forget_doom_of_others();
             with_own(allocator, |own| allocator.part_from_parent(local::seat(), own, Entry::Malloc.into()));
             abort_if_doomed();

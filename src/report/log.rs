@@ -1,29 +1,97 @@
-//! Files and sockets that reports go to. None stays open.
+//! Writing to standard error, a file or a socket, with what is held back for when that fails.
+//!
+//! A path is opened anew for each message, so that a log can be rotated.
 
 use core::ffi::CStr;
 
-use rustix::fs::OFlags;
-use rustix::io::{pwrite, write};
-use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sendto, socket_with};
+use rustix::fd::AsFd;
+use rustix::fs::{FileType, OFlags, Stat, fstat, stat};
+use rustix::io::{Errno, pwrite};
+use s2alloc_inspect::outlet::{Courier, Kept, Target, quietly, stderr, write_all};
+use s2alloc_inspect::signals::is_sandboxed;
 use s2alloc_linux::descriptor::Descriptor;
 
-/// Adds `bytes` to the end of a file in one `write`, making the file if there is none.
-pub fn append(path: &CStr, bytes: &[u8]) -> Option<Descriptor> {
-    let file = Descriptor::open(path, OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND)?;
-    write(&file, bytes).ok()?;
-    Some(file)
+use crate::sys::Lock;
+
+struct Spares {
+    stderr: Option<Kept>,
+    /// The log file, as it was last opened.
+    file: Option<Kept>,
+    courier: Option<Courier>,
 }
 
-/// Writes `bytes` over part of a file.
-pub fn overwrite(path: &CStr, offset: usize, bytes: &[u8]) {
-    if let Some(file) = Descriptor::open(path, OFlags::WRONLY) {
-        let _ = pwrite(&file, bytes, offset as u64);
+/// Nothing waits for this lock, so it needs no care in a signal handler or around a fork.
+static SPARES: Lock<Spares> = Lock::new(Spares { stderr: None, file: None, courier: None });
+
+fn with_spares<R>(work: impl FnOnce(&mut Spares) -> R) -> Option<R> {
+    SPARES.try_lock().map(|mut spares| work(&mut spares))
+}
+
+/// The reader of anything else would notice that we hold it open.
+fn is_regular(status: Stat) -> bool {
+    FileType::from_raw_mode(status.st_mode) == FileType::RegularFile
+}
+
+/// Keeps a copy of standard error, which many programs close on their way out.
+pub fn keep_stderr() {
+    with_spares(|spares| spares.stderr = Kept::new(stderr()));
+}
+
+/// Keeps the log file open if it exists, for when its path or the right to it is gone.
+pub fn keep_file(path: &CStr) {
+    if stat(path).is_ok_and(is_regular) {
+        Descriptor::open(path, OFlags::WRONLY | OFlags::APPEND).inspect(keep);
     }
 }
 
-/// Sends one datagram to a local socket, without waiting.
-pub fn send(path: &CStr, bytes: &[u8]) -> Option<()> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = Descriptor::from(socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None).ok()?);
-    sendto(&socket, bytes, SendFlags::empty(), &SocketAddrUnix::new(path).ok()?).ok().map(drop)
+fn keep(file: &Descriptor) {
+    if !is_sandboxed() && fstat(file).is_ok_and(is_regular) {
+        with_spares(|spares| spares.file = Kept::new(file.as_fd()).or(spares.file.take()));
+    }
+}
+
+/// The child of a fork may be a daemon, whose starter waits for the end of its standard error.
+pub fn enter_child() {
+    if !is_sandboxed() {
+        with_spares(|spares| spares.stderr = spares.stderr.take().and_then(Kept::loosened));
+    }
+}
+
+/// Closes what was kept.
+pub fn release() {
+    with_spares(|spares| (spares.stderr, spares.file) = (None, None));
+}
+
+/// Writes to standard error, or if that is closed, to what it was.
+pub fn to_stderr(message: &[u8]) {
+    if write_all(stderr(), message) == Err(Errno::BADF) {
+        with_spares(|spares| spares.stderr.as_ref().map(|kept| kept.write(message)));
+    }
+}
+
+/// Sends a message to the log, and answers whether it got there.
+pub fn deliver(target: Target, message: &[u8]) -> bool {
+    let Err(error) = target.deliver(message).map(|opened| keep(&opened)) else { return true };
+    let otherwise = |Spares { file, courier, .. }: &mut Spares| {
+        if file.as_ref().is_some_and(|file| file.write(message)) {
+            return true;
+        }
+        if error != Errno::MFILE {
+            return false;
+        }
+        *courier = courier.take().or_else(Courier::new);
+        courier.as_mut().is_some_and(|courier| courier.deliver(target, message))
+    };
+    with_spares(otherwise) == Some(true)
+}
+
+/// Adds a message to a file, and tells where it ends.
+pub fn append(path: &CStr, message: &[u8]) -> Option<usize> {
+    Target::File(path).deliver(message).ok()?.position()
+}
+
+/// Writes `bytes` over part of a file.
+pub fn overwrite(path: &CStr, offset: usize, bytes: &[u8]) -> Option<()> {
+    let file = Descriptor::open(path, OFlags::WRONLY)?;
+    quietly(|| pwrite(&file, bytes, offset as u64)).ok().map(drop)
 }

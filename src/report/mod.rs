@@ -3,6 +3,8 @@
 //! Nothing here allocates, takes the loader's lock or needs much stack.
 #![forbid(unsafe_code)]
 
+mod board;
+pub mod check;
 mod fault;
 mod log;
 mod repeats;
@@ -12,15 +14,15 @@ mod words;
 
 use core::fmt::{self, Write};
 
+use board::Board;
 pub use fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
 use repeats::Repeats;
-pub use sink::CHECK_SUFFIX;
 use sink::Sink;
 pub use text::Text;
-use words::NamedFrame;
+pub use words::{Edition, NamedFrame, suspect_deepbind};
 
-use crate::options::{Key, Options};
-use crate::sys::Lock;
+use crate::options::{Key, OnError, Options};
+use crate::sys::{Lock, process};
 
 /// Room for three stacks of long paths.
 type Message = Text<{ 16 << 10 }>;
@@ -29,9 +31,31 @@ struct Outbox {
     /// The last report. It stays here, so a core dump has it.
     message: Message,
     repeats: Repeats,
+    board: Option<Board>,
 }
 
-static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: Repeats::new() });
+static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: Repeats::new(), board: None });
+
+/// Whether there may be something to say at exit.
+pub fn speaks_at_exit(options: &Options) -> bool {
+    options.is_on(Key::Stats) || options.is_on(Key::Verify) || options.get(Key::OnError) == OnError::Log as usize
+}
+
+/// Whether messages take more care, and so more system calls, than a last `write` to standard error.
+pub fn takes_care(options: &Options) -> bool {
+    speaks_at_exit(options) || !matches!(Sink::of(options), Sink::Stderr)
+}
+
+/// Takes hold of what later messages will need, while the process can still reach it. By default that is nothing.
+#[inline(never)]
+pub fn start(options: &Options) {
+    match Sink::of(options) {
+        Sink::Stderr if speaks_at_exit(options) => log::keep_stderr(),
+        Sink::Stderr | Sink::Syslog => {}
+        Sink::File(pattern) => _ = sink::with_path(pattern, log::keep_file),
+        Sink::Check(folder) => OUTBOX.lock().board = folder.board(),
+    }
+}
 
 /// Sends one report. It takes none of the heap's locks, and may be called while they are held.
 ///
@@ -39,23 +63,27 @@ static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: 
 #[cold]
 pub fn fault<I: Iterator<Item = NamedFrame>>(options: &Options, fault: &Fault, call: Call, frames: fn(StackId) -> I) {
     let sink = Sink::of(options);
-    let Outbox { message, repeats } = &mut *OUTBOX.lock();
-    let tally = repeats.count(fault, call);
-    let compose = |message: &mut Message, remark: fmt::Arguments| {
+    let Outbox { message, repeats, board } = &mut *OUTBOX.lock();
+    let mut tally = repeats.count(fault, call);
+    let compose = |message: &mut Message, remark: fmt::Arguments, editions: bool| {
         message.clear();
         sink.begin(message, true);
         words::finding(message, fault, call.entry)?;
         message.write_fmt(remark)?;
-        words::stacks(message, fault, call, frames)
+        words::stacks(message, fault, call, frames, editions)
     };
-    if sink.is_for_check() {
-        if let Some(tally) = tally.as_ref().filter(|tally| tally.end != 0) {
-            return sink.amend(tally.end, count_line(tally.count).bytes());
+    if let Sink::Check(folder) = sink {
+        let (posted, count) = tally.as_ref().map_or((None, 1), |tally| (tally.posted, tally.count));
+        let posted = match posted {
+            Some(posted) => folder.repeat(board.as_ref(), posted, count).map(|()| posted),
+            None => {
+                let _ = compose(message, format_args!(""), true);
+                folder.post(board.as_ref(), message, count)
+            }
+        };
+        if posted.is_some() {
+            return tally.iter_mut().for_each(|tally| tally.posted = posted);
         }
-        let _ = compose(message, format_args!(""));
-        message.end_with(count_line(1).bytes());
-        let end = sink.send(message.bytes());
-        return tally.into_iter().for_each(|tally| tally.end = end.unwrap_or(0));
     }
 
     let tally = tally.copied().unwrap_or(repeats.others);
@@ -63,20 +91,20 @@ pub fn fault<I: Iterator<Item = NamedFrame>>(options: &Options, fault: &Fault, c
         let lines = if options.is_on(Key::Trace) { "source lines" } else { "where" };
         let step = format_args!("; to see {lines}, run the program under `s2alloc check`");
         let limited = format_args!("; seen {} times, so most repeats are left out{step}", tally.count);
-        let _ = compose(message, if tally.is_limited() { limited } else { step });
+        let _ = compose(message, if tally.is_limited() { limited } else { step }, false);
         message.end_with(b"\n");
-        sink.send(message.bytes());
+        match sink {
+            // The process is about to end, and a sandbox may allow no call but `write`: holding signals back takes more.
+            Sink::Stderr if !speaks_at_exit(options) && call.entry != Entry::Verify => {
+                process::write_error(message.bytes());
+            }
+            Sink::Check(_) => log::to_stderr(message.bytes()),
+            _ => sink.send(message.bytes()),
+        }
     }
 }
 
-/// The last line of a report to `s2alloc check`. Its length never changes.
-fn count_line(count: u64) -> Text<32> {
-    let mut line = Text::new();
-    let _ = writeln!(line, "\n  count: {count:20}");
-    line
-}
-
-/// Sends a line that is not a report. It takes no lock.
+/// Sends a line that is not a report. It waits for no lock.
 pub fn note(options: &Options, line: fmt::Arguments) {
     let sink = Sink::of(options);
     let mut text = Text::<1024>::new();
@@ -88,7 +116,7 @@ pub fn note(options: &Options, line: fmt::Arguments) {
 
 /// Sends the final count of each fault whose last repeat was left out.
 pub fn finish(options: &Options) {
-    if Sink::of(options).is_for_check() {
+    if matches!(Sink::of(options), Sink::Check(_)) {
         return;
     }
     let repeats = &mut OUTBOX.lock().repeats;
@@ -102,6 +130,11 @@ pub fn finish(options: &Options) {
     repeats.clear();
 }
 
+/// Closes any descriptor that was kept, before this code is unloaded.
+pub fn stop() {
+    log::release();
+}
+
 /// Takes the lock of reports, before a fork.
 pub fn freeze() {
     OUTBOX.freeze();
@@ -109,8 +142,10 @@ pub fn freeze() {
 
 /// Undoes [`freeze`], after a fork. A child counts its own faults.
 pub fn thaw(in_child: bool) {
-    if in_child {
-        OUTBOX.lock().repeats.clear();
+    if in_child && let Some(Outbox { repeats, board, .. }) = OUTBOX.try_lock().as_deref_mut() {
+        repeats.clear();
+        board.iter_mut().for_each(Board::enter_child);
+        log::enter_child();
     }
     OUTBOX.thaw();
 }

@@ -4,6 +4,7 @@
 
 use arrayvec::ArrayVec;
 
+use super::check::Posted;
 use super::fault::{Block, Call, Entry, Fault, Kind, StackId};
 use crate::sys::mix;
 
@@ -20,12 +21,12 @@ pub struct Tally {
     pub kind: Kind,
     pub entry: Entry,
     pub count: u64,
-    /// Where its report ends in the file of `s2alloc check`, or zero.
-    pub end: usize,
+    /// Where `s2alloc check` reads that count.
+    pub posted: Option<Posted>,
 }
 
 impl Tally {
-    const NONE: Self = Self { key: 0, kind: Kind::Overflow, entry: Entry::Malloc, count: 0, end: 0 };
+    const NONE: Self = Self { key: 0, kind: Kind::Overflow, entry: Entry::Malloc, count: 0, posted: None };
 
     /// Whether the latest one is to be reported.
     pub fn is_due(&self) -> bool {

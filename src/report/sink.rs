@@ -3,14 +3,13 @@
 use core::ffi::CStr;
 use core::fmt::Write;
 
+use s2alloc_inspect::outlet::Target;
+
+use super::check::{Folder, PATTERN};
 use super::log;
 use super::text::Text;
 use crate::options::Options;
 use crate::sys::process;
-
-/// A log file whose name ends so belongs to `s2alloc check`. Each distinct fault is written to it
-/// once, followed by a count that is kept true in place: a process may end without warning.
-pub const CHECK_SUFFIX: &str = ".s2alloc-check";
 
 const SYSLOG_SOCKET: &CStr = c"/dev/log";
 /// The facility "user" at the level "critical" for a report, and "notice" for any other line.
@@ -23,6 +22,7 @@ pub enum Sink<'a> {
     Stderr,
     Syslog,
     File(&'a [u8]),
+    Check(Folder<'a>),
 }
 
 impl<'a> Sink<'a> {
@@ -30,12 +30,8 @@ impl<'a> Sink<'a> {
         match options.destination().text() {
             name if name.eq_ignore_ascii_case(b"stderr") => Self::Stderr,
             name if name.eq_ignore_ascii_case(b"syslog") => Self::Syslog,
-            path => Self::File(path),
+            path => path.strip_suffix(PATTERN.as_bytes()).map_or(Self::File(path), |it| Self::Check(Folder(it))),
         }
-    }
-
-    pub fn is_for_check(self) -> bool {
-        matches!(self, Self::File(path) if path.ends_with(CHECK_SUFFIX.as_bytes()))
     }
 
     /// Writes what a message starts with.
@@ -47,36 +43,23 @@ impl<'a> Sink<'a> {
         };
     }
 
-    /// Sends a message in one system call. For `s2alloc check`, tells where in the file it ends.
-    pub fn send(self, message: &[u8]) -> Option<usize> {
-        match self {
-            Self::Stderr => {}
-            Self::Syslog => {
-                if log::send(SYSLOG_SOCKET, message).is_some() {
-                    return None;
-                }
-            }
-            Self::File(pattern) => {
-                if let Some(file) = with_path(pattern, |path| log::append(path, message)).flatten() {
-                    return self.is_for_check().then(|| file.position())?;
-                }
-            }
-        }
-        process::write_error(message);
-        None
-    }
-
-    /// Replaces the last bytes of the message that ends at `end`.
-    pub fn amend(self, end: usize, bytes: &[u8]) {
-        if let (Self::File(pattern), Some(start)) = (self, end.checked_sub(bytes.len())) {
-            with_path(pattern, |path| log::overwrite(path, start, bytes));
+    /// Sends a message, whole.
+    pub fn send(self, message: &[u8]) {
+        let is_delivered = match self {
+            Self::Stderr => false,
+            Self::Syslog => log::deliver(Target::Socket(SYSLOG_SOCKET), message),
+            Self::File(pattern) => with_path(pattern, |path| log::deliver(Target::File(path), message)) == Some(true),
+            Self::Check(folder) => folder.append(message).is_some(),
+        };
+        if !is_delivered {
+            log::to_stderr(message);
         }
     }
 }
 
 /// Lends `work` the path that `pattern` stands for in this process.
 #[inline(never)]
-fn with_path<R>(mut pattern: &[u8], work: impl FnOnce(&CStr) -> R) -> Option<R> {
+pub fn with_path<R>(mut pattern: &[u8], work: impl FnOnce(&CStr) -> R) -> Option<R> {
     let mut path = Text::<384>::new();
     while let [first, rest @ ..] = pattern {
         if let Some(rest) = pattern.strip_prefix(b"%p") {

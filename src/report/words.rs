@@ -1,12 +1,50 @@
 //! A fault in words.
 
 use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
 use super::text::Text;
 
-/// The path of a module, and an address in that file.
-pub type NamedFrame = (&'static [u8], usize);
+static LIBC_HAS_ITS_OWN: AtomicBool = AtomicBool::new(false);
+
+/// Makes the report of a foreign pointer name `RTLD_DEEPBIND` as a cause.
+pub fn suspect_deepbind() {
+    LIBC_HAS_ITS_OWN.store(true, Relaxed);
+}
+
+/// An address in the file of a module.
+pub struct NamedFrame {
+    pub path: &'static [u8],
+    pub edition: &'static Edition,
+    pub offset: usize,
+}
+
+/// What tells a module's file from any other that has had its path. `s2alloc check` compares these as text.
+#[derive(Clone, Copy)]
+pub enum Edition<Id = &'static [u8]> {
+    /// The linker's build ID.
+    BuildId(Id),
+    /// What stands in for that in a file that has none.
+    Stamp {
+        /// The file's size.
+        size: u64,
+        /// When it was last written, in seconds and nanoseconds.
+        modified: (i64, i64),
+    },
+    /// The file was gone before it could be looked at.
+    Unknown,
+}
+
+impl fmt::Display for Edition<&[u8]> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuildId(id) => id.iter().try_for_each(|byte| write!(out, "{byte:02x}")),
+            Self::Stamp { size, modified: (seconds, nanoseconds) } => write!(out, "{size}@{seconds}.{nanoseconds:09}"),
+            Self::Unknown => out.write_str("unknown"),
+        }
+    }
+}
 
 struct Bytes(usize);
 
@@ -60,6 +98,10 @@ fn in_no_block(out: &mut dyn Write, fault: &Fault) -> fmt::Result {
         }
         (Kind::DoubleFree | Kind::StalePointer, _) | (_, Detail::Freed) => out.write_str("is in freed memory"),
         (Kind::BadAccess, _) => out.write_str("is in a guard page"),
+        _ if LIBC_HAS_ITS_OWN.load(Relaxed) => out.write_str(
+            "is in no block of this heap (a library loaded with RTLD_DEEPBIND gets libc's own malloc here, \
+             because the system refused to make libc's symbols writable)",
+        ),
         _ => out.write_str("is in no block of this heap"),
     }
 }
@@ -77,27 +119,38 @@ fn values(out: &mut dyn Write, change: Change) -> fmt::Result {
     if change.count > change.values.iter().flatten().count() { out.write_str(" and more") } else { Ok(()) }
 }
 
-/// Writes the stacks that are known, each on lines of its own.
+/// Writes the stacks that are known, each on lines of its own. With `editions`, a line before each run of frames in one
+/// module tells its edition.
 pub fn stacks<const N: usize, I: Iterator<Item = NamedFrame>>(
     out: &mut Text<N>,
     fault: &Fault,
     call: Call,
     frames: fn(StackId) -> I,
+    editions: bool,
 ) -> fmt::Result {
     let Block { allocated, freed, .. } = fault.block.unwrap_or_default();
     let noticed = if call.entry == Entry::Access { "accessed" } else { "noticed" };
     [("allocated", allocated), ("freed", freed), (noticed, call.stack)]
         .into_iter()
-        .try_for_each(|(title, id)| stack(out, title, frames(id)))
+        .try_for_each(|(title, id)| stack(out, title, frames(id), editions))
 }
 
-fn stack<const N: usize>(out: &mut Text<N>, title: &str, frames: impl Iterator<Item = NamedFrame>) -> fmt::Result {
-    for (depth, (module, offset)) in frames.enumerate() {
+fn stack<const N: usize>(
+    out: &mut Text<N>,
+    title: &str,
+    frames: impl Iterator<Item = NamedFrame>,
+    editions: bool,
+) -> fmt::Result {
+    let mut last = None;
+    for (depth, NamedFrame { path, edition, offset }) in frames.enumerate() {
         if depth == 0 {
             write!(out, "\n  {title} at:")?;
         }
+        if editions && !last.replace(edition).is_some_and(|last| core::ptr::eq(last, edition)) {
+            write!(out, "\n    edition: {edition}")?;
+        }
         write!(out, "\n    #{depth} ")?;
-        out.push(module);
+        out.push(path);
         write!(out, "+{offset:#x}")?;
     }
     Ok(())

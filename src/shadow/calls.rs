@@ -89,6 +89,11 @@ impl Model {
 
     /// Checks that a block's memory has had no other context's block, and notes whose it is.
     fn check_owner(&mut self, block: Live) {
+        // Addresses without a context may serve anything once they are unmapped, as a large block's are at any time.
+        let unseatings = self.heap.small.pool.lock().unseatings;
+        if core::mem::replace(&mut self.unseatings, unseatings) != unseatings {
+            self.owners.0.retain(|_, (_, owner)| owner.is_some());
+        }
         let slot = slot_around(self.heap, block.address);
         let mut ground = slot.clone().unwrap_or(block.extent());
         let earlier: Vec<_> = self.owners.within(ground.clone()).map(|(range, &owner)| (range, owner)).collect();
@@ -97,8 +102,7 @@ impl Model {
             self.owners.0.remove(&range.start);
             ground = ground.start.min(range.start)..ground.end.max(range.end);
         }
-        // Addresses without a context may be unmapped: a large block's at any time, a slot's when a call fails.
-        if block.owner.is_some() || slot.is_some() && !self.failing {
+        if block.owner.is_some() || slot.is_some() {
             self.owners.insert(ground, block.owner);
         }
     }

@@ -53,7 +53,6 @@ impl Model {
             28 => self.verify(),
             29 if script.flag() => {
                 self.thread().with_own(|own| allocator.make_space(own, 0, CALL));
-                self.forget_plain_slots();
             }
             29 => self.trim(),
             30 => self.fork(),
@@ -182,16 +181,10 @@ impl Model {
         self.thread().fork(in_child);
     }
 
-    /// Lets the addresses of slots that had no context be cut anew.
-    fn forget_plain_slots(&mut self) {
-        self.owners.0.retain(|_, (_, owner)| owner.is_some());
-    }
-
     fn set_failures(&mut self, script: &mut Script) {
         let failures = script.failures();
         if self.may_inject {
             self.failing = failures.is_some();
-            self.forget_plain_slots();
             hooks::configure(failures.as_deref().unwrap_or(NO_FAILURES));
         }
     }

@@ -47,7 +47,8 @@ static void impossible_sizes_give_enomem(void) {
         CHECK_ENOMEM(memalign(GIB, size));
         CHECK_ENOMEM(valloc(size));
         CHECK_ENOMEM(pvalloc(size));
-        CHECK(posix_memalign(&untouched, 2 * MIB, size) == ENOMEM && untouched == &untouched);
+        errno = 0;
+        CHECK(posix_memalign(&untouched, 2 * MIB, size) == ENOMEM && untouched == &untouched && errno == ENOMEM);
     }
     CHECK_ENOMEM(memalign(opaque_size(half + 1), 1));
     CHECK_ENOMEM(memalign(opaque_size(half + 1), opaque_size(half)));
@@ -219,6 +220,7 @@ static void memalign_rounds_an_odd_alignment_up(void) {
     for (size_t i = 0; i < 20 * COUNT(rounded); i++) {
         const size_t *row = rounded[i % COUNT(rounded)];
         check_and_free(memalign(row[0], 50), row[1], 50);
+        check_and_free(aligned_alloc(row[0], 50), row[1], 50);
     }
 }
 

@@ -2,6 +2,7 @@
 #include <link.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/time.h>
 
 #include "workload.h"
 
@@ -108,6 +109,58 @@ static void with_handlers_while_the_loader_is_locked(void) {
     join_thread(holder);
 }
 
+static volatile sig_atomic_t forks, is_child;
+
+/* Every other child returns to the call that was interrupted, and goes on using the heap. */
+static void fork_now(int number) {
+    (void)number;
+    int saved = errno;
+    pid_t child = is_child ? -1 : fork();
+    if (child == 0 && forks % 2 == 0) {
+        _exit(0);
+    }
+    is_child |= child == 0;
+    CHECK(is_child || wait_for(child) == 0);
+    forks++;
+    errno = saved;
+}
+
+static void in_a_signal_handler(void) {
+    CHECK(signal(SIGPROF, fork_now) != SIG_ERR);
+    CHECK(setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL) == 0);
+    while (forks < 100 && !is_child) {
+        use_the_locks();
+        malloc_trim(0);
+        fclose(fopen("/dev/null", "r"));
+    }
+    use_the_locks();
+    _exit(0);
+}
+
+static void *register_handlers(void *unused) {
+    for (int i = 0; i < 200000; i++) {
+        CHECK(pthread_atfork(NULL, NULL, NULL) == 0);
+    }
+    stopping = true;
+    return unused;
+}
+
+/* glibc's list of handlers grows under a lock that its `fork` takes after each handler. */
+static void while_handlers_are_registered(void) {
+    for (int round = 0; round < 20; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            pthread_t thread = start_thread(register_handlers, NULL);
+            while (!stopping) {
+                fork_once(NULL);
+            }
+            join_thread(thread);
+            _exit(0);
+        }
+        CHECK(wait_for(child) == 0);
+    }
+}
+
 enum { PROCESSES = 8, DRAWS = 16 };
 
 static void draw(uintptr_t *addresses) {
@@ -141,4 +194,4 @@ static void streams_differ(void) {
 }
 
 MAIN(CASE(while_threads_allocate), CASE(with_handlers_that_allocate), CASE(with_handlers_while_the_loader_is_locked),
-     CASE(streams_differ))
+     CASE(in_a_signal_handler), CASE(while_handlers_are_registered), CASE(streams_differ))

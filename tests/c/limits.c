@@ -144,6 +144,57 @@ static void locked_memory_follows_the_heap(void) {
     CHECK(!readable(large));
 }
 
-MAIN(CASE(hold_blocks), CASE(churn_large_blocks), CASE(use_up_the_limit),
+static size_t page_faults(void) {
+    struct rusage usage;
+    CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
+    return (size_t)usage.ru_minflt;
+}
+
+static void locked_memory_takes_no_faults(void) {
+    unsigned char *blocks[] = {allocate(60000), allocate(4 * MIB), allocate(60000)};
+    CHECK(mlockall(MCL_CURRENT) == 0);
+    size_t before = page_faults();
+    for (size_t i = 0; i < COUNT(blocks); i++) {
+        memset(blocks[i], 1, malloc_usable_size(blocks[i]));
+    }
+    CHECK_AT_MOST("faults", page_faults() - before, 4);
+}
+
+static void use_a_few_blocks_of_each_size(void) {
+    for (size_t size = 8; size <= 64 * KIB; size += size / 2) {
+        allocate_filled(size, 7);
+        release(allocate_filled(size, 7));
+    }
+}
+
+static void locked_without_privilege(void) {
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){8 * MIB, 8 * MIB}) == 0);
+    CHECK(getuid() != 0 || setuid(65534) == 0);
+    use_a_few_blocks_of_each_size();
+    say("mapped=%zu", mapped_bytes());
+    CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
+    use_a_few_blocks_of_each_size();
+    for (int i = 0; i < 100; i++) {
+        release(allocate_filled(500 * KIB, 7));
+    }
+}
+
+/* As a debugger or a checkpointer does, it reads each writable mapping from end to end. */
+static void readable_mappings_can_be_read(void) {
+    struct workload work = {.random_state = 1};
+    tour(&work);
+    allocate(MIB);
+    catch_faults();
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char access[5];
+    for (uintptr_t start, end; fscanf(maps, "%lx-%lx %4s%*[^\n]", &start, &end, access) == 3;) {
+        for (; access[1] == 'w' && start < end; start += page_size()) {
+            CHECK(readable((unsigned char *)start));
+        }
+    }
+}
+
+MAIN(CASE(locked_memory_takes_no_faults), CASE(locked_without_privilege), CASE(readable_mappings_can_be_read),
+     CASE(hold_blocks), CASE(churn_large_blocks), CASE(use_up_the_limit),
      CASE(limit_set_before_start), CASE(limit_lowered_after_start), CASE(narrow_address_space),
      CASE(address_space_follows_the_heap), CASE(locked_memory_follows_the_heap))

@@ -114,6 +114,9 @@ static void new_succeeds_once_the_handler_makes_room() {
 
 /* `delete_with_wrong_size FORM` */
 static void delete_with_wrong_size() {
+    /* Without PIE, taking their addresses makes stubs of these. */
+    opaque((void *)malloc);
+    opaque((void *)free);
     switch (numbers[0]) {
     case 0:
         return operator delete(opaque(operator new(512)), 8);

@@ -63,6 +63,11 @@ static int wipe_in_children(void *start, size_t length) {
     return madvise(start, length, MADV_WIPEONFORK);
 }
 
+/* MADV_GUARD_INSTALL, which older kernels refuse. */
+static int install_markers(void *start, size_t length) {
+    return madvise(start, length, 102) == 0 || errno == EINVAL ? 0 : -1;
+}
+
 #define AFTER(change)                  \
     static void after_##change(void) { \
         leave_behind(change);          \
@@ -74,6 +79,7 @@ AFTER(make_inaccessible)
 AFTER(lock)
 AFTER(hide_from_children)
 AFTER(wipe_in_children)
+AFTER(install_markers)
 
 /* Locking one page splits the block's mapping, and mremap cannot grow across the seam. */
 static void realloc_of_a_split_mapping(void) {
@@ -85,5 +91,5 @@ static void realloc_of_a_split_mapping(void) {
 }
 
 MAIN(CASE(after_make_read_only), CASE(after_make_inaccessible), CASE(after_lock),
-     CASE(after_hide_from_children), CASE(after_wipe_in_children),
+     CASE(after_hide_from_children), CASE(after_wipe_in_children), CASE(after_install_markers),
      CASE(realloc_of_a_split_mapping))

@@ -182,7 +182,7 @@ static void idle_contexts(void) {
             release(memset(s2alloc_malloc_in(name, BUFFER), 7, BUFFER));
         }
     }
-    CHECK_AT_MOST("resident", growth(before, resident_bytes()), 64 * MIB);
+    CHECK_AT_MOST("resident", growth(before, resident_bytes()), 1000 * 3 * BUFFER / 2);
 }
 
 MAIN(CASE(shrink), CASE(shrink_and_grow), CASE(sparse), CASE(churn), CASE(returned), CASE(guards_outlast_unmapping),

@@ -5,6 +5,7 @@
 mod common;
 mod faults;
 mod interface;
+mod linking;
 mod plugin;
 mod process;
 mod secrets;

@@ -76,6 +76,21 @@ fn what_a_core_dump_would_hold_follows_the_heap() {
 fn mlockall_costs_what_the_heap_uses() {
     if !qemu_lacks("an mlockall of the guest alone") {
         passes("limits.c locked_memory_follows_the_heap");
+        passes("limits.c locked_memory_takes_no_faults");
+    }
+}
+
+#[test]
+fn a_small_program_fits_the_usual_limit_on_locked_memory() {
+    if !qemu_lacks("an mlockall of the guest alone") {
+        passes("limits.c locked_without_privilege");
+    }
+}
+
+#[test]
+fn what_looks_readable_is_so() {
+    if !qemu_lacks("mappings of the guest's own") {
+        passes("limits.c readable_mappings_can_be_read");
     }
 }
 
@@ -87,12 +102,13 @@ fn what_was_done_to_a_freed_large_block_does_not_reach_the_next() {
         "after_lock",
         "after_hide_from_children",
         "after_wipe_in_children",
+        "after_install_markers",
         "realloc_of_a_split_mapping",
     ] {
         if case == "after_lock" && qemu_lacks("an mremap that refuses a partly locked range") {
             continue;
         }
-        for hooks in ["", "no_guard_markers,no_dontunmap"] {
+        for hooks in ["", "no_guard_markers,no_dontunmap", "map_count=10"] {
             passes_with(hooks, &format!("page_state.c {case} 200000 0"));
             passes_with(hooks, &format!("page_state.c {case} 200000 1"));
         }
@@ -159,6 +175,16 @@ fn fork_does_not_deadlock() {
     }
     if !alone {
         passes("forks.c while_threads_allocate");
+        passes("forks.c while_handlers_are_registered");
+    }
+}
+
+#[test]
+fn a_program_with_one_thread_may_fork_in_a_signal_handler() {
+    for options in ["default", "strict,trace", "contexts=on", "sweep=on"] {
+        if options != "sweep=on" || !qemu_lacks("a way to stop threads") {
+            program("forks.c in_a_signal_handler").options(options).run().assert_clean();
+        }
     }
 }
 

@@ -1,29 +1,116 @@
-//! Waits for the program. A signal that is meant to stop it must not cost the faults found so far.
+//! Waits for the program, which must get each signal once, as it would alone. A signal that is meant to stop it must
+//! not cost the faults found so far.
+//!
+//! The program shares our process group. So it has already got a signal that was sent to the group, and lacks one that
+//! was sent to us. The kernel does not say which it was; an idle third member of the group, the witness, does.
 
-use std::process::{Child, ExitStatus};
-use std::{io, thread};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{fs, io, iter, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use libc::c_int;
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
+use s2alloc_inspect::signals::{bit, block, take};
 
-/// Waits for `child`, and passes on the signals that are sent to this process meanwhile.
-pub fn wait(mut child: Child) -> io::Result<ExitStatus> {
-    // The handlers come after the child, which so inherits the signals that our own parent had us ignore.
-    // Were SIGCHLD among those, there would be no status to wait for.
-    let mut signals =
-        SignalsInfo::<WithRawSiginfo>::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
-    let pid = Pid::from_raw(child.id().cast_signed()).ok_or(io::ErrorKind::InvalidData)?;
-    let handle = signals.handle();
-    thread::spawn(move || {
-        // What the terminal sends comes from the kernel, with a positive code, and reaches the child by itself.
-        let sent = signals.forever().filter(|info| info.si_code <= 0);
-        for signal in sent.filter_map(|info| Signal::from_named_raw(info.si_signo)) {
-            let _ = kill_process(pid, signal);
+/// Those that stop a job are left out, so that the shell sees us stop too.
+const RELAYED: [Signal; 17] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::ABORT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::PIPE,
+    Signal::ALARM,
+    Signal::TERM,
+    Signal::CONT,
+    Signal::URG,
+    Signal::XCPU,
+    Signal::XFSZ,
+    Signal::VTALARM,
+    Signal::PROF,
+    Signal::WINCH,
+    Signal::POWER,
+];
+
+/// `timeout` and service managers signal us first, and everyone just after.
+const GRACE: Duration = Duration::from_millis(50);
+
+/// A `cat` that waits for the end of its input. It inherits our mask, so the signals that it gets stay pending. It is
+/// not a copy of this command, which a signal sent by name would reach too.
+struct Witness(Child);
+
+impl Witness {
+    fn new() -> Option<Self> {
+        let start = |name| {
+            let mut cat = Command::new(name);
+            cat.env_remove("LD_PRELOAD").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+        };
+        ["/bin/cat", "cat"].into_iter().find_map(start).map(Self)
+    }
+
+    fn pending(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).ok()?;
+        u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("ShdPnd:"))?.trim(), 16).ok()
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Holds back our signals from before the program starts.
+pub struct Relay {
+    signals: u64,
+}
+
+impl Relay {
+    pub fn new() -> Self {
+        let signals = RELAYED.iter().fold(0, |set, signal| set | bit(signal.as_raw()));
+        block(signals | bit(libc::SIGCHLD));
+        Self { signals }
+    }
+
+    /// Takes the signals that are waiting, each with its `si_code`.
+    fn waiting(&self) -> impl Iterator<Item = (c_int, c_int)> {
+        iter::from_fn(|| take(self.signals, false))
+    }
+
+    /// Waits for `child`, and passes on the signals that it would otherwise miss.
+    pub fn wait(self, mut child: Child) -> io::Result<ExitStatus> {
+        let pid = Pid::from_raw(child.id().cast_signed()).ok_or(io::ErrorKind::InvalidData)?;
+        let mut witness = None;
+        loop {
+            // It comes after the program, so it has seen nothing that the program has not.
+            witness = witness.or_else(Witness::new);
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            let first = take(self.signals | bit(libc::SIGCHLD), true).filter(|&(signal, _)| signal != libc::SIGCHLD);
+            let Some(first) = first else { continue };
+            thread::sleep(GRACE);
+            let mut got: Vec<_> = iter::once(first).chain(self.waiting()).collect();
+            let seen = witness.as_ref().and_then(Witness::pending);
+            if let Some(seen @ 1..) = seen {
+                // Its signals cannot be cleared, so it is replaced; and ours of those that it has just got go with it.
+                let spent = std::mem::replace(&mut witness, Witness::new());
+                got.extend(iter::from_fn(|| take(seen & self.signals, false)));
+                drop(spent);
+            }
+            // Without a witness, guess: the terminal's signals have a positive code, and all but a hangup go to groups.
+            let to_group = |signal, code| match seen {
+                Some(seen) => seen & bit(signal) != 0,
+                None => code > 0 && signal != libc::SIGHUP,
+            };
+            let is_in_group = getpgid(Some(pid)) == Ok(getpgrp());
+            let missed = got.into_iter().filter(|&(signal, code)| !(is_in_group && to_group(signal, code)));
+            let missed = missed.fold(0, |set, (signal, _)| set | bit(signal));
+            for signal in RELAYED.into_iter().filter(|signal| missed & bit(signal.as_raw()) != 0) {
+                let _ = kill_process(pid, signal);
+            }
         }
-    });
-    let status = child.wait();
-    handle.close();
-    status
+    }
 }

@@ -73,12 +73,11 @@ impl Finding {
 }
 
 /// The distinct faults, in the order of their first reports.
-pub fn merge(reports: Vec<Report>) -> Vec<Finding> {
-    let mut symbols = Symbols::default();
+pub fn merge(reports: Vec<Report>, symbols: &mut Symbols) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     let mut places = HashMap::new();
     for report in reports {
-        let finding = Finding::new(report, &mut symbols);
+        let finding = Finding::new(report, symbols);
         let place = *places.entry(finding.identity()).or_insert(findings.len());
         match findings.get_mut(place) {
             Some(first) => {

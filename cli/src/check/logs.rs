@@ -1,19 +1,26 @@
 //! The folder in which each process leaves its reports, and the reading of them.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{self, PathBuf};
 use std::{env, io};
 
+use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
-use s2alloc::internal::CHECK_SUFFIX;
+use s2alloc::internal::check_folder::{BOARD, CLOSED, MISSED, PATTERN, RECORDS, USED};
+
+/// Room for about a thousand reports. Later ones go to files.
+const BOARD_BYTES: u64 = 2 << 20;
+const WORD: usize = size_of::<u64>();
 
 /// An address in a program or a library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub module: PathBuf,
+    /// The module's build ID, or what stands in for it. A program with s2alloc 0.1.0 built in tells none.
+    pub edition: Option<String>,
     pub offset: u64,
 }
 
@@ -34,6 +41,8 @@ pub struct Logs {
     pub reports: Vec<Report>,
     /// The lines that are not reports, such as statistics.
     pub notes: Vec<String>,
+    /// Whether there was a fault whose report is not here.
+    pub missed: bool,
 }
 
 /// A folder that is removed when it is dropped.
@@ -43,6 +52,8 @@ pub struct Logs {
 pub struct Folder {
     inner: PathBuf,
     outer: PathBuf,
+    /// It stays open, since the program may clear out the temporary files.
+    board: Option<File>,
 }
 
 /// 128 random bits, in hexadecimal.
@@ -65,25 +76,46 @@ impl Folder {
         let outer = path::absolute(env::temp_dir())?.join(format!("s2alloc-{}", unguessable_name()?));
         let inner = outer.join(unguessable_name()?);
         DirBuilder::new().mode(0o700).create(&outer)?;
-        let folder = Self { inner, outer };
+        let mut folder = Self { inner, outer, board: None };
         fs::create_dir(&folder.inner)?;
+        folder.board = Some(folder.make_board()?);
         fs::set_permissions(&folder.inner, Permissions::from_mode(0o1733))?;
         fs::set_permissions(&folder.outer, Permissions::from_mode(0o711))?;
         Ok(folder)
     }
 
+    /// Makes the file that the processes map, as large as the disk and the limit on file size allow.
+    fn make_board(&self) -> io::Result<File> {
+        let board = File::options().read(true).write(true).create_new(true).open(self.inner.join(BOARD))?;
+        let len = getrlimit(Resource::Fsize).current.map_or(BOARD_BYTES, |limit| limit.min(BOARD_BYTES));
+        // Real zeros, since a store into a hole on a full disk would be a SIGBUS.
+        let _ = board.write_all_at(&vec![0; len as usize], 0);
+        board.set_permissions(Permissions::from_mode(0o666))?;
+        Ok(board)
+    }
+
     /// The option that sends reports here.
     pub fn option(&self) -> OsString {
-        let pattern = self.inner.join(format!("%p{CHECK_SUFFIX}"));
+        let pattern = self.inner.join(PATTERN);
         [OsStr::new("log=\""), pattern.as_os_str(), OsStr::new("\"")].into_iter().collect()
     }
 
-    /// Reads the files, in the order of their process IDs, and removes the folder.
+    /// Reads the reports, in the order of their process IDs, and removes the folder.
     pub fn read(self) -> io::Result<Logs> {
+        let mut logs = Logs::default();
+        if let Some(board) = &self.board {
+            let mut bytes = vec![0; board.metadata()?.len().min(BOARD_BYTES) as usize];
+            if bytes.len() >= RECORDS * WORD {
+                // Processes that outlive us must report elsewhere.
+                board.write_all_at(&[1], (CLOSED * WORD) as u64)?;
+                board.read_exact_at(&mut bytes, 0)?;
+                logs.parse_board(bytes.as_chunks().0);
+            }
+        }
         let mut files = Vec::new();
-        for entry in fs::read_dir(&self.inner)? {
+        for entry in fs::read_dir(&self.inner).into_iter().flatten() {
             let entry = entry?;
-            let process = entry.file_name().to_str().and_then(|name| name.strip_suffix(CHECK_SUFFIX)?.parse().ok());
+            let process = entry.file_name().to_str().and_then(|name| name.strip_suffix(&PATTERN[2..])?.parse().ok());
             if let Some(process) = process
                 && entry.file_type()?.is_file()
             {
@@ -91,24 +123,53 @@ impl Folder {
             }
         }
         files.sort();
-        let mut logs = Logs::default();
         for (process, path) in files {
-            logs.parse(process, &fs::read(path)?);
+            match fs::read(path) {
+                Ok(file) => logs.parse(process, &file, 0),
+                // It belongs to the user that the process became.
+                Err(error) => {
+                    logs.notes.push(format!("s2alloc: warning: cannot read process {process}'s file: {error}"))
+                }
+            }
         }
+        logs.missed = logs.missed && logs.reports.is_empty() || self.inner.join(MISSED).exists();
+        logs.reports.sort_by_key(|report| report.process);
         Ok(logs)
     }
 }
 
 impl Logs {
-    /// A message is a line that starts at the margin, and the indented ones under it. A report's last is its count.
-    fn parse(&mut self, process: u32, file: &[u8]) {
-        let mut lines = file.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();
+    /// The layout is described with the library's `Board`. A process may have been killed at any point of its record.
+    fn parse_board(&mut self, words: &[[u8; WORD]]) {
+        // Until a report turns up, any claim of room is a fault that we know nothing else of.
+        self.missed = words[USED] != [0; WORD];
+        let mut words = &words[RECORDS..];
+        while let [head, rest @ ..] = words {
+            words = rest;
+            let head = u64::from_le_bytes(*head);
+            let (process, len) = ((head >> 32) as u32, head as u32 as usize);
+            if len != 0
+                && let Some(([count, text @ ..], rest)) = rest.split_at_checked(1 + len.div_ceil(WORD))
+            {
+                words = rest;
+                if let count @ 1.. = u64::from_le_bytes(*count) {
+                    self.parse(process, &text.as_flattened()[..len], count);
+                }
+            }
+        }
+    }
+
+    /// A message is a line that starts at the margin, and the indented ones under it. It is a report if it has a
+    /// count, which in a file is its last line.
+    fn parse(&mut self, process: u32, text: &[u8], count: u64) {
+        let mut lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();
         while let Some(first) = lines.next() {
             let first = String::from_utf8_lossy(first);
             let message = first.strip_prefix("s2alloc: ").unwrap_or(&first).to_owned();
-            let mut report = Report { process, message, ..Report::default() };
+            let mut report = Report { process, message, count, ..Report::default() };
+            let mut edition = None;
             while let Some(line) = lines.next_if(|line| line.starts_with(b"  ")) {
-                report.add(line.trim_ascii_start());
+                report.add(line.trim_ascii_start(), &mut edition);
             }
             if report.count == 0 { self.notes.push(first.into_owned()) } else { self.reports.push(report) }
         }
@@ -117,12 +178,15 @@ impl Logs {
 
 impl Report {
     /// Takes in one indented line. One that was cut short is left out.
-    fn add(&mut self, line: &[u8]) -> Option<()> {
+    fn add(&mut self, line: &[u8], edition: &mut Option<String>) -> Option<()> {
         if let Some(frame) = line.strip_prefix(b"#") {
             let frame = frame.splitn(2, |&byte| byte == b' ').nth(1)?;
             let (module, offset) = frame.split_at(frame.iter().rposition(|&byte| byte == b'+')?);
             let offset = u64::from_str_radix(str::from_utf8(offset).ok()?.strip_prefix("+0x")?, 16).ok()?;
-            self.stacks.last_mut()?.1.push(Place { module: OsStr::from_bytes(module).into(), offset });
+            let place = Place { module: OsStr::from_bytes(module).into(), edition: edition.clone(), offset };
+            self.stacks.last_mut()?.1.push(place);
+        } else if let Some(text) = line.strip_prefix(b"edition: ") {
+            *edition = Some(String::from_utf8_lossy(text).into());
         } else if let Some(count) = line.strip_prefix(b"count:") {
             self.count = str::from_utf8(count).ok()?.trim().parse().ok()?;
         } else {
@@ -141,10 +205,19 @@ mod tests {
         let mut logs = Logs::default();
         let file = b"s2alloc: a note\n\
             s2alloc: overflow: block\n  allocated at:\n    #0 /a b/libc++\xff.so+0x1f\n    #1 /cut\n  count:    12\n";
-        logs.parse(7, file);
-        let place = Place { module: OsStr::from_bytes(b"/a b/libc++\xff.so").into(), offset: 0x1f };
+        logs.parse(7, file, 0);
+        let place = Place { module: OsStr::from_bytes(b"/a b/libc++\xff.so").into(), edition: None, offset: 0x1f };
         let stacks = vec![("allocated".into(), vec![place])];
         assert_eq!(logs.reports, [Report { process: 7, message: "overflow: block".into(), stacks, count: 12 }]);
         assert_eq!(logs.notes, ["s2alloc: a note"]);
+    }
+
+    #[test]
+    fn records_that_were_left_unfinished_hide_no_others() {
+        let record = |process: u64, count| [process << 32 | 3, count, u64::from_le_bytes(*b"abc\0\0\0\0\0")];
+        let words = [&[12, 0][..], &[0; 3], &record(7, 0), &record(8, 5), &record(9, 1)[..2]].concat();
+        let mut logs = Logs::default();
+        logs.parse_board(&words.into_iter().map(u64::to_le_bytes).collect::<Vec<_>>());
+        assert_eq!(logs.reports, [Report { process: 8, message: "abc".into(), stacks: Vec::new(), count: 5 }]);
     }
 }

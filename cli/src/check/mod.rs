@@ -17,7 +17,9 @@ use clap::{Args, ValueHint};
 use crate::failure::{Cause, Failure};
 use crate::launch::Program;
 use crate::settings::Choices;
+use child::Relay;
 use logs::Folder;
+use symbols::Symbols;
 
 const PRESETS: &str = "strict,trace,verify,on_error=log";
 /// The exit status when there was a fault. Few programs use it, and shells do not.
@@ -59,17 +61,22 @@ impl Check {
         let json = self.json.as_deref().map(|path| Ok((File::create(path).map_err(cannot_write(path))?, path)));
         let json = json.transpose()?;
 
+        let relay = Relay::new();
         let child = command.spawn().map_err(|error| self.program.did_not_start(&error))?;
-        let status = child::wait(child).map_err(|error| cannot("wait for the program", &error))?;
-        let logs = folder.read().map_err(|error| cannot("read the reports", &error))?;
-        let findings = finding::merge(logs.reports);
+        let status = relay.wait(child).map_err(|error| cannot("wait for the program", &error))?;
+        let mut logs = folder.read().map_err(|error| cannot("read the reports", &error))?;
+        let mut symbols = Symbols::default();
+        let findings = finding::merge(logs.reports, &mut symbols);
+        logs.notes.extend(symbols.changed().map(|path| {
+            format!("s2alloc: warning: {path:?} is no longer the file that ran, so its frames are only offsets")
+        }));
 
         // With standard error gone, the status and the JSON still tell.
-        let _ = io::stderr().write_all(print::text(&logs.notes, &findings, status).as_bytes());
+        let _ = io::stderr().write_all(print::text(&logs.notes, &findings, logs.missed, status).as_bytes());
         if let Some((file, path)) = json {
-            print::json(file, &findings, status).map_err(cannot_write(path))?;
+            print::json(file, &findings, logs.missed, status).map_err(cannot_write(path))?;
         }
         let own = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-        Ok(ExitCode::from(if findings.is_empty() { own as u8 } else { FAULTS_FOUND }))
+        Ok(ExitCode::from(if findings.is_empty() && !logs.missed { own as u8 } else { FAULTS_FOUND }))
     }
 }

@@ -44,14 +44,17 @@ impl Display for Finding {
 }
 
 /// What is printed. Of a program that did nothing wrong, it is nothing.
-pub fn text(notes: &[String], findings: &[Finding], status: ExitStatus) -> String {
+pub fn text(notes: &[String], findings: &[Finding], missed: bool, status: ExitStatus) -> String {
     let mut text: String = notes.iter().map(|note| format!("{note}\n")).collect();
     text.extend(findings.iter().map(|finding| format!("{finding}\n")));
+    if missed {
+        text += "s2alloc: a fault could not be recorded; its report went to its own process's standard error\n";
+    }
     if !findings.is_empty() {
         let distinct = counted(findings.len() as u64, "distinct fault", "distinct faults");
         let total: u64 = findings.iter().map(|finding| finding.count).sum();
         text += &format!("s2alloc: {distinct}, {total} in all; the program ended with {status}\n");
-    } else if status.signal().is_some() {
+    } else if !missed && status.signal().is_some() {
         text += &format!("s2alloc: no fault was found in the heap; the program ended with {status}\n");
     }
     text
@@ -64,12 +67,13 @@ struct Document<'a> {
     status: Option<i32>,
     signal: Option<i32>,
     faults: &'a [Finding],
+    missed: bool,
 }
 
 /// Writes the document for tools.
-pub fn json(file: File, faults: &[Finding], status: ExitStatus) -> io::Result<()> {
+pub fn json(file: File, faults: &[Finding], missed: bool, status: ExitStatus) -> io::Result<()> {
     let mut out = BufWriter::new(file);
-    let document = Document { version: 1, status: status.code(), signal: status.signal(), faults };
+    let document = Document { version: 1, status: status.code(), signal: status.signal(), faults, missed };
     serde_json::to_writer_pretty(&mut out, &document)?;
     writeln!(out)?;
     out.flush()

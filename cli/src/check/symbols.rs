@@ -1,13 +1,15 @@
 //! Turns an address in a module into functions, files and lines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 use object::{Object, ReadCache};
+use s2alloc::internal::Edition;
 use serde::Serialize;
 
 use super::logs::Place;
@@ -59,16 +61,24 @@ impl Frame {
     }
 }
 
-/// The modules that have been opened; `None` for one that could not be.
+/// The modules that have been opened, by path and edition; `None` for one that could not be.
 #[derive(Default)]
-pub struct Symbols(HashMap<PathBuf, Option<Loader>>);
+pub struct Symbols(BTreeMap<(PathBuf, Option<String>), Option<Loader>>);
 
 impl Symbols {
+    /// The modules that gave no names because another file has taken their place.
+    pub fn changed(&self) -> impl Iterator<Item = &Path> {
+        let unread = self.0.iter().filter(|(_, loader)| loader.is_none()).map(|(key, _)| key);
+        let changed = unread.filter(|(path, ran)| ran.is_some() && edition(path).is_some_and(|now| Some(now) != *ran));
+        changed.map(|(path, _)| path.as_path()).collect::<BTreeSet<_>>().into_iter()
+    }
+
     /// The frames at `place`, innermost first. There is at least one.
     pub fn frames(&mut self, place: &Place) -> Vec<Frame> {
         let offset = place.offset;
         let bare = Frame { function: None, file: None, line: None, module: place.module.display().to_string(), offset };
-        let Some(loader) = self.0.entry(place.module.clone()).or_insert_with(|| open(&place.module)) else {
+        let entry = self.0.entry((place.module.clone(), place.edition.clone()));
+        let Some(loader) = entry.or_insert_with(|| open(&place.module, place.edition.as_deref())) else {
             return vec![bare];
         };
         let mut frames = Vec::new();
@@ -89,39 +99,62 @@ impl Symbols {
     }
 }
 
-/// Opens the module, or the file that its debug information was moved to.
-fn open(module: &Path) -> Option<Loader> {
-    let file = linked(module, debug_files).unwrap_or_else(|| module.into());
-    let shared = linked(&file, |object, folder| {
-        let (path, _) = object.gnu_debugaltlink().ok()??;
-        Some(vec![folder.join(OsStr::from_bytes(path))])
-    });
-    Loader::new_with_sup(&file, shared).or_else(|_| Loader::new(module)).ok()
+/// Opens the module that `ran`, or the file that its debug information was moved to. A file from any other build would
+/// name the wrong lines.
+fn open(module: &Path, ran: Option<&str>) -> Option<Loader> {
+    let module = Some(module).filter(|module| ran.is_none() || edition(module).as_deref() == ran);
+    let complete = module.filter(|module| with_object(module, |object| Some(object.has_debug_symbols())) == Some(true));
+    let file = complete.map(PathBuf::from).or_else(|| installed(ran?)).or_else(|| linked(module?));
+    file.and_then(|file| Loader::new_with_sup(&file, supplement(&file)).ok()).or_else(|| Loader::new(module?).ok())
 }
 
-type Parsed<'a> = object::File<'a, &'a ReadCache<File>>;
-
-/// The first other file that exists among those that `candidates` finds named in `file`, given its folder.
-fn linked(file: &Path, candidates: fn(&Parsed, &Path) -> Option<Vec<PathBuf>>) -> Option<PathBuf> {
-    let file = file.canonicalize().ok().filter(|file| file.is_file())?;
-    let contents = ReadCache::new(File::open(&file).ok()?);
-    let paths = candidates(&Parsed::parse(&contents).ok()?, file.parent()?)?;
-    paths.into_iter().find(|path| *path != file && path.is_file())
+fn with_object<R>(path: &Path, read: impl FnOnce(&object::File<&ReadCache<File>>) -> Option<R>) -> Option<R> {
+    let contents = ReadCache::new(path.is_file().then(|| File::open(path))?.ok()?);
+    read(&object::File::parse(&contents).ok()?)
 }
 
-/// Where debuggers look: by build ID, and then by the name in `.gnu_debuglink`.
-fn debug_files(object: &Parsed, folder: &Path) -> Option<Vec<PathBuf>> {
-    if object.has_debug_symbols() {
-        return None;
-    }
-    let mut paths = Vec::new();
-    if let Ok(Some([first, rest @ ..])) = object.build_id() {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        paths.push(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug").into());
-    }
-    if let Ok(Some((name, _))) = object.gnu_debuglink() {
-        let installed = Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?);
-        paths.extend([folder, &folder.join(".debug"), &installed].map(|at| at.join(OsStr::from_bytes(name))));
-    }
-    Some(paths)
+fn build_id(path: &Path) -> Option<String> {
+    with_object(path, |object| Some(Edition::BuildId(object.build_id().ok()??).to_string())).filter(|id| !id.is_empty())
+}
+
+/// What a process that loaded the file now would say of it.
+fn edition(path: &Path) -> Option<String> {
+    build_id(path).or_else(|| {
+        let status = fs::metadata(path).ok()?;
+        let stamp: Edition = Edition::Stamp { size: status.len(), modified: (status.mtime(), status.mtime_nsec()) };
+        Some(stamp.to_string())
+    })
+}
+
+/// The distribution's debug file for a build ID.
+fn installed(id: &str) -> Option<PathBuf> {
+    let (first, rest) = id.split_at_checked(2).filter(|_| id.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
+    let path = PathBuf::from(format!("{DEBUG_ROOT}/.build-id/{first}/{rest}.debug"));
+    (build_id(&path)? == id).then_some(path)
+}
+
+/// The debug file that `.gnu_debuglink` names, from where debuggers look.
+fn linked(module: &Path) -> Option<PathBuf> {
+    let module = module.canonicalize().ok()?;
+    let (name, checksum) = with_object(&module, |object| {
+        let (name, checksum) = object.gnu_debuglink().ok()??;
+        Some((OsStr::from_bytes(name).to_owned(), checksum))
+    })?;
+    let (folder, id) = (module.parent()?, build_id(&module));
+    let matches = |path: &PathBuf| match (&id, build_id(path)) {
+        (Some(id), Some(other)) => *id == other,
+        _ => fs::read(path).is_ok_and(|bytes| crc32fast::hash(&bytes) == checksum),
+    };
+    let folders = [folder, &folder.join(".debug"), &Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?)];
+    folders.map(|at| at.join(&name)).into_iter().filter(|path| *path != module && path.is_file()).find(matches)
+}
+
+/// The file with the debug information that `file` shares with others.
+fn supplement(file: &Path) -> Option<PathBuf> {
+    let file = file.canonicalize().ok()?;
+    with_object(&file, |object| {
+        let (name, id) = object.gnu_debugaltlink().ok()??;
+        let (path, id) = (file.parent()?.join(OsStr::from_bytes(name)), Edition::BuildId(id).to_string());
+        if build_id(&path).as_ref() == Some(&id) { Some(path) } else { installed(&id) }
+    })
 }

@@ -1,10 +1,10 @@
 //! Holding signals back.
 
 use core::marker::PhantomData;
-use core::ptr::{from_mut, from_ref};
 
-use linux_raw_sys::general::{__NR_rt_sigprocmask, SIG_SETMASK};
-use s2alloc_linux::syscall::syscall;
+use linux_raw_sys::general::SIG_SETMASK;
+
+use super::signals::change_mask;
 
 /// The signal that stops threads: glibc's `SIGSETXID`, and musl's `SIGCANCEL`.
 pub const STOP_SIGNAL: usize = 33;
@@ -15,16 +15,9 @@ pub struct SignalMask {
     this_thread: PhantomData<*const ()>,
 }
 
-fn swap(mask: u64) -> Option<u64> {
-    let mut before = 0;
-    let arguments = [SIG_SETMASK as usize, from_ref(&mask) as usize, from_mut(&mut before) as usize, 8];
-    // SAFETY: the kernel reads one word and writes one.
-    unsafe { syscall(__NR_rt_sigprocmask, arguments) }.ok().map(|_| before)
-}
-
 impl SignalMask {
     fn block(mask: u64) -> Option<Self> {
-        Some(Self { before: swap(mask)?, this_thread: PhantomData })
+        Some(Self { before: change_mask(SIG_SETMASK, mask)?, this_thread: PhantomData })
     }
 
     /// Blocks all signals, unless a sandbox refuses.
@@ -40,6 +33,6 @@ impl SignalMask {
 
 impl Drop for SignalMask {
     fn drop(&mut self) {
-        swap(self.before);
+        change_mask(SIG_SETMASK, self.before);
     }
 }

@@ -3,7 +3,9 @@
 pub mod file;
 pub mod mask;
 pub mod once;
+pub mod path;
 pub mod proc;
+pub mod signals;
 pub mod stack;
 pub mod task;
 pub mod wait;

@@ -1,7 +1,7 @@
 //! Tells `dlclose` from `exit`. The loader runs a library's destructors for both, and does not say which.
 
 use super::frame::with_frame;
-use super::image;
+use crate::image;
 
 /// More frames than lie between either call and a destructor.
 const DEPTH: usize = 32;

@@ -8,9 +8,9 @@
 use core::marker::PhantomData;
 
 use super::eh_frame;
-use super::image::{self, Image};
 use super::rule::{self, Step};
 use super::stack::{Registers, StackReader};
+use crate::image::{self, Image};
 
 /// Ties a value to one call of [`with_frame`], and to its thread.
 type OneWalk<'walk> = PhantomData<*mut &'walk ()>;

@@ -3,7 +3,6 @@
 pub mod dlclose;
 mod eh_frame;
 pub mod frame;
-pub mod image;
 mod rule;
 pub mod stack;
 

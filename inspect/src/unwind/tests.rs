@@ -6,8 +6,9 @@ use proptest::prelude::*;
 
 use super::eh_frame::{self, Function};
 use super::frame::{Frame, UnwindRule, with_frame};
+use super::rule;
 use super::stack::{Registers, StackReader};
-use super::{image, rule};
+use crate::image;
 use crate::os::stack::tests::depth_of;
 use crate::os::workspace;
 use crate::testing::seeded;

@@ -78,6 +78,13 @@ pub fn tidy(target: &'static dyn SweepTarget) {
     }
 }
 
+/// Zeroes the dead stack where the allocator's frames have been. Those of the next call have gaps, in which a freed
+/// block's address would stay and be taken for a pointer.
+#[inline(never)]
+pub fn wipe_frames() {
+    core::hint::black_box(&mut [0u8; 1024]);
+}
+
 /// Runs one whole sweep, and tells whether it completed.
 #[inline]
 pub fn run(target: &'static dyn SweepTarget) -> bool {
@@ -95,12 +102,12 @@ pub fn figures() -> SweepFigures {
 /// Keeps sweeps from starting or ending, before a fork. One that is marking goes on.
 pub fn freeze() {
     CONTROL.freeze();
-    CONTROL.lock().forking = true;
+    CONTROL.try_lock().into_iter().for_each(|mut control| control.forking = true);
 }
 
 /// Undoes [`freeze`], after a fork.
 pub fn thaw(in_child: bool) {
-    CONTROL.lock().forked(in_child);
+    CONTROL.try_lock().into_iter().for_each(|mut control| control.forked(in_child));
     CONTROL.thaw();
 }
 

@@ -20,7 +20,7 @@ use depot::Depot;
 use site::{Role, Sites};
 use walk::Walk;
 
-use crate::report::StackId;
+use crate::report::{NamedFrame, StackId};
 use crate::sys::{Lock, Once};
 
 /// Places in the depot: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
@@ -76,10 +76,14 @@ fn keep(tracer: &Tracer, walk: &mut Walk) -> StackId {
     stack
 }
 
-/// A stack's frames, innermost first: the path of a module, and an address in that file.
-pub fn frames(stack: StackId) -> impl Iterator<Item = (&'static [u8], usize)> {
+/// A stack's frames, innermost first.
+pub fn frames(stack: StackId) -> impl Iterator<Item = NamedFrame> {
     let sites = TRACER.get().map_or(&[][..], |tracer| tracer.depot.frames(stack));
-    sites.iter().flatten().map(|site| (site.module.path, site.pc().wrapping_sub(site.module.bias)))
+    sites.iter().flatten().map(|site| NamedFrame {
+        path: site.module.path,
+        edition: &site.module.edition,
+        offset: site.pc().wrapping_sub(site.module.bias),
+    })
 }
 
 /// Keeps the handler in place, and this thread from the loader's lock, before a fork.

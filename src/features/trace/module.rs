@@ -1,9 +1,12 @@
 //! The files that code was loaded from. A record outlives its file, so that old stacks keep their names.
 
+use core::ffi::CStr;
+
 use s2alloc_inspect::LiveCode;
 use s2alloc_inspect::image::{self, Image};
 
 use super::budget::ByteBudget;
+use crate::report::Edition;
 use crate::sys::hooks::Hook;
 use crate::sys::{Link, meta, mix};
 
@@ -14,6 +17,8 @@ const LONGEST_PATH: usize = 1024;
 pub struct Module {
     /// Where the file is.
     pub path: &'static [u8],
+    /// Which of the files that have had that path it is.
+    pub edition: Edition,
     /// What was added to the addresses in the file.
     pub bias: usize,
     /// Whether it came with the program. Any other may give way to another file at the same address.
@@ -28,7 +33,23 @@ pub struct Module {
 fn identity(image: &Image) -> u64 {
     let (words, rest) = image.name.as_chunks();
     let name = words.iter().map(|&word| usize::from_ne_bytes(word)).chain(rest.iter().map(|&byte| byte.into()));
-    name.chain([image.bias, image.unwind_index().unwrap_or(0)]).fold(0, mix)
+    let build = image.build_id().and_then(<[u8]>::first_chunk).map_or(0, |&word| usize::from_ne_bytes(word));
+    name.chain([image.bias, image.unwind_index().unwrap_or(0), build]).fold(0, mix)
+}
+
+/// Notes what tells `image` from a later build. `room` is scratch.
+fn edition(image: &Image, path: &[u8], room: &mut [u8]) -> Option<Edition> {
+    if let Some(id) = image.build_id() {
+        return Some(Edition::BuildId(meta::fill(id.len(), |index| id[index])?));
+    }
+    // The kernel's path for a file that has been replaced leads nowhere, whereas the loader's leads to its successor.
+    let len = image.mapped_path(room).or_else(|| {
+        room.get_mut(..path.len())?.copy_from_slice(path);
+        Some(path.len())
+    })?;
+    *room.get_mut(len)? = 0;
+    let status = rustix::fs::stat(CStr::from_bytes_until_nul(room).ok()?).ok()?;
+    Some(Edition::Stamp { size: status.st_size as u64, modified: (status.st_mtime, status.st_mtime_nsec as i64) })
 }
 
 impl Module {
@@ -68,7 +89,10 @@ impl Modules {
     #[inline(never)]
     fn add(&self, image: &Image, is_permanent: bool) -> Option<&'static Module> {
         let mut room = [0; LONGEST_PATH];
-        let parts: [&[u8]; 3] = if image.is_program() {
+        let mapped = if image.name.starts_with(b"/") { None } else { image.mapped_path(&mut room) };
+        let parts: [&[u8]; 3] = if let Some(len) = mapped {
+            [room.get(..len)?, b"", b""]
+        } else if image.is_program() {
             [image::program_path(&mut room), b"", b""]
         } else if !image.name.starts_with(b"/") && image.name.contains(&b'/') {
             [image::working_directory(&mut room).unwrap_or(b"."), b"/", image.name]
@@ -76,12 +100,14 @@ impl Modules {
             [image.name, b"", b""]
         };
         let len = parts.iter().map(|part| part.len()).sum();
-        self.budget.spend(size_of::<Module>() + len)?;
+        self.budget.spend(size_of::<Module>() + len + image.build_id().map_or(0, <[u8]>::len))?;
         // A report has one line for each frame.
-        let mut bytes = parts.into_iter().flatten().map(|&byte| if byte.is_ascii_control() { b'?' } else { byte });
+        let mut bytes = parts.iter().copied().flatten().map(|&byte| if byte.is_ascii_control() { b'?' } else { byte });
         let file = image.name.rsplit(|&byte| byte == b'/').next()?;
+        let path = &*meta::fill(len, |_| bytes.next().unwrap_or(0))?;
         let module = meta::place(Module {
-            path: meta::fill(len, |_| bytes.next().unwrap_or(0))?,
+            path,
+            edition: edition(image, path, &mut room).unwrap_or(Edition::Unknown),
             bias: image.bias,
             is_permanent,
             is_allocator: image.holds_allocator() && file.starts_with(b"libs2alloc."),

@@ -192,6 +192,9 @@ impl Arena {
                     }
                     sub_bag.idle.add(1);
                     store.stir(sub_bag);
+                    if sub_bag.is_empty() {
+                        self.note_empty(store, sub_bag);
+                    }
                     (count, bytes) = (count + 1, bytes + sub_bag.stride() as isize);
                 }
             }
@@ -200,6 +203,14 @@ impl Arena {
         add(&self.out, -bytes);
         add(&self.free, if park { 0 } else { count });
         any_left
+    }
+
+    /// An empty sub-bag that has lost most of its pages counts as idle whole, or a few warm slots would pin much address space.
+    #[cold]
+    fn note_empty(&self, store: &Store, sub_bag: &'static SubBag) {
+        if sub_bag.released.load(Relaxed).count_ones() > sub_bag.resident.load(Relaxed).count_ones() {
+            self.set_idle(store, sub_bag, sub_bag.free.get());
+        }
     }
 
     /// Makes `count` the number of idle slots in `sub_bag`.

@@ -78,6 +78,9 @@ pub struct Pool {
     recent: [Class; RECENT],
     requests: usize,
     ahead_bytes: usize,
+    /// How many sub-bags have lost their memory.
+    #[cfg(any(test, feature = "shadow"))]
+    pub unseatings: usize,
 }
 
 impl Pool {
@@ -94,6 +97,8 @@ impl Pool {
             recent: [Class::NONE; RECENT],
             requests: 0,
             ahead_bytes: 0,
+            #[cfg(any(test, feature = "shadow"))]
+            unseatings: 0,
         })
     }
 
@@ -225,6 +230,8 @@ impl Pool {
     pub(super) fn unseat(&mut self, sub_bag: &'static SubBag) -> Option<Mapping> {
         self.withdraw(sub_bag);
         let mapping = sub_bag.unseat(&mut self.keeper)?;
+        #[cfg(any(test, feature = "shadow"))]
+        (self.unseatings += 1);
         let _ = self.directory.by_address.set(mapping.range(), None);
         self.common.guards.forget_many(sub_bag.guards.load(Relaxed).count_ones() as usize, sub_bag.mappings.get());
         self.frontier.mapped -= mapping.range().len();

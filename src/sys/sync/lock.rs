@@ -9,7 +9,7 @@ use core::ops::{Deref, DerefMut};
 use rustix::thread::futex;
 
 use crate::sys::atomic::{Acquire, AtomicU32, AtomicUsize, Relaxed, Release};
-use crate::sys::process::thread_id;
+use crate::sys::process::{note_interruption, thread_id};
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -101,9 +101,11 @@ impl<T> Lock<T> {
     }
 
     /// Keeps other threads out until [`Self::thaw`], while this one can still lock and unlock:
-    /// other fork handlers may allocate.
+    /// other fork handlers may allocate. A lock that this thread held when a signal came is left as it is.
     pub fn freeze(&self) {
-        self.lock().frozen = true;
+        if let Some(mut guard) = self.try_lock().or_else(|| (!note_interruption()).then(|| self.lock())) {
+            guard.frozen = true;
+        }
     }
 
     /// Ends this thread's [`Self::freeze`], in the parent or the child.

@@ -77,7 +77,7 @@ impl<T: Send> Seat<T> {
     }
 
     /// Whether the tenant is using the value.
-    pub(super) fn is_busy(&self) -> bool {
+    pub fn is_busy(&self) -> bool {
         self.busy.load(Relaxed)
     }
 

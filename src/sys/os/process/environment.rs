@@ -15,7 +15,7 @@ fn environment() -> *const *const c_char {
     // SAFETY: libc keeps `environ` valid or null.
     let current = unsafe { environ };
     #[cfg(target_env = "gnu")]
-    if current.is_null() && auxiliary(libc::AT_BASE) != 0 {
+    if current.is_null() && s2alloc_inspect::image::program_has_loader() {
         // SAFETY: the dynamic loader points this at `argc`, which `argv`, a null and the
         // environment follow.
         return unsafe { __libc_stack_end.add(*__libc_stack_end + 2).cast() };

@@ -10,7 +10,7 @@ mod lineage;
 pub use environment::with_variable;
 pub use errors::{abort, write_error};
 pub use facts::facts;
-pub use fork::{ForkHandler, ForkStep, at_fork};
+pub use fork::{ForkHandler, ForkStep, at_fork, has_interrupted, note_interruption};
 pub use identity::thread_id;
 pub(in crate::sys) use s2alloc_linux::process::auxiliary;
 pub use s2alloc_linux::process::{errno, process_id, set_errno};

@@ -1,4 +1,4 @@
-//! The program and its libraries, as they are loaded.
+//! Asking the loader for images.
 //!
 //! An image is lent only while it cannot be unloaded: under the loader's lock, or for code that this thread is running.
 
@@ -12,6 +12,8 @@ use rustix::fs::{CWD, readlinkat_raw};
 use s2alloc_linux::process::{auxiliary, thread_pointer};
 use s2alloc_linux::syscall::syscall;
 
+use super::file::Image;
+
 /// glibc's `_dl_find_object`, which takes no lock, or zero.
 static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 /// The threads that are in `dl_iterate_phdr` on our behalf, and so may hold the loader's lock.
@@ -21,64 +23,23 @@ static LOADER_STUCK: AtomicBool = AtomicBool::new(false);
 /// The thread that is forking, or zero. The holder of the loader's lock may be waiting for it, or be gone.
 static FORKER: AtomicUsize = AtomicUsize::new(0);
 
-/// One loaded file.
-pub struct Image<'a> {
-    /// What was added to the addresses in the file.
-    pub bias: usize,
-    /// The loader's name for it, which is empty for the program on glibc.
-    pub name: &'a [u8],
-    headers: &'a [Elf64_Phdr],
-}
-
-impl<'a> Image<'a> {
-    fn start(&self, header: &Elf64_Phdr) -> usize {
-        self.bias.wrapping_add(header.p_vaddr as usize)
-    }
-
-    fn segment(&self, address: usize) -> Option<&'a Elf64_Phdr> {
-        let mut loaded = self.headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-        loaded.find(|header| address.wrapping_sub(self.start(header)) < header.p_filesz as usize)
-    }
-
-    /// The start and the bytes of the segment that holds `address`, if that is read-only.
-    pub(crate) fn constant_segment(&self, address: usize) -> Option<(usize, &'a [u8])> {
-        let segment = self.segment(address).filter(|it| it.p_flags & (libc::PF_R | libc::PF_W) == libc::PF_R)?;
-        let (start, len) = (self.start(segment), segment.p_filesz as usize);
-        // SAFETY: the loader mapped the segment readable, and nothing writes to it.
-        Some((start, unsafe { core::slice::from_raw_parts(with_exposed_provenance(start), len) }))
-    }
-
-    /// The address of `.eh_frame_hdr`.
-    pub fn unwind_index(&self) -> Option<usize> {
-        self.headers.iter().find(|header| header.p_type == libc::PT_GNU_EH_FRAME).map(|header| self.start(header))
-    }
-
-    /// Whether this is the program, not a library.
-    pub fn is_program(&self) -> bool {
-        self.name.is_empty() || self.headers.as_ptr().addr() == auxiliary(libc::AT_PHDR)
-    }
-
-    /// Whether this is the dynamic loader.
-    pub fn is_loader(&self) -> bool {
-        cfg!(target_env = "gnu") && self.bias != 0 && self.bias == auxiliary(libc::AT_BASE)
-    }
-
-    /// Whether this code is part of the image.
-    pub fn holds_allocator(&self) -> bool {
-        self.segment(freeze as fn() as usize).is_some()
-    }
-}
-
-/// Whether this code is part of the program, as far as can be told without asking the loader.
-pub(crate) fn program_holds_allocator() -> bool {
-    let (first, count) = (auxiliary(libc::AT_PHDR), auxiliary(libc::AT_PHNUM));
-    if first == 0 {
-        return false;
-    }
+/// The program, as far as can be told without asking the loader.
+fn program() -> Option<Image<'static>> {
+    let (first, count) = (Some(auxiliary(libc::AT_PHDR)).filter(|&first| first != 0)?, auxiliary(libc::AT_PHNUM));
     // SAFETY: the program's headers are there, for as long as the process lasts.
     let headers: &[Elf64_Phdr] = unsafe { core::slice::from_raw_parts(with_exposed_provenance(first), count) };
     let own = headers.iter().find(|header| header.p_type == libc::PT_PHDR);
-    Image { bias: own.map_or(0, |own| first.wrapping_sub(own.p_vaddr as usize)), name: &[], headers }.holds_allocator()
+    Some(Image { bias: own.map_or(0, |own| first.wrapping_sub(own.p_vaddr as usize)), name: &[], headers })
+}
+
+/// Whether this code is part of the program.
+pub(crate) fn program_holds_allocator() -> bool {
+    program().is_some_and(|program| program.holds_allocator())
+}
+
+/// Whether the dynamic loader started the program, be it for the kernel or as a command.
+pub fn program_has_loader() -> bool {
+    program().is_some_and(|program| program.headers.iter().any(|header| header.p_type == libc::PT_INTERP))
 }
 
 /// # Safety
@@ -92,17 +53,24 @@ unsafe fn text<'a>(name: *const c_char) -> &'a [u8] {
 ///
 /// Linking to it would keep the library from loading before glibc 2.35.
 pub fn prepare() {
+    // A `dlsym` that fails allocates, so it is not tried where it would.
+    if has_glibc([2, 35]) && program_has_loader() {
+        // SAFETY: the name is a C string.
+        let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()) };
+        FIND_OBJECT.store(found.expose_provenance(), SeqCst);
+    }
+}
+
+/// Whether libc is a shared glibc of this version or a later one.
+pub(super) fn has_glibc(_least: [u32; 2]) -> bool {
     #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
     {
         // SAFETY: the version is a constant C string.
         let version = core::str::from_utf8(unsafe { text(libc::gnu_get_libc_version()) }).unwrap_or("");
-        // A `dlsym` that fails allocates, so it is not tried where it would.
-        if version.split('.').map(|part| part.parse().unwrap_or(0)).ge([2u32, 35]) && auxiliary(libc::AT_BASE) != 0 {
-            // SAFETY: the name is a C string.
-            let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()) };
-            FIND_OBJECT.store(found.expose_provenance(), SeqCst);
-        }
+        version.split('.').map(|part| part.parse().unwrap_or(0)).ge(_least)
     }
+    #[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
+    false
 }
 
 /// Lends `visit` each image until it answers true. This takes the loader's lock, and lends none

@@ -1,0 +1,22 @@
+/* `signals NUMBER` says "ready", and at SIGWINCH exits with the number of those signals that it has got. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static volatile sig_atomic_t got, ending;
+
+static void note(int number) {
+    *(number == SIGWINCH ? &ending : &got) += 1;
+}
+
+int main(int argc, char **argv) {
+    signal(atoi(argv[argc - 1]), note);
+    signal(SIGWINCH, note);
+    puts("ready");
+    fflush(stdout);
+    for (int naps = 0; !ending && naps < 30000; naps++) {
+        usleep(10000);
+    }
+    return got;
+}
