@@ -27,3 +27,18 @@ skip() {
 have_target() {
     [[ -d $(rustc --print target-libdir --target "$1") ]] || rustup target add "$1"
 }
+
+# Makes sure of several targets. Where rustup cannot, conda-forge's Rust takes its place for the rest of the step.
+get_targets() {
+    local target missing="" packages=() rust=$CI_TOOLS/conda-rust-${0##*/}
+    for target; do
+        packages+=("rust-std-$target=1.94")
+        if [[ -z $missing ]] && ! have_target "$target"; then missing=yes; fi
+    done
+    if [[ -z $missing ]]; then return; fi
+    if [[ ! -d $rust/lib/rustlib/$target ]]; then
+        micromamba create --quiet --yes --prefix "$rust" --channel conda-forge rust=1.94 "${packages[@]}" || return
+    fi
+    export PATH=$rust/bin:$PATH CARGO_TARGET_DIR=$CARGO_TARGET_DIR-conda
+    export "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_LINKER=cc"
+}

@@ -40,6 +40,7 @@ ALL = [
     Step("programs --short sweep=on", minutes=10, after=RELEASE),
     Step("programs --short strict", minutes=10, after=RELEASE),
     Step("programs --short contexts=on", minutes=10, after=RELEASE),
+    Step("targets", minutes=10),
     Step("rust-version", minutes=10),
     PACKAGING,
     Step("compatibility", minutes=5, after=RELEASE),

@@ -1,4 +1,4 @@
-"""sqlite3, git and the C++ compiler, which must give on s2alloc just what they give on glibc."""
+"""sqlite3, git, PHP and the C++ compiler, which must give on s2alloc what they give on glibc."""
 
 import difflib
 import hashlib
@@ -100,3 +100,15 @@ def compiler(trial: Trial) -> str:
     as_on_glibc(trial, work)
     trial.expect_served("g++", "cc1plus", "as", "ld", "main")
     return "the same binary as on glibc, and it runs"
+
+
+def php(trial: Trial) -> str:
+    script = (Path(__file__).parent / "extensions.php").read_text()
+
+    def work(folder: Path, env: dict[str, str]) -> str:
+        # Its own allocator would keep most blocks from ours.
+        return trial.run(["php"], env | {"USE_ZEND_ALLOC": "0"}, cwd=folder, input=script)
+
+    if not as_on_glibc(trial, work).startswith("3000 "):
+        trial.fail("the document lacks words")
+    return "the same document as on glibc, through its SQLite, GMP, mbstring and XML extensions"

@@ -70,6 +70,12 @@ pub fn auxiliary(key: libc::c_ulong) -> usize {
     keeping_errno(|| unsafe { libc::getauxval(key) }) as usize
 }
 
+/// The bytes that the kernel passed at `exec`, from which libc makes its stack guard and its pointer guard.
+pub fn bytes_from_exec() -> [u8; 16] {
+    // SAFETY: `AT_RANDOM` is null or points to 16 bytes that last as long as the process.
+    unsafe { (auxiliary(libc::AT_RANDOM) as *const [u8; 16]).as_ref() }.copied().unwrap_or_default()
+}
+
 /// The kernel's page size. Only the first call uses TLS, for `errno`.
 #[inline]
 pub fn kernel_page() -> usize {

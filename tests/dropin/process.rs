@@ -83,7 +83,9 @@ fn mlockall_costs_what_the_heap_uses() {
 #[test]
 fn a_small_program_fits_the_usual_limit_on_locked_memory() {
     if !qemu_lacks("an mlockall of the guest alone") {
-        passes("limits.c locked_without_privilege");
+        for profile in ["fast", "default"] {
+            program("limits.c locked_without_privilege").options(profile).run().assert_clean();
+        }
     }
 }
 

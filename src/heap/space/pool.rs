@@ -21,6 +21,8 @@ const SLOTS: usize = 256;
 const SUB_BAG_BYTES: usize = 248 << 10;
 /// A class that has asked for more than this many, which one window can take, is growing.
 const FIRST: u8 = 2;
+/// Until then a sub-bag has this many bytes or a window's worth, so that a small program maps little.
+const FIRST_BYTES: usize = 32 << 10;
 const RECENT: usize = 16;
 /// A class has at most this many sub-bags cut ahead of need.
 const AHEAD: u8 = 48;
@@ -59,7 +61,7 @@ struct Stock {
     unseated: List<SubBag>,
     /// How many spares have never been used.
     ahead: u8,
-    /// The sub-bags that it has asked for, up to [`FIRST`].
+    /// The sub-bags that it has asked for, up to one more than [`FIRST`].
     asked: u8,
 }
 
@@ -113,9 +115,8 @@ impl Pool {
         self.reseed();
         let class = shelf.class;
         let asked = &mut self.stocks[class.index()].asked;
-        if *asked < FIRST {
-            *asked += 1;
-        } else {
+        *asked = (*asked + 1).min(FIRST + 1);
+        if *asked > FIRST {
             self.recent[self.requests % RECENT] = class;
             self.requests += 1;
         }
@@ -154,11 +155,15 @@ impl Pool {
     /// Cuts one more spare. At the end of a stretch it may be too short to have a slot.
     fn cut(&mut self, class: Class) -> Option<()> {
         let (Common { options, guards, .. }, page, slot_size) = (self.common, page_size(), class.slot_size());
-        let slots = (SUB_BAG_BYTES / slot_size).clamp(1, SLOTS);
+        let most = (SUB_BAG_BYTES / slot_size).clamp(1, SLOTS);
+        let is_growing = self.stocks[class.index()].asked > FIRST;
+        let window = usize::from(self.common.classes.plan(class).window);
+        let slots = if is_growing { most } else { (FIRST_BYTES / slot_size).max(window + 1).min(most) };
         // A guard would leave these no slot, so they get another page for it.
-        let (pages, for_guard) =
-            ((slots * slot_size).div_ceil(page), usize::from(slots == 1 || slots * slot_size <= page));
-        let sub_bag = self.unseated(class, (pages + for_guard) * page / slot_size)?;
+        let pages_for =
+            |slots: usize| ((slots * slot_size).div_ceil(page), usize::from(slots == 1 || slots * slot_size <= page));
+        let ((pages, for_guard), full) = (pages_for(slots), pages_for(most));
+        let sub_bag = self.unseated(class, (full.0 + full.1) * page / slot_size)?;
         let random = &mut self.generator.random;
         let guarded = random.chance(options.get(Key::GuardRate));
         let mut cut = self.frontier.cut((pages + if guarded { for_guard } else { 0 }).min(PAGES), guards, random)?;

@@ -12,7 +12,7 @@ use crate::sys::{Mapping, page_size};
 /// The farthest that a runaway access gets.
 const REACH: usize = 1 << 20;
 /// A region is a quarter of the pool so far, within these bounds: few mappings, and no huge reservation.
-const REGION: (usize, usize) = (2 << 20, 64 << 20);
+const REGION: (usize, usize) = (384 << 10, 64 << 20);
 
 /// Pages for a sub-bag.
 pub struct Cut {
@@ -76,7 +76,7 @@ impl Frontier {
     fn map_region(&mut self, pages: usize, guards: &Guards) -> Option<Mapping> {
         let least = (pages + 2) * page_size();
         let wanted = (self.mapped / 4).clamp(REGION.0, REGION.1).max(least);
-        let region = [wanted, REACH.max(least), least].into_iter().find_map(Mapping::new)?;
+        let region = [wanted, REACH.clamp(least, wanted), least].into_iter().find_map(Mapping::new)?;
         region.pages().refuse_huge_pages();
         self.mapped += region.range().len();
         self.ends.0 = guards.install(region.pages().part(0..page_size()), Need::StretchGuard);

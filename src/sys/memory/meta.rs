@@ -11,7 +11,7 @@ use crate::sys::os::memory::{self, Access};
 use crate::sys::{LINE, Link, Lock, page_size, process};
 
 /// A chunk is a quarter of all before it, within these bounds: few mappings, and little unused.
-const CHUNK: Range<usize> = 512 << 10..16 << 20;
+const CHUNK: Range<usize> = 384 << 10..16 << 20;
 
 /// A type that is valid when all its bytes are zero.
 ///

@@ -1,11 +1,11 @@
 //! Draws the process's one secret.
-#![allow(unsafe_code)]
 
 use core::hint::black_box;
 
 use aes::Aes128Enc;
 use cmac::{Cmac, KeyInit, Mac};
 use rustix::rand::{GetRandomFlags, getrandom};
+use s2alloc_linux::process::bytes_from_exec;
 
 use super::hooks::Hook;
 use super::process::{auxiliary, thread_id};
@@ -25,12 +25,6 @@ pub(in crate::sys) fn draw_secret() -> [u8; 16] {
     if Hook::KnownSecret.is_set() { black_box(KNOWN_SECRET).to_be_bytes() } else { secret }
 }
 
-/// The bytes that the kernel passed at `exec`, from which libc makes its stack guard and its pointer guard.
-fn bytes_from_exec() -> [u8; 16] {
-    // SAFETY: `AT_RANDOM` is null or points to 16 bytes that last as long as the process.
-    unsafe { (auxiliary(libc::AT_RANDOM) as *const [u8; 16]).as_ref() }.copied().unwrap_or_default()
-}
-
 /// For a sandbox or early boot: a MAC under [`bytes_from_exec`], so the secret does not give libc's guards away.
 /// One who has read those guards must still guess the message: where things were mapped, and the clock's readings.
 #[cold]
@@ -43,6 +37,7 @@ fn improvise() -> [u8; 16] {
 }
 
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JUMP, BPF_K, BPF_LD, BPF_RET, BPF_STMT, BPF_W};
 

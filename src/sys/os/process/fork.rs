@@ -1,13 +1,7 @@
 //! Handlers that run around `fork`.
 #![allow(unsafe_code)]
 
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-
-use s2alloc_linux::process::{has_one_thread, thread_pointer};
-
-/// The thread whose latest fork was made while the process had no other.
-static LONE_FORKER: AtomicUsize = AtomicUsize::new(0);
-static HAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use super::lone_fork::{begin_fork, is_forking_alone};
 
 /// What is done around `fork`.
 pub trait ForkHandler {
@@ -22,10 +16,7 @@ pub fn at_fork<H: ForkHandler>() {
         // SAFETY: this is a fork handler, and a thread is alone at all of a fork's steps or at none.
         let hold = || (!is_forking_alone()).then(|| unsafe { hold_streams(step) });
         if step == ForkStep::Prepare {
-            let (me, alone) = (thread_pointer(), has_one_thread());
-            let _ =
-                LONE_FORKER.compare_exchange(if alone { 0 } else { me }, if alone { me } else { 0 }, Relaxed, Relaxed);
-            HAS_INTERRUPTED.store(false, Relaxed);
+            begin_fork();
             hold();
             H::step(step);
         } else {
@@ -35,20 +26,6 @@ pub fn at_fork<H: ForkHandler>() {
     }
     // SAFETY: the handlers are safe functions, and libc drops them if this object is unloaded.
     unsafe { libc::pthread_atfork(Some(handler::<H, 0>), Some(handler::<H, 1>), Some(handler::<H, 2>)) };
-}
-
-fn is_forking_alone() -> bool {
-    LONE_FORKER.load(Relaxed) == thread_pointer()
-}
-
-/// For a fork that finds something busy: whether that can only be this thread's own call, beneath a signal handler.
-pub fn note_interruption() -> bool {
-    is_forking_alone().then(|| HAS_INTERRUPTED.store(true, Relaxed)).is_some()
-}
-
-/// Whether this fork has noted that.
-pub fn has_interrupted() -> bool {
-    HAS_INTERRUPTED.load(Relaxed)
 }
 
 /// A step of `fork`.

@@ -6,11 +6,13 @@ mod facts;
 mod fork;
 mod identity;
 mod lineage;
+mod lone_fork;
 
 pub use environment::with_variable;
 pub use errors::{abort, write_error};
 pub use facts::facts;
-pub use fork::{ForkHandler, ForkStep, at_fork, has_interrupted, note_interruption};
+pub use fork::{ForkHandler, ForkStep, at_fork};
 pub use identity::thread_id;
+pub use lone_fork::{has_interrupted, note_interruption};
 pub(in crate::sys) use s2alloc_linux::process::auxiliary;
 pub use s2alloc_linux::process::{errno, process_id, set_errno};
