@@ -4,6 +4,7 @@ pub mod lent;
 pub mod map;
 pub mod mapping;
 pub mod meta;
+pub mod page_size;
 pub mod pages;
 pub mod record;
 pub mod slots;

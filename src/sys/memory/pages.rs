@@ -4,7 +4,7 @@
 use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Range;
-use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use linux_raw_sys::general::{
     MADV_DODUMP, MADV_DOFORK, MADV_DONTNEED, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE, MADV_KEEPONFORK, MADV_NOHUGEPAGE,
@@ -13,30 +13,12 @@ use linux_raw_sys::general::{
 
 use crate::sys::hooks::Hook;
 use crate::sys::os::memory::{self, Access, Errno};
-use crate::sys::{Readable, Span, process};
+use crate::sys::{Readable, Span, page_size};
 
 const UNTRIED: u8 = 0;
 const WORKING: u8 = 1;
 const MISSING: u8 = 2;
 static MARKERS: AtomicU8 = AtomicU8::new(UNTRIED);
-
-/// The size of a page in bytes: a power of two, 4096 at least.
-#[inline]
-pub fn page_size() -> usize {
-    static SIZE: AtomicUsize = AtomicUsize::new(0);
-    #[cold]
-    fn ask() -> usize {
-        process::facts();
-        let forced = Hook::Page.value().unwrap_or(0);
-        let size = s2alloc_linux::process::kernel_page().max(forced).next_power_of_two();
-        SIZE.store(size, Relaxed);
-        size
-    }
-    match SIZE.load(Relaxed) {
-        0 => ask(),
-        size => size,
-    }
-}
 
 /// One or more whole pages of heap memory that only this thread may touch for `'a`: they are borrowed from
 /// a mapping, or from the keeper of every slot on them. Touching a guard among them ends the process, which is safe.
