@@ -231,3 +231,10 @@ fn what_is_said_at_exit_comes_last() {
     outcome.assert_report("overflow");
     assert!(outcome.stderr.starts_with("the program's last words\n"), "{outcome}");
 }
+
+#[test]
+fn on_error_log_holds_no_pipe_open() {
+    if !emulated() {
+        hemmed_in("lets_go_of_stderr").options("on_error=log").run().assert_clean();
+    }
+}

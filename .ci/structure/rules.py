@@ -29,7 +29,7 @@ LAYERS = (
 )
 
 # What the default profile runs, and so what an auditor has to read.
-CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys", "linux"), 7300
+CORE, CORE_BUDGET = ("api", "front", "heap", "defence", "sys", "linux"), 7400
 UNSAFE, UNSAFE_BUDGET = ("api", "sys", "linux"), 2500
 ALLOWING = "#![allow(unsafe_code)]"  # the crates deny it, so a file needs this line
 

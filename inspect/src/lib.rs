@@ -49,6 +49,7 @@ pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
 pub use memory::scanner::{Scan, Scanner};
 pub use os::mask::SignalMask;
 pub use os::task::{BareJobs, BareThread, Worker, task_id};
+pub use os::workspace::unmap_workspace;
 pub use os::{signals, wait};
 pub use threads::position::{ThreadPosition, with_position};
 pub use threads::signal::{drain, forget_threads};

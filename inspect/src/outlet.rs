@@ -132,10 +132,10 @@ pub struct Kept {
 }
 
 impl Kept {
-    /// Copies `file` to a high number, out of the way of those that the program expects to get.
+    /// Copies `file` to a high number, out of the way of those that the program expects to get or a script picks.
     pub fn new(file: BorrowedFd) -> Option<Self> {
         let Stat { st_dev, st_ino, .. } = fstat(file).ok()?;
-        let copy = [1000, 60, 3].into_iter().find_map(|least| io::fcntl_dupfd_cloexec(file, least).ok())?;
+        let copy = [1013, 59, 3].into_iter().find_map(|least| io::fcntl_dupfd_cloexec(file, least).ok())?;
         Some(Self { number: copy.into_raw_fd(), file: (st_dev, st_ino), is_name: false })
     }
 
@@ -159,17 +159,23 @@ impl Kept {
         write_all(file, message).is_ok()
     }
 
-    /// The same file, held so that no reader waits for us to close it. A socket cannot be.
+    /// The same file, held if it is a pipe so that its reader does not wait for us to close it.
     pub fn loosened(self) -> Option<Self> {
-        match FileType::from_raw_mode(self.get()?.1.st_mode) {
-            FileType::Socket => None,
-            FileType::Fifo if !self.is_name => {
-                let mut name = Self::new(self.reopen(OFlags::PATH)?.as_fd())?;
-                name.is_name = true;
-                Some(name)
-            }
-            _ => Some(self),
+        if self.is_name || self.kind()? != FileType::Fifo {
+            return Some(self);
         }
+        let mut name = Self::new(self.reopen(OFlags::PATH)?.as_fd())?;
+        name.is_name = true;
+        Some(name)
+    }
+
+    /// Whether a reader may be waiting for us to close it.
+    pub fn is_awaited(&self) -> bool {
+        !self.is_name && self.kind() != Some(FileType::RegularFile)
+    }
+
+    fn kind(&self) -> Option<FileType> {
+        Some(FileType::from_raw_mode(self.get()?.1.st_mode))
     }
 }
 

@@ -1,10 +1,10 @@
 //! What runs when the code is loaded and unloaded.
 #![allow(unsafe_code)]
 
-use s2alloc_inspect::{BareJobs, is_in_dlclose};
+use s2alloc_inspect::{BareJobs, unmap_workspace};
 
 use crate::front;
-use crate::sys::meta;
+use crate::sys::{meta, process};
 
 #[used]
 #[unsafe(link_section = ".init_array.00101")]
@@ -14,6 +14,11 @@ static LOAD: extern "C" fn() = load;
 #[unsafe(link_section = ".fini_array.00101")]
 static UNLOAD: extern "C" fn() = unload;
 
+/// With no priority, it runs before libc drops the fork handlers.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static CLOSE: extern "C" fn() = front::close;
+
 extern "C" fn load() {
     // SAFETY: the sweep's marker is the only job. It, and the methods of `SweepTarget` that it calls, only read the
     // heap's records and update atomics: they use no TLS, libc or descriptor, and hold no lock that could be left held.
@@ -22,9 +27,8 @@ extern "C" fn load() {
 
 extern "C" fn unload() {
     front::unload();
-    // `libs2alloc.so` is never unloaded, and only glibc unloads anything.
-    if cfg!(all(target_env = "gnu", not(feature = "static-tls"))) && is_in_dlclose() {
+    if process::is_closing() {
         // SAFETY: no other thread may run code that is being unloaded, and `abandon` cuts this one off from the heap.
-        unsafe { meta::unmap_everything(front::abandon()) };
+        unsafe { (meta::unmap_everything(front::abandon()), unmap_workspace()) };
     }
 }

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use s2alloc_inspect::{BareJobs, after_destructors, image};
+use s2alloc_inspect::{BareJobs, after_destructors, image, is_in_dlclose};
 
 use super::current::{CURRENT, current};
 use super::faults::{abort_if_doomed, aborts, call, forget_doom_of_others, reporter};
@@ -33,6 +33,15 @@ pub fn load(jobs: BareJobs) {
     };
     if !image::take_over_libc(between_forks) {
         report::suspect_deepbind();
+    }
+}
+
+/// Runs before [`unload`]. In `dlclose`, it waits for threads that libc has sent into this code.
+pub extern "C" fn close() {
+    // `libs2alloc.so` is never unloaded, and only glibc unloads anything.
+    if cfg!(all(target_env = "gnu", not(feature = "static-tls"))) && is_in_dlclose() {
+        local::close();
+        process::close_callbacks();
     }
 }
 

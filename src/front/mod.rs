@@ -17,7 +17,7 @@ pub mod thread;
 
 pub use calls::{Aligned, Caller, Plain, Zeroed, allocate, allocate_named, free, free_sized, out_of_memory};
 pub use current::heap;
-pub use life::{abandon, load, start, unload};
+pub use life::{abandon, close, load, start, unload};
 pub use naming::Naming;
 pub use queries::{check, check_or_abort, checks_sized_delete, size_of, stats, tag, trim, verify};
 pub use realloc::{allocate_instead, resize_slowly, try_resize};

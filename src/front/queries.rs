@@ -8,7 +8,7 @@ use crate::features::stats::{Stats, gather};
 use crate::features::sweep;
 use crate::options::Key;
 use crate::report::{Entry, Kind};
-use crate::sys::process;
+use crate::sys::{ADDRESS_BITS, process};
 
 /// See [`crate::verify`].
 pub fn verify() -> usize {
@@ -52,7 +52,7 @@ pub fn tag(pointer: usize) -> usize {
 #[inline(always)]
 pub fn check(pointer: usize) -> usize {
     #[inline(never)]
-    fn slowly(pointer: usize) -> usize {
+    extern "C" fn slowly(pointer: usize) -> usize {
         let Some(allocator) = current() else { return untag(pointer) };
         let admitted = allocator
             .hooks
@@ -61,8 +61,7 @@ pub fn check(pointer: usize) -> usize {
         abort_if_doomed();
         if admitted { untag(pointer) } else { 0 }
     }
-    let address = untag(pointer);
-    if address == pointer || is_hinted_current(pointer) { address } else { slowly(pointer) }
+    if pointer >> ADDRESS_BITS == 0 || is_hinted_current(pointer) { untag(pointer) } else { slowly(pointer) }
 }
 
 /// [`check`], for a caller that has no value to go on with.

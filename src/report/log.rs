@@ -32,9 +32,12 @@ fn is_regular(status: Stat) -> bool {
     FileType::from_raw_mode(status.st_mode) == FileType::RegularFile
 }
 
-/// Keeps a copy of standard error, which many programs close on their way out.
-pub fn keep_stderr() {
-    with_spares(|spares| spares.stderr = Kept::new(stderr()));
+/// Keeps a copy of standard error, which many programs close on their way out. The reader of a pipe waits for
+/// it only if there `will_be_more` to read.
+pub fn keep_stderr(will_be_more: bool) {
+    with_spares(|spares| {
+        spares.stderr = Kept::new(stderr()).and_then(if will_be_more { Some } else { Kept::loosened })
+    });
 }
 
 /// Keeps the log file open if it exists, for when its path or the right to it is gone.
@@ -53,7 +56,9 @@ fn keep(file: &Descriptor) {
 /// The child of a fork may be a daemon, whose starter waits for the end of its standard error.
 pub fn enter_child() {
     if !is_sandboxed() {
-        with_spares(|spares| spares.stderr = spares.stderr.take().and_then(Kept::loosened));
+        with_spares(|spares| {
+            spares.stderr = spares.stderr.take().and_then(Kept::loosened).filter(|kept| !kept.is_awaited())
+        });
     }
 }
 

@@ -50,7 +50,9 @@ pub fn takes_care(options: &Options) -> bool {
 #[inline(never)]
 pub fn start(options: &Options) {
     match Sink::of(options) {
-        Sink::Stderr if speaks_at_exit(options) => log::keep_stderr(),
+        Sink::Stderr if speaks_at_exit(options) => {
+            log::keep_stderr(options.is_on(Key::Stats) || options.is_on(Key::Verify))
+        }
         Sink::Stderr | Sink::Syslog => {}
         Sink::File(pattern) => _ = sink::with_path(pattern, log::keep_file),
         Sink::Check(folder) => OUTBOX.lock().board = folder.board(),

@@ -34,6 +34,24 @@ static void slots_and_offsets(void) {
     say("slots=%zu offsets=%zu", slots, most_offsets);
 }
 
+/* Slots join the window in address order, and each then waits for as many picks as the window is wide, on average.
+ * Prints the median of the picks between one slot's and its neighbour's, which is 0.69 of that. */
+static void window_width(void) {
+    enum { BLOCKS = 20000 };
+    static struct { uintptr_t address, turn; } picks[BLOCKS];
+    static uintptr_t gaps[BLOCKS - 1];
+    for (size_t i = 0; i < BLOCKS; i++) {
+        picks[i].address = (uintptr_t)allocate(SIZE);
+        picks[i].turn = i;
+    }
+    qsort(picks, BLOCKS, sizeof *picks, by_address);
+    for (size_t i = 0; i < COUNT(gaps); i++) {
+        gaps[i] = (uintptr_t)labs((long)(picks[i].turn - picks[i + 1].turn));
+    }
+    qsort(gaps, COUNT(gaps), sizeof *gaps, by_address);
+    say("gap=%zu", (size_t)gaps[COUNT(gaps) / 2]);
+}
+
 /* Prints the fewest other frees between a block's free and the reuse of its slot. */
 static void reuse_delay(void) {
     static unsigned char *history[4000];
@@ -151,6 +169,6 @@ static void racing_double_free(void) {
     join_thread(other);
 }
 
-MAIN(CASE(slots_and_offsets), CASE(reuse_delay), CASE(damage_in_quarantine),
+MAIN(CASE(slots_and_offsets), CASE(window_width), CASE(reuse_delay), CASE(damage_in_quarantine),
      CASE(allocations_until_report), CASE(layout), CASE(interleaving), CASE(canaries),
      CASE(racing_double_free))

@@ -73,5 +73,25 @@ static void buffers_stderr(void) {
     fputs("the program's last words\n", stderr);
 }
 
-MAIN(CASE(no_descriptors_left), CASE(no_file_may_grow), CASE(after_chroot), CASE(before_and_after_setuid),
+/* A daemon closes its standard error, for whose end its starter waits. */
+static void lets_go_of_stderr(void) {
+    int ends[2];
+    char byte;
+    CHECK(pipe(ends) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(dup2(ends[1], STDERR_FILENO) == STDERR_FILENO && close(ends[1]) == 0);
+        execl("/proc/self/exe", "hemmed_in", "close_stderr_and_wait", NULL);
+    }
+    CHECK(close(ends[1]) == 0 && read(ends[0], &byte, 1) == 0 && kill(child, SIGTERM) == 0);
+    CHECK(WIFSIGNALED(wait_for(child)));
+}
+
+static void close_stderr_and_wait(void) {
+    close(STDERR_FILENO);
+    sleep(100);
+}
+
+MAIN(CASE(lets_go_of_stderr), CASE(close_stderr_and_wait),
+     CASE(no_descriptors_left), CASE(no_file_may_grow), CASE(after_chroot), CASE(before_and_after_setuid),
      CASE(broken_pipe), CASE(closes_stderr_at_exit), CASE(buffers_stderr))

@@ -101,4 +101,31 @@ static void late_calls_in_dlclose(void) {
     CHECK(dlclose(plugin) == 0);
 }
 
-MAIN(CASE(threads_outlive), CASE(reloads), CASE(blocks_outlive), CASE(late_calls_at_exit), CASE(late_calls_in_dlclose))
+/* It runs between the plugin's own two handlers, and stays there while the other thread unloads the plugin. */
+static void linger_in_fork(void) {
+    pthread_barrier_wait(&step);
+    usleep(200000);
+}
+
+static void *fork_once(void *unused) {
+    pid_t child = fork();
+    if (child == 0) {
+        _exit(0);
+    }
+    CHECK(wait_for(child) == 0);
+    return unused;
+}
+
+static void closed_during_a_fork(void) {
+    pthread_barrier_init(&step, NULL, 2);
+    CHECK(pthread_atfork(linger_in_fork, NULL, NULL) == 0);
+    use_once();
+    pthread_t thread = start_thread(fork_once, NULL);
+    pthread_barrier_wait(&step);
+    CHECK(dlclose(plugin) == 0);
+    join_thread(thread);
+    fflush(NULL);
+}
+
+MAIN(CASE(closed_during_a_fork),
+     CASE(threads_outlive), CASE(reloads), CASE(blocks_outlive), CASE(late_calls_at_exit), CASE(late_calls_in_dlclose))

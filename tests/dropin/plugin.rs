@@ -61,3 +61,10 @@ fn the_heap_goes_at_dlclose_and_not_at_exit_and_later_calls_work() {
         }
     }
 }
+
+#[test]
+fn dlclose_waits_for_a_fork_in_another_thread() {
+    if !qemu_lacks("a fork that is safe beside busy threads") {
+        host("closed_during_a_fork").run().assert_clean();
+    }
+}

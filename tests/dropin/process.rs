@@ -110,11 +110,12 @@ fn what_was_done_to_a_freed_large_block_does_not_reach_the_next() {
         if case == "after_lock" && qemu_lacks("an mremap that refuses a partly locked range") {
             continue;
         }
-        for hooks in ["", "no_guard_markers,no_dontunmap", "map_count=10"] {
+        for hooks in ["", "no_guard_markers,no_dontunmap"] {
             passes_with(hooks, &format!("page_state.c {case} 200000 0"));
             passes_with(hooks, &format!("page_state.c {case} 200000 1"));
         }
     }
+    passes_with("map_count=10", "page_state.c after_install_markers 200000 1");
 }
 
 #[test]

@@ -71,12 +71,12 @@ fn a_block_starts_at_a_random_offset_within_the_reserve() {
     assert!(offsets("offset_reserve=0") <= 4);
 }
 
-/// With 50,000 draws, to miss half of 256 slots is rarer than 10^-9.
+/// The medians, of 20,000 gaps each, are near 11, 30 and 177. For one to be off by a third is rarer than 10^-9.
 #[test]
 fn entropy_and_window_set_the_number_of_candidates() {
-    let slots = |options| measure(options, "slots_and_offsets 200", "slots");
-    let (few, some, many) = (slots("entropy=4"), slots("default"), slots("window=all"));
-    assert!(few < some && some < many && many > 128, "{few} {some} {many}");
+    let gap = |options| measure(options, "window_width 200", "gap");
+    let gaps = ["fast", "entropy=4", "default", "window=all"].map(gap);
+    assert!(matches!(gaps, [1, 7..=15, 20..=45, 118..=240]), "{gaps:?}");
 }
 
 /// Without a quarantine, a slot waits only for its batch of at most 8 and for one more free. Over 4000

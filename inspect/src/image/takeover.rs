@@ -35,6 +35,7 @@ const NAMES: [&CStr; 12] = [
     c"pvalloc",
     c"malloc_usable_size",
 ];
+const STT_FUNC: u8 = 2;
 const REGISTER: &CStr = c"__register_atfork";
 
 type Targets = ArrayVec<(&'static CStr, usize), { NAMES.len() + 1 }>;
@@ -104,6 +105,9 @@ pub fn watch_for_sandbox() {
 /// Each target has the contract of the function that it replaces.
 fn repoint(libc: &Image, targets: &[(&CStr, usize)]) -> Option<()> {
     let changes = || targets.iter().flat_map(|&(name, to)| entries(libc, name).map(move |entry| (entry.place, to)));
+    // The loader would call the value of an indirect function, and bind to its answer.
+    // SAFETY: these are entries of libc's table.
+    changes().all(|(place, _)| unsafe { (*place).st_info } & 0xf == STT_FUNC).then_some(())?;
     let places = || changes().map(|(place, _)| place.expose_provenance());
     let (start, end) =
         (places().min()? / kernel_page() * kernel_page(), places().max()? + size_of::<libc::Elf64_Sym>());

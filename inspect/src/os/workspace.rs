@@ -1,4 +1,4 @@
-//! This crate's working memory. Each piece lies between inaccessible pages, and is never unmapped.
+//! This crate's working memory. Each piece lies between inaccessible pages, and stays until this code is unloaded.
 //!
 //! The pieces are listed so that a scan can leave them out: they are full of copies of the words that it has read.
 
@@ -89,4 +89,19 @@ pub fn pieces() -> impl Iterator<Item = Range<usize>> {
     let follow = |link: *const Trailer| unsafe { link.as_ref() };
     core::iter::successors(follow(NEWEST.load(Acquire)), move |trailer| follow(trailer.older))
         .map(|trailer| trailer.piece.clone())
+}
+
+/// Unmaps all working memory.
+///
+/// # Safety
+/// Nothing of this crate's that was made before is used again.
+pub unsafe fn unmap_workspace() {
+    let mut link = NEWEST.swap(null_mut(), Acquire).cast_const();
+    // SAFETY: each trailer is read before its piece goes, and the caller vouches for the pieces.
+    unsafe {
+        while let Some(Trailer { piece, older }) = (!link.is_null()).then(|| link.read()) {
+            let _ = mm::munmap(link.cast_mut().with_addr(piece.start - GUARD).cast(), piece.len() + 2 * GUARD);
+            link = older;
+        }
+    }
 }

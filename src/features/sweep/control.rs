@@ -54,6 +54,11 @@ fn is_owner() -> bool {
     OWNER.compare_exchange(0, process, Relaxed, Relaxed).err().is_none_or(|owner| owner == process)
 }
 
+/// A handler would run the program's code on a thread that counts as stopped, or fork a child that waits for no marker.
+fn hold_signals() -> Option<SignalMask> {
+    SignalMask::block_all_but_stop()
+}
+
 impl Control {
     fn warn(&mut self, target: &dyn SweepTarget, reason: &str) {
         if !core::mem::replace(&mut self.warned, true) {
@@ -126,20 +131,17 @@ impl Control {
     }
 }
 
-/// Waits for the marker, without the lock, and then ends the sweep unless another thread has.
+/// Waits for the marker, without the lock, and then ends the sweep unless another thread has. Signals are held.
 fn see_out(
     control: Guard<'static, Control>,
     target: &dyn SweepTarget,
     position: ThreadPosition,
 ) -> Guard<'static, Control> {
-    // A handler would run the program's code on a thread that counts as stopped.
-    let mask = SignalMask::block_all_but_stop();
     let seat = ROUND.sit(position);
     drop(control);
     if let Some(seat) = seat {
         seat.wait();
     }
-    drop(mask);
     let mut control = CONTROL.lock();
     control.end(target);
     control
@@ -153,6 +155,7 @@ pub fn look(target: &'static dyn SweepTarget, position: ThreadPosition) {
     if control.forking || ROUND.is_cancelled() {
         return;
     }
+    let _mask = hold_signals();
     if !is_owner() {
         // A child of `vfork` is gone long before it has freed this much.
         if control.begun.is_none() && target.waiting() >= 2 * control.pace.cap(load(target)) {
@@ -181,6 +184,7 @@ pub fn look(target: &'static dyn SweepTarget, position: ThreadPosition) {
 /// Runs a sweep that begins after this call does, and tells whether it completed.
 #[inline(never)]
 pub fn sweep_now(target: &'static dyn SweepTarget, position: ThreadPosition) -> bool {
+    let _mask = hold_signals();
     if !is_owner() {
         return false;
     }

@@ -83,7 +83,8 @@ impl Large {
     /// Whether `address` is among them.
     #[inline(always)]
     pub fn holds(&self, address: usize) -> bool {
-        self.range().contains(&address)
+        let range = self.range();
+        address.wrapping_sub(range.start) < range.end - range.start
     }
 
     /// Gives up all but the first `len` of them.

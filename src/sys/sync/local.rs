@@ -223,7 +223,7 @@ unsafe extern "C" fn thread_ends(value: *mut c_void) {
     let word = if is_native() { load() } else { value.addr() };
     leave();
     if let Some(seat) = seat_in(word) {
-        AnyThread::retire(Tenancy(seat));
+        process::as_callback(|| AnyThread::retire(Tenancy(seat)));
     }
 }
 

@@ -1,13 +1,8 @@
 //! Handlers that run around `fork`.
 #![allow(unsafe_code)]
 
+use super::callbacks::{ForkHandler, ForkStep, after_fork, before_fork};
 use super::lone_fork::{begin_fork, is_forking_alone};
-
-/// What is done around `fork`.
-pub trait ForkHandler {
-    /// Does one step.
-    fn step(step: ForkStep);
-}
 
 /// Registers `H` to run around `fork`. This may call `malloc`.
 pub fn at_fork<H: ForkHandler>() {
@@ -16,27 +11,20 @@ pub fn at_fork<H: ForkHandler>() {
         // SAFETY: this is a fork handler, and a thread is alone at all of a fork's steps or at none.
         let hold = || (!is_forking_alone()).then(|| unsafe { hold_streams(step) });
         if step == ForkStep::Prepare {
-            begin_fork();
-            hold();
-            H::step(step);
+            before_fork(|| {
+                begin_fork();
+                hold();
+                H::step(step);
+            });
         } else {
-            H::step(step);
-            hold();
+            after_fork(step == ForkStep::Child, || {
+                H::step(step);
+                hold();
+            });
         }
     }
     // SAFETY: the handlers are safe functions, and libc drops them if this object is unloaded.
     unsafe { libc::pthread_atfork(Some(handler::<H, 0>), Some(handler::<H, 1>), Some(handler::<H, 2>)) };
-}
-
-/// A step of `fork`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ForkStep {
-    /// Before it.
-    Prepare,
-    /// After it, in the parent.
-    Parent,
-    /// After it, in the child.
-    Child,
 }
 
 /// Holds glibc's list of streams across `fork`. glibc takes that lock after the fork handlers have
