@@ -147,8 +147,8 @@ unsafe extern "C" fn new_plain(size: usize, _: usize, _: usize, site: usize, sta
             transmute::<usize, unsafe extern "C" fn(usize) -> usize>(resolved!("malloc"))(size.max(1))
         }
     }
-    // SAFETY: `malloc` takes any number.
     if HEAP.load(Relaxed) == OURS {
+        // SAFETY: `malloc` takes any number.
         unsafe { c::malloc::<Library>(size, 0, 0, site, stack) }
     } else {
         slowly(size, 0, 0, site, stack)
