@@ -1,7 +1,9 @@
 //! Switches by which tests force fallbacks. Without the `test-hooks` feature every question has a constant answer.
 
+#[cfg(all(feature = "test-hooks", any(test, feature = "shadow")))]
+pub use super::forced::configure;
 #[cfg(feature = "test-hooks")]
-pub use super::forced::{configure, fails, read_environment};
+pub use super::forced::{fails, read_environment};
 
 /// Unit tests share a process, so theirs stay unset.
 #[cfg(all(test, not(feature = "test-hooks")))]
