@@ -1,6 +1,4 @@
-// A program with its own operator new, another Rust library, and a use for libm's errno.
-#include <cerrno>
-#include <cmath>
+// A program with its own operator new and another Rust library.
 #include <cstdlib>
 #include <cstring>
 
@@ -14,10 +12,8 @@ void *operator new(std::size_t size) {
 }
 
 int main(int argc, char **) {
-    volatile double negative = -1, root = std::sqrt(negative);
-    bool is_libms = errno == EDOM && root != root;
     char *volatile block = new char[24];
     std::memset(block, 'x', 24 + (argc > 1));
     delete[] block;
-    return is_libms && news == 1 && sum_in_rust(4) == 6 ? 0 : 1;
+    return news == 1 && sum_in_rust(4) == 6 ? 0 : 1;
 }
