@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use super::blocks::{self, LARGE, SCHEDULES, SMALL, Thread, assert_all_returned, in_each_profile, reports};
 use super::{cut_in_at_every_step, explore, race};
 use crate::front::general::Allocator;
+use crate::heap::space::policy::Pressure;
 use crate::options::{Options, Profile};
 use crate::report::Kind;
 use crate::shadow::CALL;
@@ -66,7 +67,7 @@ fn an_emptied_sub_bag_passes_to_another_arena_only_after_its_pages_have_gone() {
         giver.churn(4, SIZE);
         let taken = Mutex::new([0; TAKEN]);
         let take = || *taken.lock().unwrap() = [SIZE; TAKEN].map(|size| taker.calloc(size));
-        race([&|| assert!(allocator.heap.trim(CALL)), &take]);
+        race([&|| assert!(allocator.heap.trim(Pressure::Trim, CALL)), &take]);
         SUB_BAGS_CUT.lock().unwrap().insert(allocator.heap.small.directory.every().count());
         taken.into_inner().unwrap().into_iter().for_each(|address| taker.free(address));
         assert_all_returned(allocator, [giver, taker]);

@@ -10,7 +10,7 @@ use super::{cut_in_at_every_step, explore, race};
 use crate::heap::cache::registry::Registry;
 use crate::options::{Options, Profile};
 use crate::report::Kind;
-use crate::sys::{Seat, Tenancy};
+use crate::sys::{Seat, StoreFence, Tenancy};
 
 #[test]
 fn a_seat_lends_its_value_to_its_tenant_or_to_one_visitor() {
@@ -24,7 +24,7 @@ fn a_seat_lends_its_value_to_its_tenant_or_to_one_visitor() {
             turns.fetch_add(1, Relaxed);
         };
         let tenant = || (0..2).for_each(|_| _ = tenancy.lock().unwrap().with(|value| count(value, &entries)));
-        let visitor = || Seat::visit_idle(&[Some(seat)], |value| count(value, &visits));
+        let visitor = || Seat::visit_idle(&[Some(seat)], &StoreFence::new().unwrap(), |value| count(value, &visits));
         race([&tenant, &visitor, &visitor]);
         let turns = [entries, visits].map(AtomicUsize::into_inner);
         assert_eq!(tenancy.lock().unwrap().with(|value| *value), Some(turns.iter().sum()));
