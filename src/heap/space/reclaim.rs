@@ -21,6 +21,7 @@ pub fn unmap_spares(pool: &mut Pool, pressure: Pressure) {
     if pressure != Pressure::Routine {
         pool.frontier.unmap_unused();
     }
+    let before = pool.frontier.mapped;
     for sub_bag in pool.directory.every() {
         let spare_at = |address| pool.directory.at(address).filter(|it| it.is_kept_by(&pool.keeper)).map(SubBag::range);
         let run = run_from(sub_bag.range().start, spare_at)
@@ -28,6 +29,9 @@ pub fn unmap_spares(pool: &mut Pool, pressure: Pressure) {
         if let Some(run) = run.filter(|run| run.len() >= shortest) {
             unmap_run(pool, run);
         }
+    }
+    if pressure == Pressure::Trim && pool.frontier.mapped != before {
+        pool.directory.by_address.release_empty();
     }
 }
 

@@ -40,6 +40,12 @@ impl<T, const SHIFT: u32> AddressMap<T, SHIFT> {
         middle[Self::index(address, 1)].get()?[Self::index(address, 0)].get()
     }
 
+    /// Gives back the memory of long runs of empty entries. Nobody may be setting any.
+    pub fn release_empty(&self) {
+        let middles = self.0.iter().filter_map(Link::get);
+        middles.flatten().filter_map(Link::get).for_each(|leaf| meta::release_unset(leaf));
+    }
+
     /// Sets the entry of each granule that starts within `range`. Fails if there is no memory for a node.
     #[must_use]
     pub fn set(&self, range: Range<usize>, value: Option<&'static T>) -> Option<()> {

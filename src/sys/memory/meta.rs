@@ -126,6 +126,16 @@ pub fn zeroed_slice<T: Zeroable>(len: usize) -> Option<&'static mut [T]> {
     Some(unsafe { NonNull::slice_from_raw_parts(room, len).as_mut() })
 }
 
+/// Gives back the whole pages of `links` that lead nowhere. A link that is set meanwhile may be lost.
+pub fn release_unset<T>(links: &[Link<T>]) {
+    let skipped = links.as_ptr().align_offset(page_size()).min(links.len());
+    let pages = links[skipped..].chunks_exact(page_size() / size_of::<Link<T>>());
+    for page in pages.filter(|page| page.iter().all(|link| link.is(None))) {
+        // SAFETY: the page holds only links, for which zero is valid and which anyone may change.
+        let _ = unsafe { memory::advise(page.as_ptr().addr(), page_size(), linux_raw_sys::general::MADV_DONTNEED) };
+    }
+}
+
 /// The bytes mapped for metadata.
 pub fn mapped() -> usize {
     MAPPED.load(Relaxed)
