@@ -10,7 +10,7 @@ allocator::route_c_malloc!(ALLOC);
 /// Names [`ALLOC`] to the generic entry points.
 pub struct Library;
 
-impl c::Source for Library {
+impl c::NamesAllocator for Library {
     #[inline(always)]
     fn allocator() -> &'static S2Alloc {
         &ALLOC

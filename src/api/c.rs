@@ -13,8 +13,8 @@ use crate::features::stats::mallinfo;
 use crate::front::{self, Aligned, Caller, Plain, Zeroed};
 use crate::sys::{Disowned, page_size, process};
 
-/// Names the allocator whose options C's calls start the heap with.
-pub trait Source {
+/// Stands for the allocator whose options C's calls start the heap with.
+pub trait NamesAllocator {
     /// That allocator.
     fn allocator() -> &'static S2Alloc;
 }
@@ -33,7 +33,7 @@ macro_rules! allocating {
         ///
         /// # Safety
         /// As in C.
-        pub unsafe extern "C" fn $name<S: Source>($a: usize, $b: usize, $c: usize, site: usize, stack: usize) -> usize {
+        pub unsafe extern "C" fn $name<S: NamesAllocator>($a: usize, $b: usize, $c: usize, site: usize, stack: usize) -> usize {
             let $caller = Caller { options: &S::allocator().options, site, stack };
             $body
         }
@@ -179,7 +179,7 @@ macro_rules! route_c_malloc {
 
             struct Chosen;
 
-            impl c::Source for Chosen {
+            impl c::NamesAllocator for Chosen {
                 #[inline(always)]
                 fn allocator() -> &'static $crate::S2Alloc {
                     &$allocator

@@ -26,7 +26,6 @@ pub fn load(jobs: BareJobs) {
     MacKey::of_process();
     local::open();
     sweep::start(jobs);
-    process::at_fork::<Forks>();
     let between_forks = |register: &mut dyn FnMut()| {
         let _registering = REGISTERING.lock();
         register();
@@ -34,6 +33,7 @@ pub fn load(jobs: BareJobs) {
     if !image::take_over_libc(between_forks) {
         report::suspect_deepbind();
     }
+    process::at_fork::<Forks>();
 }
 
 /// Runs before [`unload`]. In `dlclose`, it waits for threads that libc has sent into this code.

@@ -15,7 +15,7 @@ const DISTINCT: usize = 512;
 
 /// The count of one fault.
 #[derive(Clone, Copy)]
-pub struct Tally {
+pub struct Repeat {
     key: u64,
     /// What the first one was, and which call noticed it.
     pub kind: Kind,
@@ -25,7 +25,7 @@ pub struct Tally {
     pub posted: Option<Posted>,
 }
 
-impl Tally {
+impl Repeat {
     const NONE: Self = Self { key: 0, kind: Kind::Overflow, entry: Entry::Malloc, count: 0, posted: None };
 
     /// Whether the latest one is to be reported.
@@ -41,9 +41,9 @@ impl Tally {
 
 /// Every fault so far.
 pub struct Repeats {
-    tallies: ArrayVec<Tally, DISTINCT>,
+    tallies: ArrayVec<Repeat, DISTINCT>,
     /// The count of the faults for which there was no room.
-    pub others: Tally,
+    pub others: Repeat,
 }
 
 /// What makes two faults the same. Damage is noticed by whichever call comes by, so there only the
@@ -58,14 +58,14 @@ fn key(fault: &Fault, call: Call) -> u64 {
 
 impl Repeats {
     pub const fn new() -> Self {
-        Self { tallies: ArrayVec::new_const(), others: Tally::NONE }
+        Self { tallies: ArrayVec::new_const(), others: Repeat::NONE }
     }
 
     /// Counts a fault, and gives its own tally if there is room for one.
-    pub fn count(&mut self, fault: &Fault, call: Call) -> Option<&mut Tally> {
+    pub fn count(&mut self, fault: &Fault, call: Call) -> Option<&mut Repeat> {
         let key = key(fault, call);
         let place = self.tallies.iter().position(|tally| tally.key == key).unwrap_or(self.tallies.len());
-        let first = Tally { key, kind: fault.kind, entry: call.entry, ..Tally::NONE };
+        let first = Repeat { key, kind: fault.kind, entry: call.entry, ..Repeat::NONE };
         if place == self.tallies.len() && self.tallies.try_push(first).is_err() {
             self.others.count += 1;
             return None;
@@ -75,13 +75,13 @@ impl Repeats {
         Some(tally)
     }
 
-    pub fn tallies(&self) -> &[Tally] {
+    pub fn tallies(&self) -> &[Repeat] {
         &self.tallies
     }
 
     /// Forgets every fault.
     pub fn clear(&mut self) {
         self.tallies.clear();
-        self.others = Tally::NONE;
+        self.others = Repeat::NONE;
     }
 }

@@ -1,4 +1,5 @@
 /* Programs that fork. */
+#include <dlfcn.h>
 #include <link.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -56,11 +57,20 @@ static void add_handlers(void) {
     CHECK(pthread_atfork(use_the_locks, use_the_locks, use_the_locks) == 0);
 }
 
+static atomic_bool is_forking;
+
+static void linger_in_fork(void) {
+    is_forking = true;
+    usleep(200000);
+}
+
 /* Handlers that are registered before the allocator's run while it holds its locks. */
 static void preinit(int argc, char **argv, char **environment) {
     (void)environment;
     if (argc > 1 && strstr(argv[1], "with_handlers")) {
         add_handlers();
+    } else if (argc > 1 && strstr(argv[1], "while_handlers")) {
+        CHECK(pthread_atfork(linger_in_fork, NULL, NULL) == 0);
     }
 }
 
@@ -84,11 +94,11 @@ static void with_handlers_that_allocate(void) {
     }
 }
 
-static atomic_bool listing;
+static atomic_bool is_in_place;
 
 static int linger(struct dl_phdr_info *image, size_t size, void *unused) {
     (void)image, (void)size, (void)unused;
-    for (listing = true; !stopping;) {
+    for (is_in_place = true; !stopping;) {
         sched_yield();
     }
     return 1;
@@ -101,7 +111,7 @@ static void *hold_the_loaders_lock(void *unused) {
 
 static void with_handlers_while_the_loader_is_locked(void) {
     pthread_t holder = start_thread(hold_the_loaders_lock, NULL);
-    while (!listing) {
+    while (!is_in_place) {
         sched_yield();
     }
     fork_once(NULL);
@@ -137,28 +147,27 @@ static void in_a_signal_handler(void) {
     _exit(0);
 }
 
+/* It finds the function as a library does that has been loaded since the start. */
 static void *register_handlers(void *unused) {
-    for (int i = 0; i < 200000; i++) {
-        CHECK(pthread_atfork(NULL, NULL, NULL) == 0);
+    int (*add)(void *, void *, void *, void *) = dlsym(RTLD_DEFAULT, "__register_atfork");
+    is_in_place = true;
+    while (!is_forking) {
+        sched_yield();
     }
-    stopping = true;
+    for (int i = 0; i < 100; i++) {
+        CHECK(add(NULL, NULL, NULL, NULL) == 0);
+    }
     return unused;
 }
 
 /* glibc's list of handlers grows under a lock that its `fork` takes after each handler. */
 static void while_handlers_are_registered(void) {
-    for (int round = 0; round < 20; round++) {
-        pid_t child = fork();
-        if (child == 0) {
-            pthread_t thread = start_thread(register_handlers, NULL);
-            while (!stopping) {
-                fork_once(NULL);
-            }
-            join_thread(thread);
-            _exit(0);
-        }
-        CHECK(wait_for(child) == 0);
+    pthread_t thread = start_thread(register_handlers, NULL);
+    while (!is_in_place) {
+        sched_yield();
     }
+    fork_once(NULL);
+    join_thread(thread);
 }
 
 enum { PROCESSES = 8, DRAWS = 16 };

@@ -81,7 +81,7 @@ static void returned(void) {
     CHECK_AT_MOST("mapped", growth(mapped, mapped_bytes()), size * count / 2);
     /* Each large block in quarantine may keep a table. */
     size_t held = size > 64 * KIB ? 128 * page_size() : 0;
-    CHECK_AT_MOST("page_tables", growth(tables, status_bytes("VmPTE:")), all_tables * (numbers[2] ? 1 : 2) / 4 + held);
+    CHECK_AT_MOST("page_tables", growth(tables, status_bytes("VmPTE:")), all_tables * (numbers[2] ? 1 : 3) / 4 + held);
 }
 
 /* The neighbours of unmapped sub-bags keep a guard, whatever fills the holes. */

@@ -178,7 +178,6 @@ fn fork_does_not_deadlock() {
     }
     if !alone {
         passes("forks.c while_threads_allocate");
-        passes("forks.c while_handlers_are_registered");
     }
 }
 
@@ -200,6 +199,15 @@ fn a_fork_handler_that_is_traced_does_not_wait_for_the_loader() {
     let archive = common::hooked_library().with_extension("a");
     let run = Run::plain(common::compile_with("forks.c", &[archive.to_str().unwrap()]));
     run.arg("with_handlers_while_the_loader_is_locked").options("trace").hooks("no_find_object").run().assert_clean();
+}
+
+#[test]
+fn fork_does_not_deadlock_with_a_thread_that_registers_handlers() {
+    if !qemu_lacks("a fork that is safe beside busy threads") {
+        let archive = common::library().with_extension("a");
+        let run = Run::plain(common::compile_with("forks.c", &[archive.to_str().unwrap()]));
+        run.arg("while_handlers_are_registered").run().assert_clean();
+    }
 }
 
 /// Two processes draw the same 16 blocks, at 7 bits each, once in 2^100.

@@ -13,7 +13,7 @@ const DT_SYMTAB: u64 = 6;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 
 /// One entry of a symbol table.
-pub(super) struct Entry {
+pub(super) struct Symbol {
     pub place: *mut Elf64_Sym,
     pub address: usize,
     /// If not, it is the stub by which a program without PIE gives an address to a library's function.
@@ -21,7 +21,7 @@ pub(super) struct Entry {
 }
 
 /// The entries for `name`, one for each version. An image that lacks GNU's hash table has none.
-pub(super) fn entries<'a>(image: &'a Image, name: &'a CStr) -> impl Iterator<Item = Entry> + 'a {
+pub(super) fn entries<'a>(image: &'a Image, name: &'a CStr) -> impl Iterator<Item = Symbol> + 'a {
     // The loader makes these addresses absolute, unless the section is read-only.
     let table =
         |tag| image.tag(tag).and_then(|at| [at, at.wrapping_add(image.bias)].into_iter().find(|&at| image.holds(at)));
@@ -41,7 +41,7 @@ pub(super) fn entries<'a>(image: &'a Image, name: &'a CStr) -> impl Iterator<Ite
                 (symbol, CStr::from_ptr(with_exposed_provenance::<c_char>(names).add(symbol.st_name as usize)))
             };
             let address = image.bias.wrapping_add(symbol.st_value as usize);
-            (found == name && symbol.st_value != 0).then_some(Entry {
+            (found == name && symbol.st_value != 0).then_some(Symbol {
                 place,
                 address,
                 is_defined: symbol.st_shndx != 0,

@@ -38,9 +38,9 @@ pub struct Round {
 
 /// The promise to wait until a round is over.
 #[must_use]
-pub struct Seat(u32);
+pub struct Waiter(u32);
 
-impl Seat {
+impl Waiter {
     /// Keeps the promise.
     pub fn wait(self) {
         wait::for_change(&ROUND.number, self.0);
@@ -92,7 +92,7 @@ impl Round {
     }
 
     /// Seats this thread, if the round is still open. It must run none of the program's code until it has waited.
-    pub fn sit(&self, position: ThreadPosition) -> Option<Seat> {
+    pub fn sit(&self, position: ThreadPosition) -> Option<Waiter> {
         let number = Some(self.number.load(Acquire)).filter(|number| number % 2 == 1)?;
         let taken = self.taken.load(Relaxed);
         if let Some(seat) = self.seats.get(taken as usize) {
@@ -102,7 +102,7 @@ impl Round {
             self.taken.store(taken + 1, Release);
             wait::wake(&self.taken);
         }
-        Some(Seat(number))
+        Some(Waiter(number))
     }
 
     /// Where a thread stands, if it has a seat.
