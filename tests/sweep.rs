@@ -16,6 +16,8 @@ const NOT_DUMPABLE: u32 = 16;
 const NO_PROC: u32 = 32;
 const NO_THREADS: u32 = 64;
 const OLD_TRACKING: u32 = 128;
+const NO_CLOCK: u32 = 256;
+const NO_REGISTERS: u32 = 512;
 
 /// Both ways of marking, with both ways of stopping threads.
 const MAIN_WAYS: [u32; 4] = [0, NO_PTRACE, NO_TRACKING, NO_TRACKING | NO_PTRACE];
@@ -169,6 +171,11 @@ fn threads_that_sleep_block_signals_or_have_ended_are_no_obstacle() {
 }
 
 #[test]
+fn a_thread_that_waits_for_a_stopped_one_with_the_signal_blocked_is_let_through() {
+    check("process", &["blocked_thread_waits_for_a_stopped_one"], &[NO_PTRACE]);
+}
+
+#[test]
 fn a_program_can_fork_exec_and_exit_during_a_sweep() {
     check("process", &["fork_during_sweeps", "exit_and_exec_during_sweeps"], &[0, NO_PTRACE]);
 }
@@ -204,6 +211,8 @@ fn a_sweep_that_cannot_be_sure_frees_nothing_and_says_so_once() {
             ("never_completes", NO_COPY | NOT_DUMPABLE, "cannot read all memory"),
             ("unreadable_memory", NOT_DUMPABLE, "cannot read all memory"),
             ("unstoppable_thread", NO_PTRACE, "cannot stop a thread"),
+            ("unstoppable_thread", NO_PTRACE | NO_CLOCK, "cannot stop a thread"),
+            ("unstoppable_thread", NO_REGISTERS, "cannot stop a thread"),
         ]
     };
     for &(case, refusals, reason) in cases {

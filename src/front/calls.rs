@@ -1,11 +1,12 @@
 //! `malloc` and `free`: an attempt in the thread's lane (see `lanes.rs`), and if that fails, the general path.
 //!
-//! [`local::run`] lends a job the thread's state for its `attempt`, and then calls its `finish`. In `default`:
+//! [`local::run`] lends a job the thread's state for its `attempt`, and then calls its `finish`. The attempt
+//! reaches the cache through `ThreadState`, in `thread.rs`. In `default`:
 //!
 //! | Call | The attempt, which does the whole job or changes nothing | Otherwise |
 //! | --- | --- | --- |
 //! | `malloc` | `Cache::try_allocate`, `Bin::allocate` | `Allocator::allocate`, `Heap::allocate` |
-//! | `free` | `Cache::claim`, `Bin::free` | `Allocator::free`, `Heap::retire`, `Heap::recycle` |
+//! | `free` | `Cache::claim`, `Cache::try_free`, `Bin::free` | `Allocator::free`, `Heap::retire`, `Heap::recycle` |
 
 use super::current::heap;
 use super::faults::call;

@@ -90,8 +90,8 @@ impl Model {
     /// Checks that a block's memory has had no other context's block, and notes whose it is.
     fn check_owner(&mut self, block: Live) {
         // Addresses without a context may serve anything once they are unmapped, as a large block's are at any time.
-        let unseatings = self.heap.small.pool.lock().unseatings;
-        if core::mem::replace(&mut self.unseatings, unseatings) != unseatings {
+        let liftings = self.heap.small.pool.lock().liftings;
+        if core::mem::replace(&mut self.liftings, liftings) != liftings {
             self.owners.0.retain(|_, (_, owner)| owner.is_some());
         }
         let slot = slot_around(self.heap, block.address);

@@ -151,7 +151,7 @@ struct Model {
     /// Whose blocks have lain where.
     owners: Ranges<Owner>,
     /// The sub-bags that the pool had unmapped when those were last brought up to date.
-    unseatings: usize,
+    liftings: usize,
     /// Oldest first.
     live: Vec<Live>,
     taken: Ranges<()>,
@@ -178,7 +178,7 @@ impl Model {
             threads: core::array::from_fn(|index| Thread { context, tuned, ..start(index) }),
             current: 0,
             owners: Ranges::new(),
-            unseatings: 0,
+            liftings: 0,
             live: Vec::new(),
             taken: Ranges::new(),
             waiting: Ranges::new(),

@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 
 #include "s2alloc.h"
@@ -32,7 +33,15 @@ enum {
     NO_THREADS = 64,
     /* A kernel that does not tell its version is taken for one before 6.13. */
     OLD_TRACKING = 128,
+    NO_CLOCK = 256,
+    /* ptrace stops threads, but does not show their registers. */
+    NO_REGISTERS = 512,
 };
+
+static inline void install_filter(struct sock_fprog filter) {
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
 
 static inline void refuse_call(uint32_t number, uint32_t error) {
     struct sock_filter rules[] = {
@@ -41,9 +50,19 @@ static inline void refuse_call(uint32_t number, uint32_t error) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    struct sock_fprog filter = {COUNT(rules), rules};
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+    install_filter((struct sock_fprog){COUNT(rules), rules});
+}
+
+static inline void refuse_registers(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PTRACE_GETREGSET, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    install_filter((struct sock_fprog){COUNT(rules), rules});
 }
 
 static inline void apply_refusals(void) {
@@ -55,11 +74,15 @@ static inline void apply_refusals(void) {
         {OLD_KERNEL, SYS_ioctl, ENOTTY},   {OLD_KERNEL, CLOSE_RANGE, ENOSYS},
         {NO_PROC, SYS_readlinkat, ENOENT}, {NO_COPY, SYS_process_vm_writev, EPERM},
         {NO_THREADS, SYS_clone, EAGAIN},   {OLD_TRACKING, SYS_uname, ENOSYS},
+        {NO_CLOCK, SYS_clock_gettime, EPERM},
     };
     for (size_t i = 0; i < COUNT(calls); i++) {
         if (numbers[0] & calls[i].bit) {
             refuse_call(calls[i].number, calls[i].error);
         }
+    }
+    if (numbers[0] & NO_REGISTERS) {
+        refuse_registers();
     }
     if (numbers[0] & NOT_DUMPABLE) {
         CHECK(getuid() != 0 || setuid(NOBODY) == 0);

@@ -332,6 +332,37 @@ static void *block_everything(void *unused) {
     return unused;
 }
 
+static void *answer_when_asked(void *unused) {
+    await_stage(2);
+    stage = 3;
+    await_stage(4);
+    return unused;
+}
+
+/* As a new thread with an affinity waits for its creator. The other thread is the older, so it is stopped first. */
+static void *wait_for_another_with_everything_blocked(void *unused) {
+    uint64_t all = UINT64_MAX, pending = 0;
+    CHECK(syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, NULL, sizeof all) == 0);
+    for (stage = 1; pending == 0; usleep(200)) {
+        CHECK(syscall(SYS_rt_sigpending, &pending, sizeof pending) == 0);
+    }
+    stage = 2;
+    await_stage(3);
+    CHECK(syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &all, NULL, sizeof all) == 0);
+    return unused;
+}
+
+static void blocked_thread_waits_for_a_stopped_one(void) {
+    apply_refusals();
+    pthread_t older = start_thread(answer_when_asked, NULL);
+    pthread_t blocked = start_thread(wait_for_another_with_everything_blocked, NULL);
+    await_stage(1);
+    sweep();
+    stage = 4;
+    join_thread(older);
+    join_thread(blocked);
+}
+
 static void check_nothing_is_reused(void) {
     make_victims(1);
     free_victims();
@@ -440,4 +471,4 @@ MAIN(CASE(statistics), CASE(memory_comes_back), CASE(many_threads_free), CASE(sl
      CASE(no_signal_is_lost), CASE(queued_signals_arrive_once_and_in_order), CASE(setuid_during_sweeps),
      CASE(children_descriptors_and_errno), CASE(unstoppable_thread), CASE(unreadable_memory), CASE(never_completes),
      CASE(small_signal_stack), CASE(tiny_stack), CASE(held_through_unasked_sweeps), CASE(second_free),
-     CASE(write_while_waiting))
+     CASE(write_while_waiting), CASE(blocked_thread_waits_for_a_stopped_one))

@@ -37,7 +37,31 @@ pub fn wake(word: &AtomicU32) {
     let _ = futex::wake(word, Flags::empty(), i32::MAX as u32);
 }
 
-/// Lets other threads run for a moment.
-pub(crate) fn nap() {
-    briefly(&AtomicU32::new(0), 0, 20_000);
+/// Sleeps for about `nanoseconds`.
+pub(crate) fn sleep(nanoseconds: usize) {
+    briefly(&AtomicU32::new(0), 0, nanoseconds);
+}
+
+/// The length of a wait. It counts its naps too, so that the wait ends where a sandbox refuses the clock.
+pub(crate) struct Stopwatch {
+    start: usize,
+    napped: usize,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self { start: now(), napped: 0 }
+    }
+
+    /// Nanoseconds since the start.
+    pub fn elapsed(&self) -> usize {
+        now().saturating_sub(self.start).max(self.napped)
+    }
+
+    /// Lets other threads run for a moment.
+    pub fn nap(&mut self) {
+        const NAP: usize = 20_000;
+        sleep(NAP);
+        self.napped += NAP;
+    }
 }

@@ -38,4 +38,8 @@ pub trait Brake {
     fn ask(&mut self, index: usize, id: usize) -> bool;
     /// Updates a thread that has been asked.
     fn check(&mut self, index: usize, thread: &mut ThreadEntry);
+    /// Whether a thread has stopped whose registers could not be read.
+    fn has_missed_registers(&self) -> bool {
+        false
+    }
 }

@@ -47,17 +47,23 @@ fn request(request: PlainRequest, id: usize, data: usize) -> Result<usize> {
 /// The brake. It works only outside the process.
 pub(super) struct PtraceBrake<'a> {
     /// Is shown the registers of each thread that stops.
-    pub registers: &'a dyn Fn(&[usize]),
+    registers: &'a dyn Fn(&[usize]),
+    has_missed_registers: bool,
 }
 
-impl PtraceBrake<'_> {
-    fn read_registers(&self, id: usize) -> ThreadPosition {
+impl<'a> PtraceBrake<'a> {
+    pub fn new(registers: &'a dyn Fn(&[usize])) -> Self {
+        Self { registers, has_missed_registers: false }
+    }
+
+    fn read_registers(&mut self, id: usize) -> ThreadPosition {
         let (mut words, mut position) = ([0usize; SET_WORDS], ThreadPosition::default());
         for set in layout::SETS {
             let mut vector = [words.as_mut_ptr() as usize, size_of_val(&words)];
             let arguments = [PTRACE_GETREGSET as usize, id, set as usize, vector.as_mut_ptr() as usize];
             // SAFETY: the kernel writes within `words`, and to `vector` how much.
             if unsafe { syscall(__NR_ptrace, arguments) }.is_err() {
+                self.has_missed_registers |= Some(&set) != layout::SETS.last();
                 continue;
             }
             (self.registers)(&words[..vector[1] / size_of::<usize>()]);
@@ -96,5 +102,9 @@ impl Brake for PtraceBrake<'_> {
         let is_event = status.as_raw() >> 16 != 0;
         thread.signal = if is_event { 0 } else { signal as u8 };
         (thread.state, thread.position) = (StopState::Stopped, self.read_registers(thread.id));
+    }
+
+    fn has_missed_registers(&self) -> bool {
+        self.has_missed_registers
     }
 }

@@ -223,15 +223,19 @@ impl Brake for SignalBrake {
 
 impl Drop for SignalBrake {
     fn drop(&mut self) {
-        // SAFETY: ignoring is fit for any signal, and the displaced action was fit for this one.
+        let is_ours = |action: &KernelAction| action.handler == handle as StopHandler as usize;
+        let ignore = KernelAction { handler: libc::SIG_IGN, ..KernelAction::default() };
+        // SAFETY: ignoring is fit for any signal, and the other actions have been this one's.
         unsafe {
-            // libc may have put its handler in meanwhile.
-            if swap_action(None).is_some_and(|current| current.handler == handle as StopHandler as usize) {
-                if self.displaced.handler == libc::SIG_DFL {
+            // libc may put its handler in at any point, and then that is the one to leave.
+            if swap_action(None).is_some_and(|current| is_ours(&current)) {
+                let mut kept = self.displaced;
+                if kept.handler == libc::SIG_DFL {
                     // This drops a signal that is still pending. libc's handlers pass over one.
-                    swap_action(Some(&KernelAction { handler: libc::SIG_IGN, ..KernelAction::default() }));
+                    kept = swap_action(Some(&ignore)).filter(|found| !is_ours(found)).unwrap_or(kept);
                 }
-                swap_action(Some(&self.displaced));
+                let found = swap_action(Some(&kept));
+                swap_action(found.filter(|found| !is_ours(found) && found.handler > libc::SIG_IGN).as_ref());
             }
         }
         STOP.fetch_add(1, Release);
@@ -244,11 +248,15 @@ pub fn forget_threads() {
     INSIDE.store(0, Relaxed);
 }
 
-/// Waits a little for threads to leave the handler, whose code may be about to be unloaded.
+/// Waits a little for threads to leave the handler, whose code may be about to be unloaded. Its last instructions
+/// cannot be counted, so they are given a moment.
 pub fn drain() {
-    let start = wait::now();
-    while INSIDE.load(Acquire) != 0 && wait::now() - start < 200 * wait::MILLISECOND {
-        wait::nap();
+    let mut watch = wait::Stopwatch::start();
+    while INSIDE.load(Acquire) != 0 && watch.elapsed() < 200 * wait::MILLISECOND {
+        watch.nap();
+    }
+    if STOP.load(Relaxed) != 0 {
+        wait::sleep(wait::MILLISECOND);
     }
 }
 

@@ -13,13 +13,16 @@ use crate::os::file::{File, number};
 use crate::os::proc::Proc;
 use crate::os::stack::GuardedStack;
 use crate::os::task::{run_apart, task_id};
-use crate::os::wait::{self, MILLISECOND};
+use crate::os::wait::{self, MILLISECOND, Stopwatch};
 use crate::os::workspace;
 
 pub use super::brake::MOST_THREADS;
 
 /// How long a stop may take before it is given up.
 const PATIENCE: usize = 2000 * MILLISECOND;
+/// How long one thread may keep the others stopped, in each try by signal. It may have the signal blocked and wait
+/// for one of them, as a new thread does for its creator, so all are let go between tries.
+const STALLS: [usize; 5] = [16 * MILLISECOND, 64 * MILLISECOND, 128 * MILLISECOND, 256 * MILLISECOND, PATIENCE];
 /// How long a thread may take before `/proc` is asked whether it still runs.
 const PROMPT: usize = MILLISECOND / 2;
 
@@ -37,6 +40,8 @@ impl Brake for NoBrake {
 enum StopFailure {
     /// This brake is not allowed.
     Refused,
+    /// A thread has not stopped in time.
+    Late,
     Doubt(Doubt),
 }
 
@@ -106,24 +111,28 @@ impl Roll<'_> {
         Ok(self.len == known && listed == expected && directory.subdirectories() == Ok(expected))
     }
 
-    /// Stops all threads, those that start meanwhile included.
-    fn halt(&mut self, brake: &mut dyn Brake) -> Result<(), StopFailure> {
+    /// Stops all threads, those that start meanwhile included, unless one takes longer than `stall`.
+    fn halt(&mut self, brake: &mut dyn Brake, stall: usize) -> Result<(), StopFailure> {
         self.len = 0;
-        let start = wait::now();
-        let waited =
-            || Some(wait::now() - start).filter(|&time| time < PATIENCE).ok_or(StopFailure::Doubt(Doubt::Unstoppable));
+        let mut watch = Stopwatch::start();
         while !self.call(brake)? {
-            waited()?;
+            let mut waited = watch.elapsed();
             for index in 0..self.len {
-                while self.threads[index].state == StopState::Asked {
+                let limit = PATIENCE.min(waited + stall);
+                while self.threads[index].state == StopState::Asked && waited < limit {
                     brake.check(index, &mut self.threads[index]);
-                    match self.threads[index] {
-                        ThreadEntry { state: StopState::Asked, id, .. } if waited()? > PROMPT && self.is_absent(id) => {
-                            self.threads[index].state = StopState::Absent;
-                        }
-                        ThreadEntry { state: StopState::Asked, .. } => wait::nap(),
-                        _ => {}
+                    if self.threads[index].state != StopState::Asked {
+                        break;
                     }
+                    waited = watch.elapsed();
+                    if waited > PROMPT && self.is_absent(self.threads[index].id) {
+                        self.threads[index].state = StopState::Absent;
+                    } else {
+                        watch.nap();
+                    }
+                }
+                if waited >= limit {
+                    return Err(StopFailure::Late);
                 }
             }
         }
@@ -131,8 +140,11 @@ impl Roll<'_> {
     }
 
     /// Stops all threads and calls `work`. The brake is still on afterwards.
-    fn hold(&mut self, brake: &mut dyn Brake, work: Work) -> Result<(), StopFailure> {
-        self.halt(brake)?;
+    fn hold(&mut self, brake: &mut dyn Brake, stall: usize, work: Work) -> Result<(), StopFailure> {
+        self.halt(brake, stall)?;
+        if brake.has_missed_registers() {
+            return Err(StopFailure::Refused);
+        }
         let present = self.threads[..self.len].iter().filter(|thread| thread.state != StopState::Absent);
         work(&mut present.map(|thread| (thread.position, thread.id == self.process))).map_err(StopFailure::Doubt)
     }
@@ -170,11 +182,11 @@ impl Stopper {
         let directory = &proc.file(c"..").ok_or(Doubt::NoProc)?;
         let mut roll =
             Roll { directory, process: process_id(), threads: self.roll, len: 0, scanner: task_id(), seated };
-        let mut outcome = roll.hold(&mut NoBrake, work);
+        let mut outcome = roll.hold(&mut NoBrake, PATIENCE, work);
         if matches!(outcome, Err(StopFailure::Refused)) && self.may_trace {
             let mut trace = || {
-                let mut tracer = PtraceBrake { registers };
-                outcome = roll.hold(&mut tracer, work);
+                let mut tracer = PtraceBrake::new(registers);
+                outcome = roll.hold(&mut tracer, PATIENCE, work);
                 tracer.release(&roll.threads[..roll.len]);
             };
             // SAFETY: only a bare thread has a `Proc`, and `BareJobs` vouches that its work may be cut short.
@@ -182,10 +194,16 @@ impl Stopper {
             self.may_trace = !matches!(outcome, Err(StopFailure::Refused));
         }
         if matches!(outcome, Err(StopFailure::Refused)) {
-            outcome = roll.hold(&mut SignalBrake::install(self.answers).ok_or(Doubt::Unstoppable)?, work);
+            for stall in STALLS {
+                outcome = roll.hold(&mut SignalBrake::install(self.answers).ok_or(Doubt::Unstoppable)?, stall, work);
+                if !matches!(outcome, Err(StopFailure::Late)) || stall == PATIENCE {
+                    break;
+                }
+                wait::sleep(stall / 2);
+            }
         }
         outcome.map_err(|failure| match failure {
-            StopFailure::Refused => Doubt::Unstoppable,
+            StopFailure::Refused | StopFailure::Late => Doubt::Unstoppable,
             StopFailure::Doubt(doubt) => doubt,
         })
     }

@@ -151,11 +151,13 @@ fn see_out(
 #[inline(never)]
 pub fn look(target: &'static dyn SweepTarget, position: ThreadPosition) {
     let must_wait = target.waiting() >= CAP.load(Relaxed) && ENDER.load(Relaxed) != thread_id();
+    // Declared first, so that held signals arrive only once the lock is free.
+    let _mask;
     let Some(mut control) = CONTROL.try_lock().or_else(|| must_wait.then(|| CONTROL.lock())) else { return };
     if control.forking || ROUND.is_cancelled() {
         return;
     }
-    let _mask = hold_signals();
+    _mask = hold_signals();
     if !is_owner() {
         // A child of `vfork` is gone long before it has freed this much.
         if control.begun.is_none() && target.waiting() >= 2 * control.pace.cap(load(target)) {

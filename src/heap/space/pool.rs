@@ -58,7 +58,7 @@ struct Stock {
     /// Empty sub-bags that have no resident page.
     spares: List<SubBag>,
     /// Sub-bags without memory.
-    unseated: List<SubBag>,
+    lifted: List<SubBag>,
     /// How many spares have never been used.
     ahead: u8,
     /// The sub-bags that it has asked for, up to one more than [`FIRST`].
@@ -82,7 +82,7 @@ pub struct Pool {
     ahead_bytes: usize,
     /// How many sub-bags have lost their memory.
     #[cfg(any(test, feature = "shadow"))]
-    pub unseatings: usize,
+    pub liftings: usize,
 }
 
 impl Pool {
@@ -100,7 +100,7 @@ impl Pool {
             requests: 0,
             ahead_bytes: 0,
             #[cfg(any(test, feature = "shadow"))]
-            unseatings: 0,
+            liftings: 0,
         })
     }
 
@@ -163,7 +163,7 @@ impl Pool {
         let pages_for =
             |slots: usize| ((slots * slot_size).div_ceil(page), usize::from(slots == 1 || slots * slot_size <= page));
         let ((pages, for_guard), full) = (pages_for(slots), pages_for(most));
-        let sub_bag = self.unseated(class, (full.0 + full.1) * page / slot_size)?;
+        let sub_bag = self.lifted(class, (full.0 + full.1) * page / slot_size)?;
         let random = &mut self.generator.random;
         let guarded = random.chance(options.get(Key::GuardRate));
         let mut cut = self.frontier.cut((pages + if guarded { for_guard } else { 0 }).min(PAGES), guards, random)?;
@@ -175,8 +175,8 @@ impl Pool {
             let guard = guards.install(cut.mapping.pages().part(place * page..(place + 1) * page), Need::RandomGuard);
             cut.add(place, guard);
         }
-        sub_bag.seat(&mut self.keeper, cut.mapping)?;
-        self.stocks[class.index()].unseated.remove(sub_bag);
+        sub_bag.lay_over(&mut self.keeper, cut.mapping)?;
+        self.stocks[class.index()].lifted.remove(sub_bag);
         let (spare, found) = (options.get(Key::Spare), self.directory.by_address.set(addresses, Some(sub_bag)));
         // A sub-bag that cannot be found from its addresses gets no usable slot, and waits to be unmapped.
         let is_spare = || found.is_none() || random.chance(spare);
@@ -187,8 +187,8 @@ impl Pool {
     }
 
     /// A sub-bag without memory, which is left in its list.
-    fn unseated(&mut self, class: Class, capacity: usize) -> Option<&'static SubBag> {
-        let (common, list) = (self.common, &self.stocks[class.index()].unseated);
+    fn lifted(&mut self, class: Class, capacity: usize) -> Option<&'static SubBag> {
+        let (common, list) = (self.common, &self.stocks[class.index()].lifted);
         if list.first().is_none() {
             let older = self.directory.newest.get();
             let made = sub_bag::new(class, common.classes.plan(class), capacity, common.next_number(), older)?;
@@ -232,15 +232,15 @@ impl Pool {
     }
 
     /// Takes a spare's memory away, and keeps its metadata for another.
-    pub(super) fn unseat(&mut self, sub_bag: &'static SubBag) -> Option<Mapping> {
+    pub(super) fn lift(&mut self, sub_bag: &'static SubBag) -> Option<Mapping> {
         self.withdraw(sub_bag);
-        let mapping = sub_bag.unseat(&mut self.keeper)?;
+        let mapping = sub_bag.lift(&mut self.keeper)?;
         #[cfg(any(test, feature = "shadow"))]
-        (self.unseatings += 1);
+        (self.liftings += 1);
         let _ = self.directory.by_address.set(mapping.range(), None);
         self.common.guards.forget_many(sub_bag.guards.load(Relaxed).count_ones() as usize, sub_bag.mappings.get());
         self.frontier.mapped -= mapping.range().len();
-        self.stocks[sub_bag.class.index()].unseated.push_front(sub_bag);
+        self.stocks[sub_bag.class.index()].lifted.push_front(sub_bag);
         Some(mapping)
     }
 }

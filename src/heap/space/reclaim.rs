@@ -48,7 +48,7 @@ fn unmap_run(pool: &mut Pool, mut run: Range<usize>) {
     // It is unmapped by one call, when this is dropped.
     let mut all: Option<Mapping> = None;
     while !run.is_empty()
-        && let Some(mapping) = pool.directory.at(run.start).and_then(|sub_bag| pool.unseat(sub_bag))
+        && let Some(mapping) = pool.directory.at(run.start).and_then(|sub_bag| pool.lift(sub_bag))
     {
         run.start = mapping.range().end;
         match &mut all {

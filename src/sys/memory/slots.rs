@@ -92,7 +92,7 @@ impl<H: Sync> SlotArray<H> {
 
     /// Cuts `mapping` into as many slots as fit both it and the array, and gives them all to `keeper`.
     /// Fails if the array has memory, or for addresses of over 48 bits, which the kernel gives only when asked.
-    pub fn seat(&self, keeper: &mut Keeper, mapping: Mapping) -> Option<()> {
+    pub fn lay_over(&self, keeper: &mut Keeper, mapping: Mapping) -> Option<()> {
         let range = Some(mapping.range()).filter(|range| range.end >> ADDRESS_BITS == 0)?;
         self.keeper.compare_exchange(0, keeper.id, Acquire, Relaxed).ok()?;
         core::mem::forget(mapping);
@@ -105,14 +105,14 @@ impl<H: Sync> SlotArray<H> {
     }
 
     /// Takes the memory away, if `keeper` holds every slot.
-    pub fn unseat(&'static self, keeper: &mut Keeper) -> Option<Mapping> {
+    pub fn lift(&'static self, keeper: &mut Keeper) -> Option<Mapping> {
         (self.is_kept_by(keeper) && self.holds_all(0..self.count())).then_some(())?;
         let range = self.range();
         self.slots().for_each(|slot| slot.store(Record::UNUSED));
         self.covered.store(0, Relaxed);
         self.len.store(0, Relaxed);
         self.keeper.store(0, Release);
-        // SAFETY: `seat` forgot this mapping. The keeper held all of it, and has lent none: it is borrowed mutably.
+        // SAFETY: `lay_over` forgot this mapping. The keeper held all of it, and has lent none: it is borrowed mutably.
         Some(unsafe { Mapping::from_range(range) })
     }
 
@@ -267,7 +267,7 @@ impl<H: Sync> SlotArray<H> {
     /// Any slot's bytes, to read beside its owner. The keeper sees that they stay mapped.
     pub fn view<'k>(&'static self, keeper: &'k Keeper, index: usize) -> Option<View<'k>> {
         let start = self.is_kept_by(keeper).then(|| self.slot(index))??.start();
-        // SAFETY: `unseat` needs the keeper, and only the view is used.
+        // SAFETY: `lift` needs the keeper, and only the view is used.
         Some(unsafe { Span::new(start, self.stride()) }.view())
     }
 
@@ -291,7 +291,7 @@ impl<H: Sync> SlotArray<H> {
     /// The caller has the keeper, and shows its own right to what it does with the pages.
     fn pages<'k>(&self, pages: Range<usize>) -> Option<Pages<'k>> {
         let range = self.range();
-        // SAFETY: an array that has a keeper has whole pages, until `unseat`, which needs that keeper.
+        // SAFETY: an array that has a keeper has whole pages, until `lift`, which needs that keeper.
         let all = unsafe { Pages::new(range.start, range.len()) };
         all.part(pages.start.checked_mul(page_size())?..pages.end.saturating_mul(page_size()))
     }
@@ -399,7 +399,7 @@ impl<H: Sync> FreeSlot<H> {
     /// Its memory.
     #[inline(always)]
     pub fn span(&self) -> Span<'_> {
-        // SAFETY: this has the right to the slot, whose array therefore stays seated.
+        // SAFETY: this has the right to the slot, whose array therefore keeps its memory.
         unsafe { Span::new(self.span >> SPARE_BITS, usize::from(self.span as u16) * ALIGNMENT) }
     }
 
