@@ -62,16 +62,22 @@ impl Drop for Witness {
     }
 }
 
-/// Holds back our signals from before the program starts.
+/// The running program, and the means to pass signals on to it.
 pub struct Relay {
     signals: u64,
+    child: Child,
+    witness: Option<Witness>,
 }
 
 impl Relay {
-    pub fn new() -> Self {
+    /// Holds back our signals, and starts the program.
+    pub fn start(command: &mut Command) -> io::Result<Self> {
         let signals = RELAYED.iter().fold(0, |set, signal| set | bit(signal.as_raw()));
         block(signals | bit(libc::SIGCHLD));
-        Self { signals }
+        // It comes first, or it would miss a signal that the program gets. What it sees before the program's start must
+        // not count, so a witness that has seen any is dismissed. That leaves only the instant before the `fork`.
+        let witness = Witness::new().filter(|witness| witness.pending() == Some(0));
+        Ok(Self { signals, child: command.spawn()?, witness })
     }
 
     /// Takes the signals that are waiting, each with its `si_code`.
@@ -79,14 +85,13 @@ impl Relay {
         iter::from_fn(|| take(self.signals, false))
     }
 
-    /// Waits for `child`, and passes on the signals that it would otherwise miss.
-    pub fn wait(self, mut child: Child) -> io::Result<ExitStatus> {
-        let pid = Pid::from_raw(child.id().cast_signed()).ok_or(io::ErrorKind::InvalidData)?;
-        let mut witness = None;
+    /// Waits for the program, and passes on the signals that it would otherwise miss.
+    pub fn wait(mut self) -> io::Result<ExitStatus> {
+        let pid = Pid::from_raw(self.child.id().cast_signed()).ok_or(io::ErrorKind::InvalidData)?;
+        let mut witness = self.witness.take();
         loop {
-            // It comes after the program, so it has seen nothing that the program has not.
             witness = witness.or_else(Witness::new);
-            if let Some(status) = child.try_wait()? {
+            if let Some(status) = self.child.try_wait()? {
                 return Ok(status);
             }
             let first = take(self.signals | bit(libc::SIGCHLD), true).filter(|&(signal, _)| signal != libc::SIGCHLD);

@@ -61,9 +61,8 @@ impl Check {
         let json = self.json.as_deref().map(|path| Ok((File::create(path).map_err(cannot_write(path))?, path)));
         let json = json.transpose()?;
 
-        let relay = Relay::new();
-        let child = command.spawn().map_err(|error| self.program.did_not_start(&error))?;
-        let status = relay.wait(child).map_err(|error| cannot("wait for the program", &error))?;
+        let relay = Relay::start(&mut command).map_err(|error| self.program.did_not_start(&error))?;
+        let status = relay.wait().map_err(|error| cannot("wait for the program", &error))?;
         let mut logs = folder.read().map_err(|error| cannot("read the reports", &error))?;
         let mut symbols = Symbols::default();
         let findings = finding::merge(logs.reports, &mut symbols);
