@@ -115,7 +115,12 @@ pub extern "C" fn s2alloc_tag(pointer: *mut c_void) -> *mut c_void {
 /// on_error=log it then returns NULL. An untagged pointer passes through.
 #[unsafe(no_mangle)]
 pub extern "C" fn s2alloc_check(pointer: *mut c_void) -> *mut c_void {
-    pointer.map_addr(internal::check)
+    // With the same signature it is a tail call, and the quick way needs no frame.
+    #[inline(never)]
+    extern "C" fn slowly(pointer: *mut c_void) -> *mut c_void {
+        pointer.map_addr(internal::check)
+    }
+    if internal::is_hinted_current(pointer.addr()) { pointer.map_addr(internal::untag) } else { slowly(pointer) }
 }
 
 /// Returns the plain pointer in a tagged one, unchecked.

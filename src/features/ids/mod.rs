@@ -38,7 +38,8 @@ impl Tagged {
     fn admits(&self, pointer: usize) -> bool {
         let index = match self.among {
             Location::Slot(slot) => slot.array().slot_at(untag(pointer)).map(|slot| slot.index()),
-            Location::Large(large) => large.holds(untag(pointer)).then_some(0),
+            // A block's addresses change only as it ends or is resized, and the ID must match all the same.
+            Location::Large(large) => large.seems_to_hold(untag(pointer)).then_some(0),
         };
         index
             .and_then(|index| self.ids.get(index))
@@ -52,7 +53,7 @@ pub fn untag(pointer: usize) -> usize {
     pointer % (1 << ADDRESS_BITS)
 }
 
-/// Whether a hint shows `pointer` to be the tagged pointer of a live block. It takes no lock.
+/// Whether a hint shows `pointer` to be the tagged pointer of a live block. One with no tag may pass too. It takes no lock.
 #[inline(always)]
 pub fn is_hinted_current(pointer: usize) -> bool {
     hint(pointer).get().is_some_and(|tagged| tagged.admits(pointer))

@@ -87,6 +87,12 @@ impl Large {
         address.wrapping_sub(range.start) < range.end - range.start
     }
 
+    /// [`Self::holds`], but it may be wrong while they change.
+    #[inline(always)]
+    pub fn seems_to_hold(&self, address: usize) -> bool {
+        address.wrapping_sub(self.start.load(Acquire)) < self.len.load(Acquire)
+    }
+
     /// Gives up all but the first `len` of them.
     pub(super) fn shorten(&self, len: usize) {
         self.len.store(len, Release);
