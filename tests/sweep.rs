@@ -145,6 +145,16 @@ fn growing_a_buffer_in_steps_is_linear_in_copying_and_address_space() {
     check_space(&["growth_under_a_limit_is_linear"], &[LARGE], &["default"]);
 }
 
+/// Each mapping lengthens the pause. By `mprotect` these guards would take over 600, and the two layouts differ by few.
+#[test]
+fn the_guards_of_a_large_heap_take_hardly_more_mappings_than_markers_do() {
+    let mappings = |method| {
+        let run = Run::preloaded(compile("limits.c")).arg("hold_blocks").arg(1000).arg(100_000);
+        run.options(&format!("sweep=on,guard_rate=100,guard_method={method}")).run().assert_clean().value("live")
+    };
+    assert!(emulated() || mappings("auto") < mappings("markers") + 200);
+}
+
 #[test]
 fn a_sweep_that_has_failed_is_tried_again() {
     if !emulated() {

@@ -56,8 +56,9 @@ keys! {
         "Bytes of freed slots that an arena holds back in each class, oldest out first";
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
         "Percent of sub-bags with a guard page";
-    GuardMethod "guard_method" ValueKind::Choice(&["mprotect", "markers"]), [0; 4],
-        "How guards are made first: mprotect lets debuggers and mlockall reach the heap; markers cost less";
+    GuardMethod "guard_method" ValueKind::Choice(&["auto", "mprotect", "markers"]), [0; 4],
+        "How guards are made first: mprotect lets debuggers and mlockall reach the heap; markers cost less; auto \
+        is mprotect, but with sweep only for a small heap";
     Spare "spare" ValueKind::Percent(90), [0; 4],
         "Percent of slots that are never handed out";
     SizedDelete "sized_delete" ValueKind::Switch, [0, 0, 1, 0],

@@ -20,6 +20,8 @@ pub enum OnError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GuardMethod {
+    /// As [`Self::Mprotect`]; but with `sweep` only while the heap is small, since each mapping lengthens the pause.
+    Auto,
     /// By `mprotect`, while the budget of mappings lasts. Debuggers and `mlockall` then reach the whole heap.
     Mprotect,
     /// By `MADV_GUARD_INSTALL` (Linux 6.13), which is faster and costs no mappings.
@@ -126,6 +128,15 @@ impl Options {
     pub const fn ignore_env(mut self, ignore: bool) -> Self {
         self.ignore_env = ignore;
         self
+    }
+
+    /// How many mappings guards may take before markers are preferred.
+    pub(crate) fn mappings_before_markers(&self) -> usize {
+        match self.get(Key::GuardMethod) {
+            method if method == GuardMethod::Markers as usize => 0,
+            method if method == GuardMethod::Auto as usize && self.is_on(Key::Sweep) => 64,
+            _ => usize::MAX,
+        }
     }
 
     const fn set(mut self, key: Key, value: usize) -> Self {

@@ -4,7 +4,7 @@
 //! half of them, and less needed things stop drawing on it sooner. A marker costs none, but lies in a
 //! mapping that looks readable, at which debuggers and `mlockall` give up.
 
-use crate::options::{Key, Options};
+use crate::options::Options;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Pages, process};
 
@@ -39,7 +39,8 @@ pub enum GuardKind {
 /// The budget, and counts of guards.
 #[derive(Default)]
 pub struct Guards {
-    markers_first: bool,
+    /// Once so many mappings are spent, markers come first.
+    preferred: usize,
     spent: AtomicUsize,
     standing: AtomicUsize,
     denied: AtomicUsize,
@@ -48,7 +49,7 @@ pub struct Guards {
 impl Guards {
     /// Nothing is spent yet.
     pub fn new(options: &Options) -> Self {
-        Self { markers_first: options.is_on(Key::GuardMethod), ..Self::default() }
+        Self { preferred: options.mappings_before_markers(), ..Self::default() }
     }
 
     /// Draws [`COST`] from the budget, if `need` still may.
@@ -64,8 +65,9 @@ impl Guards {
 
     /// Makes `pages` inaccessible, if that can be had.
     pub fn install(&self, pages: Option<Pages>, need: Need) -> GuardKind {
+        let markers_first = self.spent.load(Relaxed) >= self.preferred;
         let guard = match pages {
-            Some(pages) if !self.markers_first && self.protect(pages, Need::RandomGuard) => GuardKind::Protection,
+            Some(pages) if !markers_first && self.protect(pages, Need::RandomGuard) => GuardKind::Protection,
             Some(pages) if pages.mark_guard() => GuardKind::Marker,
             Some(pages) if self.protect(pages, need) => GuardKind::Protection,
             _ => GuardKind::None,
