@@ -145,7 +145,7 @@ fn growing_a_buffer_in_steps_is_linear_in_copying_and_address_space() {
     check_space(&["growth_under_a_limit_is_linear"], &[LARGE], &["default"]);
 }
 
-/// Each mapping lengthens the pause. By `mprotect` these guards would take over 600, and the two layouts differ by few.
+/// Each mapping lengthens the pause. By `mprotect` these guards would take over 1,000, and the two layouts differ by few.
 #[test]
 fn the_guards_of_a_large_heap_take_hardly_more_mappings_than_markers_do() {
     let mappings = |method| {

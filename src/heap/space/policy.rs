@@ -9,7 +9,7 @@ use crate::sys::process;
 /// allowance, which counts as full while it is no more than twice those in use.
 const CAP: usize = 4 << 20;
 /// While the heap grows it keeps only this many, plus a 32nd of those in use, plus as much of its
-/// allowance as `CAP` and a quarter of those in use. With none at all, classes whose use merely wavers
+/// allowance as twice `CAP` and half of those in use. With none at all, classes whose use merely wavers
 /// would keep taking each other's pages.
 const CAP_WHILE_GROWING: usize = 256 << 10;
 /// The most that the allowances grow to. They spare a heap that breathes, as a collector's does, its
@@ -94,7 +94,7 @@ pub fn idle_caps(out: usize, allowance: usize, sharers: usize, parks: bool) -> I
     let base = (CAP / sharers).max(8 * STEP);
     IdleCaps {
         usually: base + out / 8 + allowance.max((2 * out).min(ALLOWANCE / sharers)) + for_parking,
-        while_growing: CAP_WHILE_GROWING + out / 32 + allowance.min(base + out / 4) + for_parking,
+        while_growing: CAP_WHILE_GROWING + out / 32 + allowance.min(2 * base + out / 2) + for_parking,
     }
 }
 
