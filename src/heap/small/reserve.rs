@@ -123,7 +123,11 @@ impl Reserve {
         let count = due[0].len() + due[1].len();
         if self.plan.neighbours != 0 {
             for pick in picks.iter().flatten() {
-                self.check_neighbours(patrol, pick);
+                // A constant form spares each of `strict`'s checks its branches.
+                match patrol.form {
+                    Form::KEYED => self.check_neighbours(Patrol { form: Form::KEYED, ..patrol }, pick),
+                    _ => self.check_neighbours(patrol, pick),
+                }
             }
         }
         count
