@@ -36,8 +36,6 @@ pub struct Form {
 impl Form {
     /// All zero, as a slot is that has never been used or whose pages have been released.
     pub const ZERO: Self = Self { wiped: true, marking: Marking::None };
-    /// All zero but for a mark that only the key predicts.
-    pub const KEYED: Self = Self { wiped: true, marking: Marking::Random };
 }
 
 /// What one free slot should hold.

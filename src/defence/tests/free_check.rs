@@ -6,7 +6,8 @@ use crate::testing::assert_uniform;
 
 const FIRST_WORD: Form = Form { wiped: false, marking: Marking::First };
 const RANDOM_WORD: Form = Form { wiped: false, marking: Marking::Random };
-const FORMS: [Form; 4] = [Form::ZERO, FIRST_WORD, RANDOM_WORD, Form::KEYED];
+const WIPED_AND_MARKED: Form = Form { wiped: true, marking: Marking::Random };
+const FORMS: [Form; 4] = [Form::ZERO, FIRST_WORD, RANDOM_WORD, WIPED_AND_MARKED];
 
 /// Frees a full block with a canary.
 fn freed(key: &MacKey, form: Form, span: Span<'static>, place: Place) -> Contents<'static> {
@@ -49,7 +50,7 @@ fn a_write_is_found_wherever_the_form_says_and_a_patrol_finds_it_in_the_head() {
 #[test]
 fn a_wiped_slot_is_all_zero_once_its_mark_is_erased() {
     let (key, span) = (key(1), slot(80));
-    for form in [Form::ZERO, Form::KEYED] {
+    for form in [Form::ZERO, WIPED_AND_MARKED] {
         for place in places(80) {
             let contents = freed(key, form, span, place);
             assert!(contents.is_intact(Baseline), "{form:?}, {place:?}");

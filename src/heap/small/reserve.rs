@@ -1,7 +1,7 @@
 //! The free slots of one class that are between uses: a quarantine for those just freed, and the window
 //! from which the next are picked at random. The patrol looks for damage in both.
 
-use super::class::Plan;
+use super::class::{Checks, Plan};
 use super::quarantine::Quarantine;
 use super::sub_bag::{Batch, Free};
 use super::{checks, damage};
@@ -124,9 +124,10 @@ impl Reserve {
         if self.plan.neighbours != 0 {
             for pick in picks.iter().flatten() {
                 // A constant form spares each of `strict`'s checks its branches.
-                match patrol.form {
-                    Form::KEYED => self.check_neighbours(Patrol { form: Form::KEYED, ..patrol }, pick),
-                    _ => self.check_neighbours(patrol, pick),
+                if patrol.form == Checks::STRICT.form {
+                    self.check_neighbours(Patrol { form: Checks::STRICT.form, ..patrol }, pick);
+                } else {
+                    self.check_neighbours(patrol, pick);
                 }
             }
         }
