@@ -409,6 +409,7 @@ static void outlast_sweeps(void) {
 
 static void *take_a_cache_and_wait(void *unused) {
     warm_up(victim_size());
+    scrub();
     stage++;
     await_stage(100);
     return unused;
