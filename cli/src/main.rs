@@ -9,6 +9,7 @@ mod launch;
 mod library;
 mod listing;
 mod settings;
+mod symbols;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::logs::{Place, Report};
-use super::symbols::{Frame, Symbols};
+use super::logs::Report;
+use crate::symbols::{Frame, Symbols};
 
 /// Two stacks are the same if this many of their innermost frames are, as for valgrind. Recursion
 /// would otherwise make one bug into many.
@@ -27,23 +27,11 @@ pub struct Finding {
     pub noticed: Vec<Frame>,
 }
 
-/// The frames worth reading: from the function of the standard library that the program called, out to `main`.
-fn resolve(places: &[Place], symbols: &mut Symbols) -> Vec<Frame> {
-    let mut frames: Vec<_> = places.iter().flat_map(|place| symbols.frames(place)).collect();
-    let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
-    let below = frames.iter().position(Frame::is_below_main);
-    frames.truncate(main.into_iter().chain(below).min().unwrap_or(usize::MAX));
-
-    let inner = frames.iter().take_while(|frame| frame.is_allocator() || frame.is_standard()).count();
-    let allocator = frames[..inner].iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
-    frames.split_off(if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) })
-}
-
 impl Finding {
     fn new(report: Report, symbols: &mut Symbols) -> Self {
         let mut stack = |titles: &[&str]| {
             let found = report.stacks.iter().find(|(title, _)| titles.contains(&title.as_str()));
-            found.map_or_else(Vec::new, |(_, places)| resolve(places, symbols))
+            found.map_or_else(Vec::new, |(_, places)| symbols.stack(places))
         };
         let (kind, rest) = report.message.split_once(": ").unwrap_or_default();
         let words: Vec<_> = rest.split(' ').collect();

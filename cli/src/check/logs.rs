@@ -11,18 +11,11 @@ use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use s2alloc::internal::check_folder::{BOARD, CLOSED, MISSED, PATTERN, RECORDS, USED};
 
+use crate::symbols::Place;
+
 /// Room for about a thousand reports. Later ones go to files.
 const BOARD_BYTES: u64 = 2 << 20;
 const WORD: usize = size_of::<u64>();
-
-/// An address in a program or a library.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
-    pub module: PathBuf,
-    /// The module's build ID, or what stands in for it. A program with s2alloc 0.1.0 built in tells none.
-    pub edition: Option<String>,
-    pub offset: u64,
-}
 
 /// One process's report of one fault.
 #[derive(Debug, Default, PartialEq, Eq)]

@@ -4,7 +4,6 @@ mod child;
 mod finding;
 mod logs;
 mod print;
-mod symbols;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,9 +16,9 @@ use clap::{Args, ValueHint};
 use crate::failure::{Cause, Failure};
 use crate::launch::Program;
 use crate::settings::Choices;
+use crate::symbols::{DebugDirs, Symbols};
 use child::Relay;
 use logs::Folder;
-use symbols::Symbols;
 
 const PRESETS: &str = "strict,trace,verify,on_error=log";
 /// The exit status when there was a fault. Few programs use it, and shells do not.
@@ -36,6 +35,8 @@ pub struct Check {
     /// Also write the faults to FILE, as JSON
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     json: Option<PathBuf>,
+    #[command(flatten)]
+    debug_dirs: DebugDirs,
     #[command(flatten)]
     choices: Choices,
     #[command(flatten)]
@@ -64,7 +65,7 @@ impl Check {
         let relay = Relay::start(&mut command).map_err(|error| self.program.did_not_start(&error))?;
         let status = relay.wait().map_err(|error| cannot("wait for the program", &error))?;
         let mut logs = folder.read().map_err(|error| cannot("read the reports", &error))?;
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::new(self.debug_dirs);
         let findings = finding::merge(logs.reports, &mut symbols);
         logs.notes.extend(symbols.changed().map(|path| {
             format!("s2alloc: warning: {path:?} is no longer the file that ran, so its frames are only offsets")

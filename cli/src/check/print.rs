@@ -9,22 +9,9 @@ use std::process::ExitStatus;
 use serde::Serialize;
 
 use super::finding::Finding;
-use super::symbols::Frame;
 
 fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
-}
-
-impl Display for Frame {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(function) = &self.function {
-            write!(out, "{function} at ")?;
-        }
-        match (&self.file, self.line) {
-            (Some(file), Some(line)) => write!(out, "{file}:{line}"),
-            _ => write!(out, "{}+{:#x}", self.module, self.offset),
-        }
-    }
 }
 
 impl Display for Finding {

@@ -1,0 +1,61 @@
+//! One function on a stack, and what its name and file say of it.
+
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+
+/// One function on a stack. Functions that were inlined into each other share a module and an offset.
+#[derive(Clone, Debug, Serialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub module: String,
+    pub offset: u64,
+}
+
+impl Frame {
+    fn is_in(&self, prefixes: &[&str]) -> bool {
+        let name = self.function.as_deref().unwrap_or("").trim_start_matches('<');
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// A Rust program's copy of the allocator is in its own module, so only names tell its frames.
+    pub fn is_allocator(&self) -> bool {
+        self.is_in(&["s2alloc::", "__rustc::", "__rust_alloc", "__rust_dealloc", "__rust_realloc", "__rdl_"])
+    }
+
+    /// Whether the frame is in Rust's or C++'s standard library.
+    pub fn is_standard(&self) -> bool {
+        let folders = ["/library/core/", "/library/alloc/", "/library/std/", "/rust/deps/", "/include/c++/"];
+        match &self.file {
+            Some(file) => folders.iter().any(|folder| file.contains(folder)),
+            None => self.is_in(&["core::", "alloc::", "std::", "operator new", "operator delete"]),
+        }
+    }
+
+    pub fn is_below_main(&self) -> bool {
+        let rust = |name: &str| name.contains("__rust_begin_short_backtrace");
+        self.is_in(&["__libc_start_", "start_thread"]) || self.function.as_deref().is_some_and(rust)
+    }
+
+    /// The same for the copies that a compiler makes of one line.
+    pub fn identity(&self) -> String {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            _ => format!("{}+{}", self.module, self.offset),
+        }
+    }
+}
+
+impl Display for Frame {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(function) = &self.function {
+            write!(out, "{function} at ")?;
+        }
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(out, "{file}:{line}"),
+            _ => write!(out, "{}+{:#x}", self.module, self.offset),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Turns an address in a module into functions, files and lines.
+
+mod files;
+mod frame;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use addr2line::Loader;
+
+pub use files::DebugDirs;
+use files::{Finder, edition};
+pub use frame::Frame;
+
+/// An address in a program or a library.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub module: PathBuf,
+    /// The module's build ID, or what stands in for it. A program with s2alloc 0.1.0 built in tells none.
+    pub edition: Option<String>,
+    pub offset: u64,
+}
+
+/// Reads each module's debug information once.
+pub struct Symbols {
+    finder: Finder,
+    /// By path and edition; `None` for one that could not be opened.
+    modules: BTreeMap<(PathBuf, Option<String>), Option<Loader>>,
+}
+
+impl Symbols {
+    pub fn new(folders: DebugDirs) -> Self {
+        Self { finder: Finder::new(folders), modules: BTreeMap::new() }
+    }
+
+    /// The modules that gave no names because another file has taken their place.
+    pub fn changed(&self) -> impl Iterator<Item = &Path> {
+        let unread = self.modules.iter().filter(|(_, loader)| loader.is_none()).map(|(key, _)| key);
+        let changed = unread.filter(|(path, ran)| ran.is_some() && edition(path).is_some_and(|now| Some(now) != *ran));
+        changed.map(|(path, _)| path.as_path()).collect::<BTreeSet<_>>().into_iter()
+    }
+
+    /// The frames worth reading: from the function of the standard library that the program called, out to `main`.
+    pub fn stack(&mut self, places: &[Place]) -> Vec<Frame> {
+        let mut frames: Vec<_> = places.iter().flat_map(|place| self.frames(place)).collect();
+        let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
+        let below = frames.iter().position(Frame::is_below_main);
+        frames.truncate(main.into_iter().chain(below).min().unwrap_or(usize::MAX));
+
+        let inner = frames.iter().take_while(|frame| frame.is_allocator() || frame.is_standard()).count();
+        let allocator = frames[..inner].iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
+        frames.split_off(if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) })
+    }
+
+    /// The frames at `place`, innermost first. There is at least one.
+    pub fn frames(&mut self, place: &Place) -> Vec<Frame> {
+        let offset = place.offset;
+        let bare = Frame { function: None, file: None, line: None, module: place.module.display().to_string(), offset };
+        let entry = self.modules.entry((place.module.clone(), place.edition.clone()));
+        let Some(loader) = entry.or_insert_with(|| self.finder.open(&place.module, place.edition.as_deref())) else {
+            return vec![bare];
+        };
+        let mut frames = Vec::new();
+        if let Ok(mut found) = loader.find_frames(offset) {
+            while let Ok(Some(addr2line::Frame { function, location, .. })) = found.next() {
+                frames.push(Frame {
+                    function: function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
+                    file: location.as_ref().and_then(|at| at.file).map(String::from),
+                    line: location.and_then(|at| at.line),
+                    ..bare.clone()
+                });
+            }
+        }
+        let outermost = frames.pop().unwrap_or(bare);
+        let symbol = || loader.find_symbol(offset).map(|name| addr2line::demangle_auto(name.into(), None).into_owned());
+        frames.push(Frame { function: outermost.function.or_else(symbol), ..outermost });
+        frames
+    }
+}
