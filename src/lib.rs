@@ -66,7 +66,7 @@ cfg_if::cfg_if! {
         pub mod internal {
             pub use crate::api::c;
             pub use crate::features::ids::{is_hinted_current, untag};
-            pub use crate::features::stats::mallinfo;
+            pub use crate::features::stats::{beacon, mallinfo};
             pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
             pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
             pub use crate::report::{Edition, check as check_folder};

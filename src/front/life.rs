@@ -77,6 +77,7 @@ fn end() {
 pub fn abandon() -> impl Iterator<Item = Range<usize>> {
     let allocator = current().inspect(|allocator| allocator.threads.close());
     CURRENT.set(None);
+    stats::withdraw();
     local::leave();
     report::stop();
     ids::forget_hints();
@@ -108,6 +109,7 @@ fn make(options: &Options) -> Option<&'static Allocator> {
     }
     let made = Allocator::new(&options, key, reporter)?;
     report::start(&options);
+    stats::publish(made.heap);
     CURRENT.set(Some(made));
     drop(starting);
     if report::takes_care(&options) {

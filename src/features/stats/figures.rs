@@ -10,7 +10,8 @@ use crate::report::Kind;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{meta, page_size};
 
-static FAULTS: [AtomicUsize; Kind::ALL.len()] = [const { AtomicUsize::new(0) }; Kind::ALL.len()];
+/// The faults so far, by kind.
+pub static FAULTS: [AtomicUsize; Kind::ALL.len()] = [const { AtomicUsize::new(0) }; Kind::ALL.len()];
 
 /// One class's figures.
 #[derive(Clone, Copy, Default)]
@@ -64,21 +65,25 @@ pub fn free_slots(heap: &Heap) -> usize {
     heap.small.total(|arena| &arena.free)
 }
 
+fn metadata_in_use() -> usize {
+    let unused = meta::unused();
+    meta::mapped() - unused.len()
+}
+
 /// The figures of the whole heap.
 pub fn gather(heap: &Heap) -> Stats {
     let (small, large, sweeps) = (sums(heap), heap.large.tally(), sweep::figures());
     let [small_blocks, small_bytes]: [usize; 2] = [0, 1].map(|column| small.iter().map(|sums| sums[column]).sum());
-    let (guards, guards_denied) = heap.common.guards.counts();
     let faults = |kind: Kind| FAULTS[kind as usize].load(Relaxed);
     Stats {
         live_blocks: small_blocks + large.blocks,
         live_bytes: small_bytes + large.bytes,
         large_blocks: large.blocks,
         large_bytes: large.bytes,
-        resident_bytes: heap.small.total(|arena| &arena.resident) + large.resident + meta::used(),
+        resident_bytes: heap.small.total(|arena| &arena.resident) + large.resident + metadata_in_use(),
         mapped_bytes: heap.mapped() + meta::mapped(),
-        guards,
-        guards_denied,
+        guards: heap.common.guards.standing.load(Relaxed),
+        guards_denied: heap.common.guards.denied.load(Relaxed),
         overflows: faults(Kind::Overflow),
         double_frees: faults(Kind::DoubleFree),
         invalid_frees: faults(Kind::InvalidFree),

@@ -20,7 +20,7 @@ pub use parked::{ParkedMemory, waiting};
 use round::ROUND;
 pub use target::SweepTarget;
 
-use crate::sys::atomic::Relaxed;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
 
 /// Other threads may take what a sweep frees and park it again, so a failed allocation gets up to this many.
 const RESCUES: usize = 8;
@@ -93,10 +93,15 @@ pub fn run(target: &'static dyn SweepTarget) -> bool {
     complete
 }
 
+/// The counters behind [`SweepFigures`], in its order.
+pub fn counters() -> [&'static AtomicUsize; 3] {
+    [&SWEEPS, &HELD, &marker::LONGEST_PAUSE]
+}
+
 /// The figures so far.
 pub fn figures() -> SweepFigures {
-    let longest_pause_ns = marker::LONGEST_PAUSE.load(Relaxed);
-    SweepFigures { sweeps: SWEEPS.load(Relaxed), held: HELD.load(Relaxed), longest_pause_ns }
+    let [sweeps, held, longest_pause_ns] = counters().map(|counter| counter.load(Relaxed));
+    SweepFigures { sweeps, held, longest_pause_ns }
 }
 
 /// Keeps sweeps from starting or ending, before a fork. One that is marking goes on.

@@ -35,7 +35,7 @@ pub struct LargeBlocks {
     /// Their mappings, before and after.
     pub supply: Supply,
     /// As in a [`LargeTally`].
-    live: [AtomicUsize; 3],
+    pub live: [AtomicUsize; 3],
 }
 
 impl LargeBlocks {

@@ -19,7 +19,8 @@ pub struct Index {
     /// Whether some block may be in neither.
     incomplete: AtomicBool,
     newest: Link<Large>,
-    mapped: AtomicUsize,
+    /// The bytes at which blocks are found.
+    pub mapped: AtomicUsize,
 }
 
 impl Index {

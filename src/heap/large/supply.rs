@@ -57,7 +57,7 @@ pub struct Supply {
     pub(super) common: &'static Common,
     pub(super) index: &'static Index,
     /// The page cache's bytes, for reading without the lock.
-    cached: AtomicUsize,
+    pub cached: AtomicUsize,
     pub(super) lists: Lock<Lists>,
 }
 

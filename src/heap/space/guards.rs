@@ -42,8 +42,10 @@ pub struct Guards {
     /// Once so many mappings are spent, markers come first.
     preferred: usize,
     spent: AtomicUsize,
-    standing: AtomicUsize,
-    denied: AtomicUsize,
+    /// The guards in place.
+    pub standing: AtomicUsize,
+    /// Those that the budget or the system has denied.
+    pub denied: AtomicUsize,
 }
 
 impl Guards {
@@ -120,11 +122,6 @@ impl Guards {
     pub fn forget_many(&self, count: usize, mappings: usize) {
         self.standing.fetch_sub(count, Relaxed);
         self.refund(mappings);
-    }
-
-    /// The guards in place, and those that the budget or the system has denied.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.standing.load(Relaxed), self.denied.load(Relaxed))
     }
 }
 

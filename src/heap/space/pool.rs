@@ -33,7 +33,8 @@ const AHEAD_BYTES: usize = 1 << 20;
 pub struct Directory {
     /// The sub-bag that may hold an address.
     pub by_address: AddressMap<SubBag, 12>,
-    newest: Link<SubBag>,
+    /// The last one made, which leads to the others.
+    pub newest: Link<SubBag>,
 }
 
 impl Directory {

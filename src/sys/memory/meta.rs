@@ -42,7 +42,8 @@ struct Chunk {
 /// The part of the newest chunk that has not been handed out.
 static UNUSED: Lock<Range<usize>> = Lock::new(0..0);
 static NEWEST: Link<Chunk> = Link::new();
-static MAPPED: AtomicUsize = AtomicUsize::new(0);
+/// The bytes in all chunks.
+pub static MAPPED: AtomicUsize = AtomicUsize::new(0);
 
 /// Zeroed memory that nothing else refers to.
 pub(in crate::sys) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
@@ -141,10 +142,9 @@ pub fn mapped() -> usize {
     MAPPED.load(Relaxed)
 }
 
-/// The bytes of those that have been handed out.
-pub fn used() -> usize {
-    let unused = UNUSED.lock();
-    mapped() - unused.len()
+/// The addresses of those that have not been handed out. No more are while the answer is held.
+pub fn unused() -> impl core::ops::Deref<Target = Range<usize>> {
+    UNUSED.lock()
 }
 
 /// The address ranges that hold metadata.

@@ -9,11 +9,11 @@
 
 use core::alloc::Layout;
 use core::cell::Cell;
-use core::marker::PhantomData;
 use core::num::NonZeroUsize;
 use core::ops::{Deref, Range};
 use core::ptr::{self, with_exposed_provenance};
 use core::sync::atomic::fence;
+use core::{marker::PhantomData, mem::offset_of};
 
 use super::lent::{ADDRESS_BITS, Disowned};
 use super::mapping::Mapping;
@@ -73,6 +73,9 @@ impl<H> Deref for SlotArray<H> {
 }
 
 impl<H: Sync> SlotArray<H> {
+    /// Where the header, the stride and the length of the memory lie, for a reader in another process.
+    pub const OFFSETS: [usize; 3] = [offset_of!(Self, header), offset_of!(Self, stride), offset_of!(Self, len)];
+
     /// An array with records for up to `capacity` slots of `stride` bytes, and no memory yet.
     pub fn new(capacity: usize, stride: usize, header: H) -> Option<&'static Self> {
         let fits = (1..=LONGEST_STRIDE).contains(&stride) && stride.is_multiple_of(ALIGNMENT);
