@@ -8,7 +8,9 @@ mod inspect;
 mod launch;
 mod library;
 mod listing;
+mod live;
 mod settings;
+mod stats;
 mod symbols;
 
 use std::os::unix::process::CommandExt;
@@ -42,6 +44,9 @@ enum Action {
     /// Run a program and its children under every check, and name the source lines of each fault
     #[command(after_help = check::HELP)]
     Check(check::Check),
+    /// Print the heap's figures of running processes
+    #[command(after_help = stats::HELP)]
+    Stats(stats::Stats),
     /// List each option with its meaning and the value in force
     Options {
         #[command(flatten)]
@@ -60,6 +65,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
             Err(program.did_not_start(&error))
         }
         Action::Check(check) => check.perform(),
+        Action::Stats(stats) => stats.perform(),
         Action::Options { choices } => {
             let settings = choices.settle("");
             listing::print(&settings.options)?;

@@ -44,7 +44,7 @@ impl Report {
 }
 
 impl Outcome {
-    pub(super) fn new(command: String, output: Output) -> Self {
+    pub fn new(command: String, output: Output) -> Self {
         let stderr = String::from_utf8_lossy(&output.stderr)
             .split_inclusive('\n')
             .filter(|line| !line.starts_with("qemu: uncaught target signal"))
