@@ -3,6 +3,7 @@
 
 mod check;
 mod failure;
+mod faults;
 mod generate;
 mod inspect;
 mod launch;
@@ -11,7 +12,9 @@ mod listing;
 mod live;
 mod settings;
 mod stats;
+mod symbolize;
 mod symbols;
+mod text;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -44,6 +47,9 @@ enum Action {
     /// Run a program and its children under every check, and name the source lines of each fault
     #[command(after_help = check::HELP)]
     Check(check::Check),
+    /// Print each distinct fault in logs once, with its count and its source lines
+    #[command(after_help = symbolize::HELP)]
+    Symbolize(symbolize::Symbolize),
     /// Print the heap's figures of running processes
     #[command(after_help = stats::HELP)]
     Stats(stats::Stats),
@@ -65,6 +71,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
             Err(program.did_not_start(&error))
         }
         Action::Check(check) => check.perform(),
+        Action::Symbolize(symbolize) => symbolize.perform(),
         Action::Stats(stats) => stats.perform(),
         Action::Options { choices } => {
             let settings = choices.settle("");

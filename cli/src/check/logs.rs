@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{self, PathBuf};
 use std::{env, io};
@@ -11,22 +10,13 @@ use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use s2alloc::internal::check_folder::{BOARD, CLOSED, MISSED, PATTERN, RECORDS, USED};
 
-use crate::symbols::Place;
+use crate::faults::Report;
+use crate::faults::stacks::{Body, Line};
+use crate::text::escaped;
 
 /// Room for about a thousand reports. Later ones go to files.
 const BOARD_BYTES: u64 = 2 << 20;
 const WORD: usize = size_of::<u64>();
-
-/// One process's report of one fault.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Report {
-    pub process: u32,
-    /// The first line, from the kind on.
-    pub message: String,
-    /// Each stack under its title, such as `allocated`.
-    pub stacks: Vec<(String, Vec<Place>)>,
-    pub count: u64,
-}
 
 /// All that the processes wrote.
 #[derive(Debug, Default)]
@@ -126,7 +116,7 @@ impl Folder {
             }
         }
         logs.missed = logs.missed && logs.reports.is_empty() || self.inner.join(MISSED).exists();
-        logs.reports.sort_by_key(|report| report.process);
+        logs.reports.sort_by_key(|report| report.processes.first().copied());
         Ok(logs)
     }
 }
@@ -155,43 +145,33 @@ impl Logs {
     /// A message is a line that starts at the margin, and the indented ones under it. It is a report if it has a
     /// count, which in a file is its last line.
     fn parse(&mut self, process: u32, text: &[u8], count: u64) {
-        let mut lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()).peekable();
+        let text = escaped(text);
+        let mut lines = text.split('\n').filter(|line| !line.is_empty()).peekable();
         while let Some(first) = lines.next() {
-            let first = String::from_utf8_lossy(first);
-            let message = first.strip_prefix("s2alloc: ").unwrap_or(&first).to_owned();
-            let mut report = Report { process, message, count, ..Report::default() };
-            let mut edition = None;
-            while let Some(line) = lines.next_if(|line| line.starts_with(b"  ")) {
-                report.add(line.trim_ascii_start(), &mut edition);
+            let (mut body, mut count) = (Body::default(), count);
+            while let Some(line) = lines.next_if(|line| line.starts_with("  ")) {
+                if let Some(number) = line.strip_prefix("  count:") {
+                    count = number.trim().parse().unwrap_or(count);
+                } else if let Some((_, line)) = Line::find(line) {
+                    body.add(line);
+                }
             }
-            if report.count == 0 { self.notes.push(first.into_owned()) } else { self.reports.push(report) }
+            let message = first.strip_prefix("s2alloc: ").unwrap_or(first);
+            match count {
+                0 => self.notes.push(first.into()),
+                _ => self.reports.push(Report::new(process, message, body.stacks, count)),
+            }
         }
-    }
-}
-
-impl Report {
-    /// Takes in one indented line. One that was cut short is left out.
-    fn add(&mut self, line: &[u8], edition: &mut Option<String>) -> Option<()> {
-        if let Some(frame) = line.strip_prefix(b"#") {
-            let frame = frame.splitn(2, |&byte| byte == b' ').nth(1)?;
-            let (module, offset) = frame.split_at(frame.iter().rposition(|&byte| byte == b'+')?);
-            let offset = u64::from_str_radix(str::from_utf8(offset).ok()?.strip_prefix("+0x")?, 16).ok()?;
-            let place = Place { module: OsStr::from_bytes(module).into(), edition: edition.clone(), offset };
-            self.stacks.last_mut()?.1.push(place);
-        } else if let Some(text) = line.strip_prefix(b"edition: ") {
-            *edition = Some(String::from_utf8_lossy(text).into());
-        } else if let Some(count) = line.strip_prefix(b"count:") {
-            self.count = str::from_utf8(count).ok()?.trim().parse().ok()?;
-        } else {
-            self.stacks.push((str::from_utf8(line).ok()?.strip_suffix(" at:")?.into(), Vec::new()));
-        }
-        Some(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::ffi::OsStrExt;
+
     use super::*;
+    use crate::faults::stacks::Stacks;
+    use crate::symbols::Place;
 
     #[test]
     fn reports_are_told_from_notes_and_keep_odd_paths() {
@@ -200,8 +180,8 @@ mod tests {
             s2alloc: overflow: block\n  allocated at:\n    #0 /a b/libc++\xff.so+0x1f\n    #1 /cut\n  count:    12\n";
         logs.parse(7, file, 0);
         let place = Place { module: OsStr::from_bytes(b"/a b/libc++\xff.so").into(), edition: None, offset: 0x1f };
-        let stacks = vec![("allocated".into(), vec![place])];
-        assert_eq!(logs.reports, [Report { process: 7, message: "overflow: block".into(), stacks, count: 12 }]);
+        let stacks = Stacks { allocated: vec![place], ..Stacks::default() };
+        assert_eq!(logs.reports, [Report::new(7, "overflow: block", stacks, 12)]);
         assert_eq!(logs.notes, ["s2alloc: a note"]);
     }
 
@@ -211,6 +191,6 @@ mod tests {
         let words = [&[12, 0][..], &[0; 3], &record(7, 0), &record(8, 5), &record(9, 1)[..2]].concat();
         let mut logs = Logs::default();
         logs.parse_board(&words.into_iter().map(u64::to_le_bytes).collect::<Vec<_>>());
-        assert_eq!(logs.reports, [Report { process: 8, message: "abc".into(), stacks: Vec::new(), count: 5 }]);
+        assert_eq!(logs.reports, [Report::new(8, "abc", Stacks::default(), 5)]);
     }
 }

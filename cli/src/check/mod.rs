@@ -1,22 +1,22 @@
 //! `s2alloc check`: runs a program under every check, and sums up what its processes reported.
 
 mod child;
-mod finding;
 mod logs;
-mod print;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::path::Path;
+use std::process::{ExitCode, ExitStatus};
 
-use clap::{Args, ValueHint};
+use clap::Args;
+use serde::Serialize;
 
 use crate::failure::{Cause, Failure};
+use crate::faults::{Review, Suppressions, Verdict, json, print};
 use crate::launch::Program;
 use crate::settings::Choices;
-use crate::symbols::{DebugDirs, Symbols};
+use crate::symbols::Symbols;
 use child::Relay;
 use logs::Folder;
 
@@ -32,15 +32,41 @@ pub const HELP: &str = "The options are strict,trace,verify,on_error=log unless 
 /// The subcommand's arguments.
 #[derive(Args)]
 pub struct Check {
-    /// Also write the faults to FILE, as JSON
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    json: Option<PathBuf>,
     #[command(flatten)]
-    debug_dirs: DebugDirs,
+    review: Review,
     #[command(flatten)]
     choices: Choices,
     #[command(flatten)]
     program: Program,
+}
+
+/// The fields of the JSON that tell how the run ended.
+#[derive(Serialize)]
+struct Ending {
+    status: Option<i32>,
+    signal: Option<i32>,
+    missed: bool,
+}
+
+/// A crash alone is not one of the heap's faults: a test may mean to die.
+fn has_heap_fault(verdict: &Verdict) -> bool {
+    verdict.faults.iter().any(|finding| !finding.is_crash())
+}
+
+/// What is printed. Of a program that did nothing wrong, it is nothing.
+fn text(mut lines: Vec<String>, verdict: &Verdict, missed: bool, status: ExitStatus) -> String {
+    lines.extend(print::faults(verdict));
+    if missed {
+        lines
+            .push("s2alloc: a fault could not be recorded; its report went to its own process's standard error".into());
+    }
+    if has_heap_fault(verdict) {
+        lines.push(format!("s2alloc: {}; the program ended with {status}", print::summary(&verdict.faults)));
+    } else if !missed && (status.signal().is_some() || !verdict.faults.is_empty()) {
+        let other = if verdict.suppressed.is_empty() { "" } else { "other " };
+        lines.push(format!("s2alloc: no {other}fault was found in the heap; the program ended with {status}"));
+    }
+    print::text(&lines)
 }
 
 fn cannot(action: &str, error: &io::Error) -> Failure {
@@ -54,29 +80,31 @@ fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
 impl Check {
     /// Runs the program to its end, and prints its faults.
     pub fn perform(self) -> Result<ExitCode, Failure> {
+        let suppressions = Suppressions::read(&self.review.suppressions)?;
         let folder = Folder::new().map_err(|error| cannot("make a folder for the reports", &error))?;
         let mut settings = self.choices.settle(PRESETS);
         settings.add(folder.option());
         let mut command = self.program.command(&settings.checked()?)?;
         // A bad path is better found before a long run than after it.
-        let json = self.json.as_deref().map(|path| Ok((File::create(path).map_err(cannot_write(path))?, path)));
+        let json = self.review.json.as_deref().map(|path| Ok((File::create(path).map_err(cannot_write(path))?, path)));
         let json = json.transpose()?;
 
         let relay = Relay::start(&mut command).map_err(|error| self.program.did_not_start(&error))?;
         let status = relay.wait().map_err(|error| cannot("wait for the program", &error))?;
         let mut logs = folder.read().map_err(|error| cannot("read the reports", &error))?;
-        let mut symbols = Symbols::new(self.debug_dirs);
-        let findings = finding::merge(logs.reports, &mut symbols);
+        let mut symbols = Symbols::new(self.review.debug_dirs);
+        let verdict = Verdict::new(logs.reports, &mut symbols, &suppressions);
         logs.notes.extend(symbols.changed().map(|path| {
             format!("s2alloc: warning: {path:?} is no longer the file that ran, so its frames are only offsets")
         }));
 
         // With standard error gone, the status and the JSON still tell.
-        let _ = io::stderr().write_all(print::text(&logs.notes, &findings, logs.missed, status).as_bytes());
+        let _ = io::stderr().write_all(text(logs.notes, &verdict, logs.missed, status).as_bytes());
         if let Some((file, path)) = json {
-            print::json(file, &findings, logs.missed, status).map_err(cannot_write(path))?;
+            let ending = Ending { status: status.code(), signal: status.signal(), missed: logs.missed };
+            json::write(file, &verdict, ending).map_err(cannot_write(path))?;
         }
         let own = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-        Ok(ExitCode::from(if findings.is_empty() && !logs.missed { own as u8 } else { FAULTS_FOUND }))
+        Ok(ExitCode::from(if has_heap_fault(&verdict) || logs.missed { FAULTS_FOUND } else { own as u8 }))
     }
 }

@@ -27,6 +27,11 @@ pub struct DebugDirs {
     folders: Vec<PathBuf>,
 }
 
+pub struct Module {
+    pub loader: Loader,
+    pub has_lines: bool,
+}
+
 pub struct Finder {
     folders: Vec<PathBuf>,
     /// Every ELF file under the folders, by build ID. It is made only once a file is not at a usual path.
@@ -40,16 +45,16 @@ impl Finder {
 
     /// Opens the module that `ran`, or the file that its debug information was moved to. Failing those, any copy of
     /// the module may still have symbols.
-    pub fn open(&self, module: &Path, ran: Option<&str>) -> Option<Loader> {
+    pub fn open(&self, module: &Path, ran: Option<&str>) -> Option<Module> {
         let module =
             Some(module).filter(|module| module.is_file() && (ran.is_none() || edition(module).as_deref() == ran));
         let id = ran.map(String::from).or_else(|| build_id(module?));
         let copies = || module.map(PathBuf::from).into_iter().chain(id.iter().flat_map(|id| self.with_id(id)));
         let complete = copies().filter(|file| has_lines(file)).chain(module.into_iter().filter_map(linked));
         let mut complete = complete.filter_map(|file| Loader::new_with_sup(&file, self.supplement(&file)).ok());
-        complete.next().or_else(|| {
+        complete.next().map(|loader| Module { loader, has_lines: true }).or_else(|| {
             let file = copies().find(|file| has_symbols(file)).or_else(|| copies().next())?;
-            Loader::new(file).ok()
+            Some(Module { loader: Loader::new(file).ok()?, has_lines: false })
         })
     }
 

@@ -12,6 +12,7 @@ pub struct Frame {
     pub line: Option<u32>,
     pub module: String,
     pub offset: u64,
+    pub build_id: Option<String>,
 }
 
 impl Frame {
@@ -20,9 +21,24 @@ impl Frame {
         prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
+    fn is_in_module(&self, prefixes: &[&str]) -> bool {
+        let name = self.module.rsplit('/').next().unwrap_or_default();
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
     /// A Rust program's copy of the allocator is in its own module, so only names tell its frames.
     pub fn is_allocator(&self) -> bool {
         self.is_in(&["s2alloc::", "__rustc::", "__rust_alloc", "__rust_dealloc", "__rust_realloc", "__rdl_"])
+            || self.is_in_module(&["libs2alloc.so"])
+    }
+
+    pub fn is_libc(&self) -> bool {
+        self.is_in_module(&["libc.so", "libc-2.", "libpthread", "ld-musl-"])
+    }
+
+    /// Whether the frame is in a shared library that comes with C or C++.
+    pub fn is_system(&self) -> bool {
+        self.is_libc() || self.is_in_module(&["libstdc++.so", "libc++.so", "libc++abi.so", "libgcc_s.so"])
     }
 
     /// Whether the frame is in Rust's or C++'s standard library.

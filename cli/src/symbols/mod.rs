@@ -6,11 +6,11 @@ mod frame;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use addr2line::Loader;
-
 pub use files::DebugDirs;
-use files::{Finder, edition};
+use files::{Finder, Module, edition};
 pub use frame::Frame;
+
+use crate::text::is_hex;
 
 /// An address in a program or a library.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,11 +21,18 @@ pub struct Place {
     pub offset: u64,
 }
 
+/// Leaves out the allocator's frames, and all of the standard library's but the one that the program called.
+pub fn from_the_call(mut frames: Vec<Frame>) -> Vec<Frame> {
+    let inner = frames.iter().take_while(|frame| frame.is_allocator() || frame.is_standard()).count();
+    let allocator = frames[..inner].iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
+    frames.split_off(if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) })
+}
+
 /// Reads each module's debug information once.
 pub struct Symbols {
     finder: Finder,
     /// By path and edition; `None` for one that could not be opened.
-    modules: BTreeMap<(PathBuf, Option<String>), Option<Loader>>,
+    modules: BTreeMap<(PathBuf, Option<String>), Option<Module>>,
 }
 
 impl Symbols {
@@ -40,24 +47,43 @@ impl Symbols {
         changed.map(|(path, _)| path.as_path()).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// The frames worth reading: from the function of the standard library that the program called, out to `main`.
-    pub fn stack(&mut self, places: &[Place]) -> Vec<Frame> {
+    /// Whether debug information was found for a build ID.
+    pub fn has_lines(&self, id: &str) -> bool {
+        let mut modules = self.modules.iter().filter(|((_, edition), _)| edition.as_deref() == Some(id));
+        modules.any(|(_, module)| module.as_ref().is_some_and(|module| module.has_lines))
+    }
+
+    /// A stack's frames, without those that start a program or a thread.
+    pub fn up_to_main(&mut self, places: &[Place]) -> Vec<Frame> {
         let mut frames: Vec<_> = places.iter().flat_map(|place| self.frames(place)).collect();
-        let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
+        let main = frames.iter().rposition(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
         let below = frames.iter().position(Frame::is_below_main);
         frames.truncate(main.into_iter().chain(below).min().unwrap_or(usize::MAX));
+        frames
+    }
 
-        let inner = frames.iter().take_while(|frame| frame.is_allocator() || frame.is_standard()).count();
-        let allocator = frames[..inner].iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
-        frames.split_off(if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) })
+    /// The frames worth reading: from the function of the standard library that the program called, out to `main`.
+    #[allow(dead_code)]
+    pub fn stack(&mut self, places: &[Place]) -> Vec<Frame> {
+        from_the_call(self.up_to_main(places))
     }
 
     /// The frames at `place`, innermost first. There is at least one.
     pub fn frames(&mut self, place: &Place) -> Vec<Frame> {
         let offset = place.offset;
-        let bare = Frame { function: None, file: None, line: None, module: place.module.display().to_string(), offset };
+        let build_id = place.edition.clone().filter(|edition| is_hex(edition));
+        let bare = Frame {
+            function: None,
+            file: None,
+            line: None,
+            module: place.module.display().to_string(),
+            offset,
+            build_id,
+        };
         let entry = self.modules.entry((place.module.clone(), place.edition.clone()));
-        let Some(loader) = entry.or_insert_with(|| self.finder.open(&place.module, place.edition.as_deref())) else {
+        let Some(Module { loader, .. }) =
+            entry.or_insert_with(|| self.finder.open(&place.module, place.edition.as_deref()))
+        else {
             return vec![bare];
         };
         let mut frames = Vec::new();

@@ -1,0 +1,138 @@
+//! The lines of a report that follow its first.
+//!
+//! Lines may be lost or belong to another report, so each is taken only in its turn: a stack is cut short rather than
+//! given a wrong frame, and a frame never gets another module's build ID.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use crate::symbols::Place;
+use crate::text::{is_hex, unescaped};
+
+const TITLES: [&str; 4] = ["allocated at:", "freed at:", "noticed at:", "accessed at:"];
+const SIGNATURE: &str = "signature: ";
+/// A log has the first, and the folder of `check` the second.
+const EDITIONS: [&str; 2] = ["build ID: ", "edition: "];
+const SIGNATURE_DIGITS: usize = 16;
+
+pub fn is_signature(text: &str) -> bool {
+    text.len() == SIGNATURE_DIGITS && is_hex(text)
+}
+
+/// The path of a module, as a report writes it.
+pub fn module_path(text: &str) -> PathBuf {
+    OsString::from_vec(unescaped(text)).into()
+}
+
+/// One such line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line<'a> {
+    Signature(&'a str),
+    /// An index into `TITLES`.
+    Title(usize),
+    Edition(&'a str),
+    Frame {
+        depth: usize,
+        module: &'a str,
+        offset: u64,
+    },
+}
+
+impl<'a> Line<'a> {
+    /// Whether `text` starts as such a line does.
+    pub fn starts(text: &str) -> bool {
+        TITLES.iter().chain(&EDITIONS).chain([&SIGNATURE]).any(|start| text.starts_with(start))
+            || text.strip_prefix('#').is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
+    }
+
+    /// The line that `text` ends with, and what comes before it.
+    pub fn find(text: &'a str) -> Option<(&'a str, Self)> {
+        let text = text.trim_end();
+        let (before, value) = text.split_at(text.rfind(' ')? + 1);
+        let title = |(index, title): (usize, &&str)| Some((text.strip_suffix(title)?, Self::Title(index)));
+        let edition = |label: &&str| Some((before.strip_suffix(label)?, Self::Edition(value)));
+        let signature = before.strip_suffix(SIGNATURE).filter(|_| is_signature(value));
+        (signature.map(|prefix| (prefix, Self::Signature(value))))
+            .or_else(|| TITLES.iter().enumerate().find_map(title))
+            .or_else(|| EDITIONS.iter().find_map(edition))
+            .or_else(|| Self::frame(text))
+    }
+
+    /// Both a prefix and a path may hold what looks like a frame's number. The one before an absolute path is right.
+    fn frame(text: &'a str) -> Option<(&'a str, Self)> {
+        let (text, offset) = text.rsplit_once("+0x").filter(|(_, offset)| is_hex(offset))?;
+        let offset = u64::from_str_radix(offset, 16).ok()?;
+        let mut readings = text.match_indices('#').filter_map(|(at, _)| {
+            let rest = &text[at + 1..];
+            let (depth, module) = rest.split_at(rest.find(|digit: char| !digit.is_ascii_digit())?);
+            Some((&text[..at], depth.parse().ok()?, module.strip_prefix(' ')?))
+        });
+        let absolute = readings.clone().find(|(_, _, module)| module.starts_with('/'));
+        let (prefix, depth, module) = absolute.or_else(|| readings.next_back())?;
+        Some((prefix, Self::Frame { depth, module, offset }))
+    }
+}
+
+/// The stacks of a report, innermost frame first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stacks {
+    pub allocated: Vec<Place>,
+    pub freed: Vec<Place>,
+    pub noticed: Vec<Place>,
+    /// Whether the last has the title `accessed`.
+    pub is_access: bool,
+}
+
+impl Stacks {
+    pub fn places(&mut self) -> impl Iterator<Item = &mut Place> {
+        self.allocated.iter_mut().chain(&mut self.freed).chain(&mut self.noticed)
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.allocated.len() + self.freed.len() + self.noticed.len()
+    }
+}
+
+/// The lines of one report so far.
+#[derive(Debug, Default)]
+pub struct Body {
+    pub signature: Option<String>,
+    pub stacks: Stacks,
+    /// Which of the three stacks is being read.
+    current: Option<usize>,
+    /// That of the next frame.
+    edition: Option<String>,
+    /// Whether a frame of this stack is missing.
+    has_gap: bool,
+}
+
+impl Body {
+    /// Takes a line in, or answers that it cannot be this report's.
+    pub fn add(&mut self, line: Line) -> bool {
+        match (line, self.current) {
+            (Line::Signature(signature), None) if self.signature.is_none() => self.signature = Some(signature.into()),
+            (Line::Title(title), current) if Some(title.min(2)) > current => {
+                (self.current, self.edition, self.has_gap) = (Some(title.min(2)), None, false);
+                self.stacks.is_access = title == 3;
+            }
+            (Line::Edition(edition), Some(_)) => self.edition = Some(edition.into()),
+            (Line::Frame { depth, module, offset }, Some(current)) => {
+                let Stacks { allocated, freed, noticed, .. } = &mut self.stacks;
+                let stack = &mut *[allocated, freed, noticed][current];
+                if depth < stack.len() {
+                    return false;
+                }
+                self.has_gap |= depth > stack.len();
+                if !self.has_gap {
+                    let module = module_path(module);
+                    let same_run = stack.last().filter(|last| last.module == module);
+                    let edition = self.edition.take().or_else(|| same_run?.edition.clone());
+                    stack.push(Place { module, edition, offset });
+                }
+            }
+            _ => return false,
+        }
+        true
+    }
+}
