@@ -10,6 +10,7 @@ mod launch;
 mod library;
 mod listing;
 mod live;
+mod profile;
 mod settings;
 mod stats;
 mod symbolize;
@@ -53,6 +54,9 @@ enum Action {
     /// Print the heap's figures of running processes
     #[command(after_help = stats::HELP)]
     Stats(stats::Stats),
+    /// Print the stacks that hold most of a running process's heap, or write them for pprof
+    #[command(after_help = profile::HELP)]
+    Profile(profile::Profile),
     /// List each option with its meaning and the value in force
     Options {
         #[command(flatten)]
@@ -73,6 +77,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
         Action::Check(check) => check.perform(),
         Action::Symbolize(symbolize) => symbolize.perform(),
         Action::Stats(stats) => stats.perform(),
+        Action::Profile(profile) => profile.perform(),
         Action::Options { choices } => {
             let settings = choices.settle("");
             listing::print(&settings.options)?;

@@ -11,7 +11,7 @@ use s2alloc::internal::beacon::{LAYOUT, MAGIC, WORDS, Word};
 
 use super::process::{Mapping, Process};
 use super::trouble::Trouble;
-use super::words::printable;
+use super::words::one_line;
 use crate::failure::warn;
 use crate::library::is_s2alloc;
 
@@ -95,7 +95,7 @@ pub fn find(process: &Process) -> Result<Vec<Beacon>, Trouble> {
 }
 
 fn name(module: &Path) -> String {
-    printable(module.as_os_str().as_bytes())
+    one_line(module.as_os_str().as_bytes())
 }
 
 /// The addresses of the words in `mapping` that are [`MAGIC`].

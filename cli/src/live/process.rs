@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::trouble::Trouble;
-use super::words::printable;
+use super::words::one_line;
 
 /// `PF_KTHREAD`, among a task's flags.
 const KERNEL_THREAD: u64 = 0x20_0000;
@@ -91,7 +91,7 @@ impl Process {
         let code = modules.iter().filter(|mapping| mapping.is_executable || mapping.path == program);
         let code: HashSet<_> = code.map(|mapping| (mapping.inode, mapping.path.clone())).collect();
         modules.retain(|mapping| code.contains(&(mapping.inode, mapping.path.clone())));
-        Ok(Self { id, name: printable(name.strip_suffix(b"\n").unwrap_or(&name)), folder: thread, modules, memory })
+        Ok(Self { id, name: one_line(name.strip_suffix(b"\n").unwrap_or(&name)), folder: thread, modules, memory })
     }
 
     /// The number of its threads.

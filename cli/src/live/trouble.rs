@@ -23,6 +23,7 @@ pub enum Trouble {
     NoBeacon(String),
     Layout(String, u64),
     Unloaded,
+    NoProfile,
     /// Its memory makes no sense, in the way given.
     Damaged(String),
     System(io::Error),
@@ -75,6 +76,9 @@ impl Display for Trouble {
                 write!(out, "and this command reads {LAYOUT}; use the command that came with it")
             }
             Self::Unloaded => write!(out, "has unloaded s2alloc"),
+            Self::NoProfile => {
+                write!(out, "keeps no heap profile; start it with heap_profile=on in S2ALLOC_OPTIONS")
+            }
             Self::Damaged(how) => write!(out, "has damaged records: {how}"),
             Self::System(error) => write!(out, "cannot be read: {error}"),
         }

@@ -1,31 +1,19 @@
 //! Names and amounts as text, and printing it.
 
-use std::fmt::Write as _;
 use std::io::{self, ErrorKind, Write};
 
 use crate::failure::{Cause, Failure};
+use crate::text::{counted, escaped, printable};
 
 /// A name on one line, as a report has it: control characters, backslashes and what is not UTF-8 become `\xNN`.
-pub fn printable(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    let escape = |text: &mut String, bytes: &[u8]| bytes.iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
-    for chunk in bytes.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            if letter.is_control() || letter == '\\' {
-                escape(&mut text, letter.encode_utf8(&mut [0; 4]).as_bytes());
-            } else {
-                text.push(letter);
-            }
-        }
-        escape(&mut text, chunk.invalid());
-    }
-    text
+pub fn one_line(name: &[u8]) -> String {
+    name.split(|&byte| byte == b'\\').map(|part| printable(&escaped(part))).collect::<Vec<_>>().join("\\x5c")
 }
 
 /// Bytes in the largest unit that they fill.
 pub fn amount(bytes: u64) -> String {
     match bytes.checked_ilog(1024).unwrap_or(0).min(4) {
-        0 => counted(bytes, "byte"),
+        0 => counted(bytes, "byte", "bytes"),
         power => {
             let unit = ["KiB", "MiB", "GiB", "TiB"][power as usize - 1];
             format!("{:.1} {unit}", bytes as f64 / 1024f64.powi(power.cast_signed()))
@@ -33,9 +21,9 @@ pub fn amount(bytes: u64) -> String {
     }
 }
 
-/// So many of a thing whose plural ends in s.
-pub fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+/// Bytes, and the blocks that they are in.
+pub fn in_blocks(bytes: u64, blocks: u64) -> String {
+    format!("{} in {}", amount(bytes), counted(blocks, "block", "blocks"))
 }
 
 /// Writes to standard output, and answers whether anyone still reads it.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use s2alloc::internal::beacon::{OPTIONS_LEN, Word};
 use serde::Serialize;
 
-use crate::live::{Beacon, Process, Trouble, printable};
+use crate::live::{Beacon, Process, Trouble, one_line};
 
 // Far more than a sound heap has.
 const MOST_ARENAS: u64 = 1024;
@@ -109,7 +109,7 @@ impl Counters<'_> {
         let (is_swept, unparked) = (beacon[Word::Parked] != 0, self.at(Word::Unparked)?);
         Ok(Figures {
             module: beacon.module.clone(),
-            options: printable(&process.bytes(beacon[Word::Options], beacon[Word::OptionsLen], OPTIONS_LEN)?),
+            options: one_line(&process.bytes(beacon[Word::Options], beacon[Word::OptionsLen], OPTIONS_LEN)?),
             live_blocks: total(tallies.iter().map(|[blocks, _]| *blocks).chain([large_blocks])),
             live_bytes: total(tallies.iter().map(|[_, bytes]| *bytes).chain([large_bytes])),
             large_blocks,
@@ -181,6 +181,6 @@ impl Counters<'_> {
         let counts = process.words(beacon[Word::Faults], beacon[Word::Kinds], MOST_KINDS)?;
         let names = process.words(beacon[Word::KindNames], 2 * counts.len() as u64, 2 * MOST_KINDS)?;
         let name = |&[address, len]: &[u64; 2]| process.bytes(address, len, LONGEST_NAME);
-        names.as_chunks().0.iter().zip(counts).map(|(words, count)| Ok((printable(&name(words)?), count))).collect()
+        names.as_chunks().0.iter().zip(counts).map(|(words, count)| Ok((one_line(&name(words)?), count))).collect()
     }
 }

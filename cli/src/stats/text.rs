@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use super::figures::{ClassRow, Figures, Reading};
-use crate::live::{amount, counted};
+use crate::live::{amount, in_blocks};
 
 /// It displays as what `s2alloc stats` prints.
 pub struct Text<'a>(pub &'a Reading);
@@ -46,7 +46,7 @@ fn totals(out: &mut fmt::Formatter<'_>, heap: &Figures, threads: u64) -> fmt::Re
     let lines = [
         ("heap of", heap.module.clone()),
         ("options", heap.options.clone()),
-        ("live", format!("{} in {}", amount(heap.live_bytes), counted(heap.live_blocks, "block"))),
+        ("live", in_blocks(heap.live_bytes, heap.live_blocks)),
         ("resident", amount(heap.resident_bytes)),
         ("mapped", amount(heap.mapped_bytes)),
         ("threads", format!("{threads}, {} with a cache", heap.caches)),

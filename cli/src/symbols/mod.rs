@@ -6,8 +6,8 @@ mod frame;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-pub use files::DebugDirs;
-use files::{Finder, Module, edition};
+pub use files::{DebugDirs, edition};
+use files::{Finder, Module};
 pub use frame::Frame;
 
 use crate::text::is_hex;
@@ -60,12 +60,6 @@ impl Symbols {
         let below = frames.iter().position(Frame::is_below_main);
         frames.truncate(main.into_iter().chain(below).min().unwrap_or(usize::MAX));
         frames
-    }
-
-    /// The frames worth reading: from the function of the standard library that the program called, out to `main`.
-    #[allow(dead_code)]
-    pub fn stack(&mut self, places: &[Place]) -> Vec<Frame> {
-        from_the_call(self.up_to_main(places))
     }
 
     /// The frames at `place`, innermost first. There is at least one.

@@ -4,7 +4,7 @@
 #![allow(dead_code)]
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -76,6 +76,12 @@ impl Subject {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Gives it a byte of input, and waits until it is ready again.
+    pub fn go_on(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        self.child.stdout.as_mut().unwrap().read_exact(&mut [0; "ready\n".len()]).unwrap();
     }
 
     #[track_caller]
