@@ -13,17 +13,24 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 INSTALL ?= install
 LDCONFIG ?= ldconfig
+LLVM_CONFIG ?= llvm-config-19
 NM ?= nm
 OBJCOPY ?= objcopy
 
 # Paths travel in the environment, where no character is special.
 export PREFIX BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR PKGCONFIGDIR CMAKEDIR DESTDIR
-export CARGO CARGO_TARGET_DIR INSTALL LDCONFIG AR CC NM OBJCOPY RUNNER
+export CARGO CARGO_TARGET_DIR INSTALL LDCONFIG LLVM_CONFIG AR CC NM OBJCOPY RUNNER
 
-.PHONY: all install uninstall
+.PHONY: all compiler install uninstall
 
 all:
 	$(CARGO) build --release --locked
+
+# The plugin of `s2alloc cc`, which alone needs LLVM. See docs/compiler.md.
+compiler:
+	@packaging/compiler-needs
+	$(CARGO) build --release --locked
+	$(CARGO) build --release --locked --manifest-path compiler/Cargo.toml
 
 install uninstall:
 	packaging/install $@

@@ -15,7 +15,8 @@ pub const HELP: &str = "The library is the file that S2ALLOC_LIBRARY names. With
 const OVERRIDE: &str = "S2ALLOC_LIBRARY";
 /// Its name in the build tree, and the start of its every other name.
 const NAME: &str = "libs2alloc.so";
-const SONAME: &str = "libs2alloc.so.0";
+/// The name by which programs ask for it.
+pub const SONAME: &str = "libs2alloc.so.0";
 
 /// The library's absolute path, which stays good when the program changes directory.
 pub fn find() -> Result<PathBuf, Failure> {
@@ -23,15 +24,20 @@ pub fn find() -> Result<PathBuf, Failure> {
         let missing = || Failure::new(Cause::Setup, format!("{OVERRIDE} names no file: {}", named.display()));
         return path::absolute(&named).ok().filter(|path| path.is_file()).ok_or_else(missing);
     }
+    search(NAME, SONAME).ok_or_else(|| {
+        let advice = format!("build it with `cargo build --release`, run `make install`, or set {OVERRIDE}");
+        Failure::new(Cause::Setup, format!("cannot find {NAME}: {advice}"))
+    })
+}
+
+/// A file of ours: `built`, beside this command, or else `installed`, in a folder of libraries.
+pub fn search(built: &str, installed: &str) -> Option<PathBuf> {
     let command = env::current_exe().ok();
     let home = command.as_deref().and_then(Path::parent);
     let prefixes = home.and_then(Path::parent).into_iter().chain(["/usr/local", "/usr"].map(Path::new));
     let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
-    let installed = prefixes.flat_map(|prefix| ["lib", "lib64", &multiarch].map(|lib| prefix.join(lib).join(SONAME)));
-    home.map(|home| home.join(NAME)).into_iter().chain(installed).find(|path| path.is_file()).ok_or_else(|| {
-        let advice = format!("build it with `cargo build --release`, run `make install`, or set {OVERRIDE}");
-        Failure::new(Cause::Setup, format!("cannot find {NAME}: {advice}"))
-    })
+    let places = prefixes.flat_map(|prefix| ["lib", "lib64", &multiarch].map(|lib| prefix.join(lib).join(installed)));
+    home.map(|home| home.join(built)).into_iter().chain(places).find(|path| path.is_file())
 }
 
 /// Whether a path or a library's name is that of some s2alloc.

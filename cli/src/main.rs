@@ -1,6 +1,7 @@
 //! The `s2alloc` command: its command line, and how it ends.
 #![forbid(unsafe_code)]
 
+mod cc;
 mod check;
 mod failure;
 mod faults;
@@ -57,6 +58,8 @@ enum Action {
     /// Print the stacks that hold most of a running process's heap, or write them for pprof
     #[command(after_help = profile::HELP)]
     Profile(profile::Profile),
+    #[command(flatten)]
+    Compile(cc::Compile),
     /// List each option with its meaning and the value in force
     Options {
         #[command(flatten)]
@@ -78,6 +81,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
         Action::Symbolize(symbolize) => symbolize.perform(),
         Action::Stats(stats) => stats.perform(),
         Action::Profile(profile) => profile.perform(),
+        Action::Compile(compile) => compile.perform(),
         Action::Options { choices } => {
             let settings = choices.settle("");
             listing::print(&settings.options)?;
@@ -90,5 +94,6 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
 }
 
 fn main() -> ExitCode {
-    perform(Arguments::parse().action).unwrap_or_else(Failure::report)
+    let action = cc::Compile::invoked().map_or_else(|| Arguments::parse().action, Action::Compile);
+    perform(action).unwrap_or_else(Failure::report)
 }

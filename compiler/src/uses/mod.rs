@@ -1,0 +1,99 @@
+//! ViK's pass: before each access that may be to the heap, a look at the shadow and, rarely, a call of the library.
+
+mod access;
+mod redundant;
+
+use access::{Access, Size};
+
+use crate::exempt;
+use crate::llvm::{Attributes, Builder, Function, Module, Opcode};
+use crate::runtime::{self, Machine, Shadow};
+
+/// Keeps LLVM from loading what the source might not, and from inlining between functions with it and without.
+const NO_SPECULATION: &str = "sanitize_address";
+
+/// Runs before the optimiser, which would otherwise move accesses to where they are wrongly checked.
+pub fn prepare<'m>(module: Module<'m>, functions: &[Function<'m>]) {
+    for &function in functions {
+        if exempt::from_uses(function) {
+            keep_apart(module, function);
+        } else {
+            function.attributes().add(NO_SPECULATION);
+        }
+        for call in function.calls() {
+            distrust_references(call.attributes(), call.arguments().len());
+        }
+    }
+    for function in module.functions().filter(|function| !function.is_intrinsic()) {
+        distrust_references(function.attributes(), function.parameters().count());
+    }
+}
+
+/// LLVM takes a C++ reference to stay readable for good, even past a `delete`.
+fn distrust_references(attributes: Attributes<'_>, parameters: usize) {
+    for place in (0..parameters).map(|index| attributes.of_parameter(index)).chain([attributes.of_result()]) {
+        place.remove("dereferenceable");
+        place.remove("dereferenceable_or_null");
+    }
+}
+
+/// Keeps an exempt function's accesses out of its callers.
+fn keep_apart<'m>(module: Module<'m>, function: Function<'m>) {
+    if function.attributes().has("alwaysinline") && function.is_only_for_inlining() {
+        function.make_local();
+    }
+    function.callers().for_each(|call| call.attributes().remove("alwaysinline"));
+    function.attributes().remove("alwaysinline");
+    function.attributes().add("noinline");
+    // Or its callers might be made to load what its arguments point to.
+    if function.is_local() {
+        module.keep(function.value());
+    }
+}
+
+/// The checks that one function needs.
+pub struct Plan<'m> {
+    function: Function<'m>,
+    accesses: Vec<Access<'m>>,
+}
+
+pub fn plan<'m>(module: Module<'m>, functions: &[Function<'m>]) -> Vec<Plan<'m>> {
+    let checked = functions.iter().filter(|&&function| !exempt::from_uses(function));
+    checked.map(|&function| Plan { function, accesses: redundant::needed(module, function) }).collect()
+}
+
+impl<'m> Plan<'m> {
+    pub fn apply(&self, module: Module<'m>, machine: Machine) {
+        self.function.attributes().remove(NO_SPECULATION);
+        if self.accesses.is_empty() {
+            return;
+        }
+        let shadow = Shadow::load(module, &Builder::at_entry(module, self.function));
+        // From the end, since splitting a block takes time for all that comes after the split.
+        for accesses in self.accesses.chunk_by(|one, other| one.instruction == other.instruction).rev() {
+            accesses.iter().for_each(|access| check(module, machine, &shadow, access));
+        }
+    }
+}
+
+fn check<'m>(module: Module<'m>, machine: Machine, shadow: &Shadow<'m>, access: &Access<'m>) {
+    let builder = Builder::before(module, access.instruction);
+    let pointer = match access.size {
+        Size::Lane { index, .. } if !access.pointer.ty().is_pointer() => builder.lane(access.pointer, index),
+        Size::Lane { index, bytes, .. } => builder.offset(access.pointer, module.word(u64::from(index) * bytes)),
+        _ => access.pointer,
+    };
+    let is_suspect = shadow.suspects(&builder, machine, pointer);
+    let builder = builder.rarely_if(is_suspect);
+    let wide = |integer| builder.resize(integer, 64);
+    let bytes = match access.size {
+        Size::Fixed(bytes) => module.word(bytes),
+        Size::Bytes(bytes) => wide(bytes),
+        Size::Product(size, count) => builder.binary(Opcode::LLVMMul, wide(size), wide(count)),
+        Size::OneUnlessZero(limit) => wide(builder.differ(wide(limit), module.word(0))),
+        Size::Lane { mask, index, bytes } => {
+            builder.binary(Opcode::LLVMMul, wide(builder.lane(mask, index)), module.word(bytes))
+        }
+    };
+    builder.call(runtime::judge(module, access.direction), &[pointer, bytes]);
+}
