@@ -65,11 +65,12 @@ cfg_if::cfg_if! {
         #[doc(hidden)]
         pub mod internal {
             pub use crate::api::c;
+            pub use crate::features::calls;
             pub use crate::features::ids::{is_hinted_current, untag};
             pub use crate::features::stats::{beacon, mallinfo};
             pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
-            pub use crate::options::{KEYS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
-            pub use crate::report::{Edition, check as check_folder};
+            pub use crate::options::{KEYS, LIBRARY_OPTIONS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
+            pub use crate::report::{Copier, Edition, Family, check as check_folder};
             pub use crate::sys::process::write_error;
             #[cfg(feature = "shadow")]
             pub use crate::{shadow::Trial, sys::meta::unmap_metadata};
@@ -94,7 +95,7 @@ cfg_if::cfg_if! {
     }
 }
 
-pub use options::{GuardMethod, OnError, Options, Profile};
+pub use options::{GuardMethod, LogFormat, OnError, Options, Profile};
 
 /// Whether [`S2Alloc`] is the hardened allocator on this target: 64-bit Linux, on x86-64 or AArch64.
 ///

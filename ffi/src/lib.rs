@@ -5,6 +5,8 @@
 
 mod api;
 mod bad_alloc;
+mod compiled;
+mod copies;
 mod library;
 mod linker;
 mod operators;
@@ -16,6 +18,8 @@ mod runtime;
 static LOAD: extern "C" fn() = {
     extern "C" fn load() {
         allocator::internal::c::start(&library::ALLOC);
+        compiled::start();
+        copies::start();
         operators::choose_route();
     }
     load

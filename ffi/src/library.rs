@@ -1,9 +1,9 @@
 //! The library's one allocator, and `malloc` and its kin on it.
 
 use allocator::S2Alloc;
-use allocator::internal::c;
+use allocator::internal::{LIBRARY_OPTIONS, c};
 
-pub static ALLOC: S2Alloc = S2Alloc::new();
+pub static ALLOC: S2Alloc = S2Alloc::with(LIBRARY_OPTIONS);
 
 allocator::route_c_malloc!(ALLOC);
 

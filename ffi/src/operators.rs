@@ -8,9 +8,9 @@
 use core::arch::naked_asm;
 use core::ffi::{CStr, c_void};
 use core::mem::transmute;
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use allocator::internal::{self, c};
+use allocator::internal::{self, Family, c, calls};
 use s2alloc_inspect::image;
 
 use crate::bad_alloc::remedy;
@@ -24,6 +24,9 @@ const UNCHECKED: u8 = 1;
 const CHECKED: u8 = 2;
 /// What sized `delete` does.
 static ROUTE: AtomicU8 = AtomicU8::new(FORWARD);
+
+/// Whether every call of an operator tells its family.
+static CHECKS_FAMILIES: AtomicBool = AtomicBool::new(false);
 
 const UNKNOWN: u8 = 0;
 const OURS: u8 = 1;
@@ -113,7 +116,72 @@ operators! {
 pub fn choose_route() {
     if is_heap_ours() && !is_any_replaced() {
         ROUTE.store(if internal::checks_sized_delete() { CHECKED } else { UNCHECKED }, Relaxed);
+        if calls::checks_families() {
+            check_families();
+        }
     }
+}
+
+/// For `mismatch=on`, sends every call of an operator to one that tells its family.
+fn check_families() {
+    macro_rules! targets {
+        ($($name:literal => $target:expr,)*) => { [$(($name, $target as *const () as usize)),*] };
+    }
+    let targets = targets! {
+        c"_Znwm" => new_of_family::<false, false>,
+        c"_Znam" => new_of_family::<true, false>,
+        c"_ZnwmSt11align_val_t" => new_of_family::<false, true>,
+        c"_ZnamSt11align_val_t" => new_of_family::<true, true>,
+        c"_ZdlPv" => delete_of_family::<false, false, false>,
+        c"_ZdaPv" => delete_of_family::<true, false, false>,
+        c"_ZdlPvSt11align_val_t" => delete_of_family::<false, false, true>,
+        c"_ZdaPvSt11align_val_t" => delete_of_family::<true, false, true>,
+        c"_ZdlPvm" => delete_of_family::<false, true, false>,
+        c"_ZdaPvm" => delete_of_family::<true, true, false>,
+        c"_ZdlPvmSt11align_val_t" => delete_of_family::<false, true, true>,
+        c"_ZdaPvmSt11align_val_t" => delete_of_family::<true, true, true>,
+    };
+    // SAFETY: each does what the operator does. No other code has run yet.
+    CHECKS_FAMILIES.store(unsafe { image::detour_own(&targets) }, Relaxed);
+}
+
+fn family(is_array: bool) -> Family {
+    if is_array { Family::Array } else { Family::New }
+}
+
+#[unsafe(naked)]
+unsafe extern "C" fn new_of_family<const ARRAY: bool, const ALIGNED: bool>() {
+    naked_asm!(".cfi_startproc", new!(), ".cfi_endproc", attempt = sym new_noted::<ARRAY, ALIGNED>, remedy = sym remedy);
+}
+
+unsafe extern "C" fn new_noted<const ARRAY: bool, const ALIGNED: bool>(
+    size: usize,
+    align: usize,
+    _: usize,
+    site: usize,
+    stack: usize,
+) -> usize {
+    // SAFETY: these are the operator's arguments, and a block that cannot be noted is given up.
+    unsafe {
+        let block = if ALIGNED { new_aligned(size, align, 0, site, stack) } else { new_plain(size, 0, 0, site, stack) };
+        if CHECKS_FAMILIES.load(Relaxed) && !calls::note_family(block, family(ARRAY)) {
+            c::free(core::ptr::with_exposed_provenance_mut(block));
+            return 0;
+        }
+        block
+    }
+}
+
+/// `size` and `align` are arguments only if `SIZED`.
+unsafe extern "C" fn delete_of_family<const ARRAY: bool, const SIZED: bool, const ALIGNED: bool>(
+    pointer: Pointer,
+    size: usize,
+    align: usize,
+) {
+    // A block of another family has the wrong size too, which is no second mistake.
+    let is_own = !CHECKS_FAMILIES.load(Relaxed) || calls::release_by(pointer.addr(), family(ARRAY));
+    // SAFETY: the caller gives up the block.
+    unsafe { if SIZED && is_own { delete_sized::<ARRAY, ALIGNED>(pointer, size, align) } else { c::free(pointer) } }
 }
 
 /// A program may bring its own, and a plugin that links s2alloc still gets its host's.

@@ -14,3 +14,16 @@ pub enum Doubt {
     /// The visitor asked for it to end.
     Cancelled,
 }
+
+impl Doubt {
+    /// The cause in words.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoThread => "cannot start a thread",
+            Self::NoProc => "cannot read /proc",
+            Self::Unstoppable => "cannot stop a thread",
+            Self::Unreadable => "cannot read all memory",
+            Self::Cancelled => "was cancelled",
+        }
+    }
+}

@@ -24,11 +24,7 @@ pub fn after_destructors(work: fn()) -> bool {
                 core::mem::transmute::<*mut c_void, fn()>(work)();
             }
         }
-        let mut stays = false;
-        crate::image::each(&mut |image| {
-            stays |= image.holds_allocator() && image.is_never_unloaded();
-            stays
-        });
+        let stays = crate::image::is_never_unloaded();
         // glibc runs the destructors from an exit handler, and then any handler that was added meanwhile. One with no
         // owner is not run early, along with a library's own.
         // SAFETY: `last` takes this argument, and its code stays loaded.

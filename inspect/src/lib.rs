@@ -1,5 +1,5 @@
-//! The part of s2alloc that looks at its own process. By default only [`image`] runs, once at the start, and a
-//! plugin's destructor. It may change in any release.
+//! The part of s2alloc that looks at its own process. By default only [`image`] and [`identity`] run, once at
+//! the start, and a plugin's destructor; and the unwinder, for a report. It may change in any release.
 //!
 //! | To | Start at |
 //! | --- | --- |
@@ -7,7 +7,10 @@
 //! | Stop the other threads, and see every word of memory | [`Scanner`] |
 //! | Walk up the running thread's stack | [`with_frame`] |
 //! | Find the loaded files and their symbols | [`image`] |
-//! | See faulting accesses before the program does | [`FaultWatch`] |
+//! | See faulting accesses and crashes before the program does | [`FaultWatch`] |
+//! | Learn which instructions touch a few bytes | [`Watchpoint`] |
+//! | Share state with code from `s2alloc cc` | [`compiled`] |
+//! | Say who is running | [`identity`] |
 //! | Get a report out of a process in trouble | [`outlet`], [`after_destructors`] |
 //! | Start a program as the command itself was started | [`hand_on_inheritance`] |
 //!
@@ -27,6 +30,12 @@ mod exit;
 
 mod fault;
 
+mod watchpoint;
+
+pub mod compiled;
+
+pub mod identity;
+
 mod unwind;
 
 pub mod image;
@@ -44,9 +53,9 @@ mod testing;
 
 pub use doubt::Doubt;
 pub use exit::after_destructors;
-pub use fault::{FaultWatch, observing_function};
+pub use fault::{FaultWatch, Trap, Verdict, observing_function};
 pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
-pub use memory::scanner::{Scan, Scanner};
+pub use memory::scanner::{Scan, Scanner, StoppedMemory};
 pub use os::mask::SignalMask;
 pub use os::task::{BareJobs, BareThread, Worker, task_id};
 pub use os::workspace::unmap_workspace;
@@ -55,3 +64,4 @@ pub use threads::position::{ThreadPosition, with_position};
 pub use threads::signal::{drain, forget_threads};
 pub use unwind::dlclose::is_in_dlclose;
 pub use unwind::frame::{Frame, LiveCode, UnwindRule, with_frame};
+pub use watchpoint::Watchpoint;

@@ -20,7 +20,7 @@ static UNLOAD: extern "C" fn() = unload;
 static CLOSE: extern "C" fn() = front::close;
 
 extern "C" fn load() {
-    // SAFETY: the sweep's marker is the only job. It, and the methods of `SweepTarget` that it calls, only read the
+    // SAFETY: the only jobs are the sweep's marker and the search for leaks. They, `SweepTarget` and `Marks` only read the
     // heap's records and update atomics: they use no TLS, libc or descriptor, and hold no lock that could be left held.
     front::load(unsafe { BareJobs::vouch() });
 }

@@ -4,7 +4,7 @@
 use core::ptr::{self, with_exposed_provenance_mut};
 
 use crate::features::ids::untag;
-use crate::front::lanes::{PLAIN, checks_of};
+use crate::front::lanes::PLAIN;
 use crate::front::thread::ThreadState;
 use crate::front::{self, Caller};
 use crate::heap::request::{Claim, Resized};
@@ -78,7 +78,7 @@ impl<C: Into<Claim> + Copy> Job for Reallocate<C> {
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<Resized> {
-        own.try_resize(isa, checks_of(LANE), &mut self.disown(), self.claim.into(), self.size)
+        own.try_resize(isa, LANE, &mut self.disown(), self.claim.into(), self.size)
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@
 
 use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Isa, MacKey, Place, Readable, Span};
+use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Span};
 
 /// The most bytes that a canary takes.
 pub const LEN: usize = 8;
@@ -72,5 +72,34 @@ impl<'a> Canary<Span<'a>> {
     pub fn repair(self) {
         self.span.clear(self.end..self.span.len());
         self.write();
+    }
+}
+
+/// A large block's canary. It has up to 16 bytes, none of them NUL or ASCII, and so fills all that alignment leaves
+/// before a guard: a string without an end then runs into that.
+#[derive(Clone, Copy)]
+pub struct LongCanary(u128, usize);
+
+impl LongCanary {
+    /// The most bytes that it takes.
+    pub const LEN: usize = 16;
+
+    /// The canary that belongs after the block at `place` in `span`.
+    pub fn of(key: &MacKey, span: impl Readable, place: Place) -> Self {
+        let [low, high] = block_mac(Baseline, key, span, place).map(|half| u128::from(half | 0x8080_8080_8080_8080));
+        Self(high << 64 | low, place.end())
+    }
+
+    /// The byte that belongs at `at`, which is zero anywhere but in the canary.
+    pub fn byte(self, at: usize) -> u8 {
+        self.0.to_le_bytes().get(at.wrapping_sub(self.1)).copied().unwrap_or(0)
+    }
+
+    /// Writes as much of it as fits, leaving the block's bytes as they are.
+    pub fn write(self, span: Span) {
+        for at in self.1..span.len().min(self.1 + Self::LEN) {
+            let shift = 8 * (at % 8);
+            span.set_word(at & !7, span.word(at & !7) & !(0xff << shift) | u64::from(self.byte(at)) << shift);
+        }
     }
 }

@@ -1,52 +1,159 @@
-//! The features that look at each block as it comes and goes: `limit`, IDs and `trace`.
+//! The features that look at each block as it comes and goes.
 
+use super::contexts::Context;
+use super::countdown::LaneHooks;
+use super::excuses::Excuses;
 use super::ids::Ids;
 use super::limit::Limit;
-use super::trace::BlockStacks;
+use super::mismatch::Families;
+use super::profile::Profile;
+use super::sample::{Guarded, Watches, is_guarded};
+use super::trace::{self, BlockStacks};
+use super::uses::Uses;
+use crate::heap::large::record::Large;
 use crate::heap::lookup::Location;
-use crate::heap::request::{Request, Resized};
+use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::Class;
 use crate::heap::{Heap, Retired};
 use crate::options::Key;
-use crate::report::{Call, Kind, StackId};
+use crate::report::{Block, Call, Family, Fault, Kind, StackId};
 use crate::sys::{Disowned, Readable};
 
-/// Each method wraps one of the heap's calls, and adds nothing to it while those features are unused.
+/// What an allocation has been chosen for.
+#[derive(Clone, Copy)]
+pub struct Due {
+    is_guarded: bool,
+    /// The bytes that it stands for in the profile.
+    weight: usize,
+}
+
+/// Each method wraps one of the heap's calls, and adds little to it while those features are unused.
 pub struct BlockHooks {
-    heap: &'static Heap,
+    /// That heap.
+    pub heap: &'static Heap,
     /// For `limit`.
     pub limit: Limit,
     /// For tagged pointers.
     pub ids: Ids,
-    /// For `trace=on`.
-    pub stacks: BlockStacks,
+    /// For `watchpoints=on`.
+    pub watches: Watches,
+    pub(super) stacks: BlockStacks,
+    pub(super) excuses: Excuses,
+    pub(super) uses: Option<Uses>,
+    pub(super) profile: Option<Profile>,
+    pub(super) families: Option<Families>,
+    guarded: Option<Guarded>,
 }
 
 impl BlockHooks {
-    /// Those of `heap`.
+    /// Those of `heap`. A feature for which there is no memory stays off.
     pub fn new(heap: &'static Heap) -> Self {
-        let (ids, stacks) = Default::default();
-        Self { heap, limit: Limit::new(heap.common.options.get(Key::Limit)), ids, stacks }
+        let (options, (ids, watches, stacks, excuses)) = (&heap.common.options, Default::default());
+        let (uses, profile, guarded) = (Uses::new(options), Profile::new(options), Guarded::new(heap));
+        let (limit, families) =
+            (Limit::new(options.get(Key::Limit)), options.is_on(Key::Mismatch).then(Families::default));
+        Self { heap, limit, ids, watches, stacks, excuses, uses, profile, families, guarded }
     }
 
-    /// Whether they must see every call. Otherwise only tagged blocks need them, and those are watched.
+    /// Whether they must see every call. Otherwise they need only the blocks that are due, and those that are watched.
     pub fn see_every_call(&self) -> bool {
-        self.limit.is_set() || self.heap.common.options.is_on(Key::Trace)
+        self.limit.is_set()
+            || self.is_tracing()
+            || self.families.is_some()
+            || self.uses.as_ref().is_some_and(Uses::tags)
+            || self.guarded.as_ref().is_some_and(Guarded::goes_by_site)
     }
 
-    /// Has `allocate` serve a request, unless that would pass the limit.
+    /// Whether a lane must count down to the next block that is due.
+    pub fn count_down(&self) -> bool {
+        self.guarded.is_some() || self.profile.is_some()
+    }
+
+    /// Whether a lane must keep the shadow.
+    pub fn mark(&self) -> bool {
+        self.uses.is_some()
+    }
+
+    /// What a new seat needs for those.
+    pub fn for_lane(&self) -> LaneHooks {
+        LaneHooks {
+            calls: self.guarded.as_ref().map_or(usize::MAX, |guarded| guarded.countdown(self.heap)),
+            bytes: self.profile.as_ref().map_or(usize::MAX, |profile| profile.countdown(&self.heap.common.secrets)),
+            shadow: self.uses.as_ref().map(|uses| uses.shadow),
+        }
+    }
+
+    fn is_tracing(&self) -> bool {
+        self.heap.common.options.is_on(Key::Trace)
+    }
+
+    /// Counts a request, against the thread's `own` countdowns if it has any. A block that has a name stays in its context.
     #[inline]
-    pub fn allocate(&self, request: Request, call: Call, allocate: impl FnOnce() -> Option<usize>) -> Option<usize> {
-        let cost = || self.heap.common.classes.of(request.padded()).map_or(request.size, Class::slot_size);
-        let address = self.limit.charge(cost).then(allocate)?;
-        match address {
-            Some(address) => self.note_stacks(address, call.stack, StackId::default()),
-            None => self.limit.refund(cost),
+    pub fn due(&self, mut own: Option<&mut LaneHooks>, request: Request, context: Option<Context>, call: Call) -> Due {
+        let calls = own.as_mut().map(|own| &mut own.calls);
+        let is_due = self.guarded.as_ref().is_some_and(|guarded| guarded.is_due(self.heap, calls, request, call.stack));
+        Due { is_guarded: is_due && !matches!(context, Some(Context::Named(_))), weight: self.weigh(own, request.size) }
+    }
+
+    #[inline]
+    fn weigh(&self, own: Option<&mut LaneHooks>, size: usize) -> usize {
+        let bytes = own.map(|own| &mut own.bytes);
+        self.profile.as_ref().map_or(0, |profile| profile.weigh(&self.heap.common.secrets, bytes, size))
+    }
+
+    /// Serves a request, by `allocate` unless it is guarded; or fails, if that would pass the limit.
+    #[inline]
+    pub fn allocate(
+        &self,
+        due: Due,
+        request: Request,
+        call: Call,
+        allocate: impl FnOnce() -> Option<usize>,
+    ) -> Option<usize> {
+        let address = due.is_guarded.then(|| self.allocate_guarded(request, call)).flatten().or_else(|| {
+            let cost = || self.heap.common.classes.of(request.padded()).map_or(request.size, Class::slot_size);
+            let address = self.limit.charge(cost).then(allocate)?;
+            match address {
+                Some(address) => self.note_stacks(address, call.stack, StackId::default()),
+                None => self.limit.refund(cost),
+            }
+            address
+        })?;
+        self.excuses.forget(address);
+        if due.weight != 0 {
+            self.charge(address, request.size, due.weight, call);
+        }
+        Some(self.uses.as_ref().map_or(address, |uses| uses.allocated(self.heap, &self.ids, address, request.size)))
+    }
+
+    #[inline(never)]
+    fn allocate_guarded(&self, request: Request, call: Call) -> Option<usize> {
+        self.limit.charge(|| request.size).then_some(())?;
+        let address = self.guarded.as_ref().and_then(|guarded| guarded.allocate(self.heap, request));
+        let Some(large) = address.and_then(|address| self.heap.large.index.find(address)) else {
+            self.limit.refund(|| request.size);
+            return None;
+        };
+        self.stacks.note(Location::Large(large), self.stack_of_guarded(large, false, call), StackId::default());
+        if self.heap.common.options.is_on(Key::Watchpoints) && trace::can_name_hits() {
+            self.watches.begin(self.heap, &self.excuses, large, call.stack);
         }
         address
     }
 
-    /// Has `retire` end a block, unless the pointer's tag is stale.
+    fn stack_of_guarded(&self, large: &Large, is_freed: bool, call: Call) -> StackId {
+        if self.is_tracing() { call.stack } else { trace::capture_at(2 * large.number + usize::from(is_freed)) }
+    }
+
+    #[inline(never)]
+    fn charge(&self, address: usize, size: usize, weight: usize, call: Call) {
+        if let Some((profile, location)) = self.profile.as_ref().zip(self.heap.locate(address)) {
+            profile.charge(location, size, weight, if self.is_tracing() { call.stack } else { trace::capture() });
+        }
+    }
+
+    /// Has `retire` end a block, unless the pointer's tag is stale. The answer is memory that may go on its way, which for
+    /// a guarded block is that of an earlier one.
     #[inline]
     pub fn retire(
         &self,
@@ -55,6 +162,9 @@ impl BlockHooks {
         retire: impl FnOnce(&mut Disowned) -> Option<Retired>,
     ) -> Option<Retired> {
         self.untag(&mut disowned, call)?;
+        if self.see_every_call() {
+            self.before_release(disowned.pointer(), call);
+        }
         let retired = retire(&mut disowned)?;
         let (location, cost) = match &retired {
             Retired::Small(slot) => (Location::Slot(slot.slot()), slot.span().len()),
@@ -62,35 +172,93 @@ impl BlockHooks {
         };
         self.ids.clear(location);
         if call.stack != StackId::default() {
-            self.stacks.note(location, self.stacks.allocated(location), call.stack);
+            self.stacks.note(location, self.stacks.of(location)[0], call.stack);
         }
         self.limit.refund(|| cost);
-        Some(retired)
+        self.profile.iter().for_each(|profile| profile.credit(location));
+        self.uses.iter().for_each(|uses| location.block().into_iter().for_each(|(block, _)| uses.freed(block)));
+        match (retired, &self.guarded) {
+            (Retired::Large(large), Some(guarded)) if is_guarded(large) => {
+                self.stacks.note(location, self.stacks.of(location)[0], self.stack_of_guarded(large, true, call));
+                guarded.hold(large).map(Retired::Large)
+            }
+            (retired, _) => Some(retired),
+        }
     }
 
-    /// Has `resize` make a block `size` bytes long, unless the pointer's tag is stale or that would pass the limit.
+    /// The location and the block, if a live one starts at `address`.
+    pub fn live_at(&self, address: usize) -> Option<(Location, Block)> {
+        let location = self.heap.locate(address)?;
+        Some((location, location.live_block().filter(|block| block.address == address)?))
+    }
+
+    /// Checks what must be checked while the block at `address` is still live, before `free` or `realloc` has it.
+    #[inline(never)]
+    fn before_release(&self, address: usize, call: Call) {
+        let Some((location, block)) = self.live_at(address) else { return };
+        if let Some(fault) =
+            self.families.as_ref().and_then(|families| families.release(location, block, Family::Malloc))
+        {
+            self.heap.common.report(fault, call);
+        }
+        if let Location::Large(large) = location {
+            self.watches.end(self.heap, &self.excuses, Some(large));
+        }
+    }
+
+    /// Looks at every watchpoint for the last time.
+    pub fn end_watches(&self) {
+        self.watches.end(self.heap, &self.excuses, None);
+    }
+
+    /// Has `resize` make a block `size` bytes long, unless the pointer's tag is stale or that would pass the limit. A
+    /// guarded block always moves, and is checked when it is freed.
     #[inline]
     pub fn resize(
         &self,
         mut disowned: Disowned,
+        claim: Claim,
         size: usize,
         call: Call,
         resize: impl FnOnce(&mut Disowned) -> Resized,
     ) -> Option<Resized> {
         self.untag(&mut disowned, call)?;
-        let (address, location) = (disowned.pointer(), self.heap.locate(disowned.pointer()));
-        // A slot counts against the limit whatever it holds.
-        let large = location.filter(|location| matches!(location, Location::Large(_))).and_then(Location::live_block);
-        let (gain, loss) = large.map_or((0, 0), |old| (size.saturating_sub(old.size), old.size.saturating_sub(size)));
+        if self.see_every_call() {
+            self.before_release(disowned.pointer(), call);
+        }
+        let Some((location, old)) = self.live_at(disowned.pointer()) else { return Some(resize(&mut disowned)) };
+        let (gain, loss) = match location {
+            Location::Large(large) if is_guarded(large) => {
+                let wrong = |detail| Fault::new(Kind::WrongSize, old.address, Some(old)).with(detail);
+                claim
+                    .mismatch(old.address, old.size)
+                    .into_iter()
+                    .for_each(|it| self.heap.common.report(wrong(it), call));
+                return Some(Resized::MustMove(old.size));
+            }
+            Location::Large(_) => (size.saturating_sub(old.size), old.size.saturating_sub(size)),
+            // A slot counts against the limit whatever it holds.
+            Location::Slot(_) => (0, 0),
+        };
         let resized = self.limit.charge(|| gain).then(|| resize(&mut disowned))?;
         self.limit.refund(|| if matches!(resized, Resized::To(_)) { loss } else { gain });
-        if let (Resized::To(now), Some(location)) = (resized, location) {
-            if now != address {
-                self.note_stacks(address, self.stacks.allocated(location), call.stack);
+        if let Resized::To(address) = resized {
+            if address != old.address {
+                self.note_stacks(old.address, self.stacks.of(location)[0], call.stack);
             }
-            self.note_stacks(now, call.stack, StackId::default());
+            self.note_stacks(address, call.stack, StackId::default());
+            self.profile.iter().for_each(|profile| profile.credit(location));
+            self.uses.iter().for_each(|uses| uses.resized(&self.ids, location, old, Block { address, size }));
         }
         Some(resized)
+    }
+
+    /// To the profile, a block that has been resized is a new one.
+    #[inline]
+    pub fn profile_anew(&self, own: Option<&mut LaneHooks>, address: usize, size: usize, call: Call) {
+        if let weight @ 1.. = self.weigh(own, size) {
+            self.charge(address, size, weight, call);
+        }
     }
 
     #[inline]
@@ -100,7 +268,7 @@ impl BlockHooks {
 
     #[inline]
     fn note_stacks(&self, address: usize, allocated: StackId, freed: StackId) {
-        if self.heap.common.options.is_on(Key::Trace) {
+        if self.is_tracing() {
             self.heap.locate(address).into_iter().for_each(|location| self.stacks.note(location, allocated, freed));
         }
     }

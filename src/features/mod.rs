@@ -1,14 +1,28 @@
 //! What options and the public API add to the core. Each feature owns its state.
 #![forbid(unsafe_code)]
 
+pub mod calls;
+mod compiled;
 pub mod contexts;
+pub mod copies;
+pub mod countdown;
+mod excuses;
+pub mod faults;
 pub mod hooks;
 pub mod ids;
 mod keeper;
+pub mod leaks;
+pub mod life;
 mod limit;
+mod mismatch;
+pub mod profile;
+mod sample;
+pub mod settle;
 mod side_table;
 pub mod stats;
 pub mod sweep;
 pub mod trace;
+mod traps;
 pub mod unload;
+mod uses;
 pub mod verify;

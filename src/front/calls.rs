@@ -9,13 +9,13 @@
 //! | `free` | `Cache::claim`, `Cache::try_free`, `Bin::free` | `Allocator::free`, `Heap::retire`, `Heap::recycle` |
 
 use super::current::heap;
-use super::faults::call;
 use super::general::Allocator;
-use super::lanes::{ANY, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, STRICT, checks_of};
+use super::lanes::{ANY, COMPILED, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, SAMPLED, STRICT};
 use super::life::start;
 use super::serve::{serve, serve_allocation};
 use super::thread::ThreadState;
 use crate::features::contexts::Origin;
+use crate::features::faults::call;
 use crate::features::{sweep, unload};
 use crate::heap::request::{Claim, Request};
 use crate::options::{Key, Options, Profile};
@@ -25,6 +25,14 @@ use crate::sys::{Disowned, Tuned, process};
 
 /// For a call that cannot be the first, or that is a mistake if it is.
 const NO_OPTIONS: &Options = &Options::new(Profile::Default);
+
+/// Runs a job in whichever of these lanes the thread is in, or else `$otherwise`.
+macro_rules! in_lanes {
+    ($lane:ident $(, $more:ident)*: $job:expr, $otherwise:expr) => {
+        local::run::<$lane, _>($job, |job| in_lanes!($($more),*: job, $otherwise))
+    };
+    (: $job:expr, $otherwise:expr) => { $otherwise($job) };
+}
 
 /// Who is allocating.
 #[derive(Clone, Copy)]
@@ -87,11 +95,11 @@ impl Shape for Request {
 pub fn allocate<S: Shape>(shape: S, caller: Caller) -> usize {
     #[inline(never)]
     fn in_other_lanes<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
-        local::run::<STRICT, _>(Allocate(shape), |_| {
-            local::run::<DEFAULT_WITH_CONTEXTS, _>(AllocateFor { shape, origin: Origin::Site { site, stack } }, |job| {
-                local::run::<GENERAL, _>(job, |job| allocate_slowly(&shape.request(), job.origin, options))
-            })
-        })
+        let origin = Origin::Site { site, stack };
+        let slowly = |_| allocate_slowly(&shape.request(), origin, options);
+        let with_contexts =
+            |_| in_lanes!(DEFAULT_WITH_CONTEXTS, COMPILED, GENERAL: AllocateFor { shape, origin }, slowly);
+        in_lanes!(SAMPLED, STRICT: Allocate(shape), with_contexts)
     }
     local::run::<PLAIN, _>(Allocate(shape), |_| in_other_lanes(shape, caller.site, caller.stack, caller.options))
 }
@@ -113,7 +121,7 @@ impl<S: Shape> Job for Allocate<S> {
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
-        own.try_allocate(isa, checks_of(LANE), None, self.0.request())
+        own.try_allocate(isa, LANE, None, self.0.request())
     }
 
     #[inline(always)]
@@ -142,7 +150,7 @@ impl<S: Shape> Job for AllocateFor<S> {
             DEFAULT_WITH_CONTEXTS => self.origin.context(None, true, true, heap),
             _ => self.origin.context(own.contexts.name, own.cache.common.options.is_on(Key::Contexts), true, heap),
         };
-        own.try_allocate(isa, checks_of(LANE), context, self.shape.request())
+        own.try_allocate(isa, LANE, context, self.shape.request())
     }
 
     #[inline(always)]
@@ -192,13 +200,8 @@ impl<const SIZED: bool> FreeBlock<SIZED> {
     #[inline(always)]
     fn run(self) {
         if self.0.pointer() != 0 {
-            local::run::<PLAIN, _>(self, |job| {
-                local::run::<STRICT, _>(job, |job| {
-                    local::run::<DEFAULT_WITH_CONTEXTS, _>(job, |job| {
-                        local::run::<GENERAL, _>(job, |job| job.finish(None))
-                    })
-                })
-            });
+            let slowly = |job: Self| job.finish(None);
+            in_lanes!(PLAIN, SAMPLED, STRICT, DEFAULT_WITH_CONTEXTS, COMPILED, GENERAL: self, slowly);
         }
     }
 }
@@ -209,7 +212,7 @@ impl<const SIZED: bool> Job for FreeBlock<SIZED> {
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<()> {
-        own.try_free(isa, checks_of(LANE), !matches!(LANE, PLAIN | STRICT), &mut self.0, SIZED.then_some(self.1))
+        own.try_free(isa, LANE, &mut self.0, SIZED.then_some(self.1))
     }
 
     #[inline(always)]

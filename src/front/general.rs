@@ -24,13 +24,13 @@ const WARM_CACHES: usize = 4;
 /// The calling thread's state, if it has one.
 pub type Own<'a> = Option<&'a mut ThreadState>;
 
-/// Locks are taken in this order: the threads, the contexts, the heap's own.
+/// Locks are taken in this order: the threads, the contexts, the watchpoints, the heap's own.
 pub struct Allocator {
     /// The core.
     pub heap: &'static Heap,
     /// The threads that have caches.
     pub threads: Registry<ThreadState>,
-    /// For `limit`, tagged pointers and `trace=on`.
+    /// For the features that look at each block.
     pub hooks: BlockHooks,
     /// For `contexts=on`, and names.
     pub contexts: Contexts,
@@ -71,7 +71,8 @@ impl Allocator {
             }
         };
         let wanted = request.size.saturating_add(request.align);
-        let address = self.hooks.allocate(request, call, || {
+        let due = self.hooks.due(own.as_mut().map(|own| &mut own.hooks), request, context, call);
+        let address = self.hooks.allocate(due, request, call, || {
             attempt(own.as_deref_mut())
                 .or_else(|| self.make_space(own.as_deref_mut(), wanted, call).then(|| attempt(own))?)
         });
@@ -92,21 +93,20 @@ impl Allocator {
     }
 
     /// Resizes a block, whose pointer may be tagged, if that takes no copying.
-    pub fn resize(&self, own: Own, disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
-        let make_space = |bytes| self.make_space(own, bytes, call);
+    pub fn resize(&self, mut own: Own, disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
+        let make_space = |bytes| self.make_space(own.as_deref_mut(), bytes, call);
         let resize = |disowned: &mut _| self.heap.resize(disowned, claim, size, call, make_space);
-        let resized = self.hooks.resize(disowned, size, call, resize);
+        let resized = self.hooks.resize(disowned, claim, size, call, resize);
+        if let Some(Resized::To(address)) = resized {
+            self.hooks.profile_anew(own.map(|own| &mut own.hooks), address, size, call);
+        }
         self.heap.make_room(call);
         resized.unwrap_or(Resized::Refused)
     }
 
     /// The size of the live block at `pointer`, which may be tagged.
     pub fn size_of(&self, pointer: usize) -> Option<usize> {
-        self.heap
-            .locate(untag(pointer))?
-            .live_block()
-            .filter(|block| block.address == untag(pointer))
-            .map(|block| block.size)
+        self.hooks.live_at(untag(pointer)).map(|(_, block)| block.size)
     }
 
     /// Visits `own` and every other cache whose thread is not in the allocator now.
@@ -169,7 +169,8 @@ impl Allocator {
     /// A seat for a thread, whose cache trades with the least busy arena.
     pub fn admit_thread(&'static self) -> Option<Tenancy<ThreadState>> {
         let small = &self.heap.small;
-        let make = || Some(ThreadState { cache: Cache::new(small)?, contexts: self.contexts.new_cache() });
+        let (contexts, hooks) = (self.contexts.new_cache(), self.hooks.for_lane());
+        let make = || Some(ThreadState { cache: Cache::new(small)?, contexts, hooks });
         self.threads.admit(make, |thread| thread.cache.arena = small.join(thread.cache.arena))
     }
 
@@ -189,12 +190,14 @@ impl Allocator {
     pub fn freeze(&self) {
         self.threads.freeze();
         self.contexts.freeze();
+        self.hooks.watches.freeze();
         self.heap.freeze();
     }
 
     /// Ends [`Self::freeze`].
     pub fn thaw(&self, in_child: bool) {
         self.heap.thaw(in_child);
+        self.hooks.watches.thaw(in_child);
         self.contexts.thaw();
         self.threads.thaw();
     }

@@ -5,13 +5,13 @@ use core::ops::Range;
 use s2alloc_inspect::{BareJobs, after_destructors, image, is_in_dlclose};
 
 use super::current::{CURRENT, current};
-use super::faults::{abort_if_doomed, aborts, call, forget_doom_of_others, reporter};
 use super::general::Allocator;
 use super::naming::resume_early_name;
 use super::queries::verify;
 use super::serve::with_own;
-use crate::features::{ids, stats, sweep, trace, unload};
-use crate::options::{self, Key, Options};
+use crate::features::faults::{abort_if_doomed, aborts, forget_doom_of_others, reporter};
+use crate::features::{self, leaks, settle, stats, sweep, trace, unload};
+use crate::options::{Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
 use crate::sys::{Lock, MacKey, Seat, local, meta};
@@ -25,7 +25,7 @@ static REGISTERING: Lock<()> = Lock::new(());
 pub fn load(jobs: BareJobs) {
     MacKey::of_process();
     local::open();
-    sweep::start(jobs);
+    features::life::load(jobs);
     let between_forks = |register: &mut dyn FnMut()| {
         let _registering = REGISTERING.lock();
         register();
@@ -55,19 +55,18 @@ pub fn unload() {
 fn end() {
     if let Some(allocator) = current() {
         let options = allocator.options();
+        allocator.hooks.end_watches();
         let faults = if options.is_on(Key::Verify) { verify() } else { 0 };
         if options.is_on(Key::Stats) {
             stats::describe(allocator.heap, |line| report::note(options, line));
         }
+        features::life::stop(options);
+        if options.is_on(Key::Leaks) {
+            leaks::report(&allocator.hooks, || allocator.freeze(), || allocator.thaw(false));
+        }
         report::finish(options);
         if faults != 0 && aborts(options) {
             process::abort();
-        }
-        if options.is_on(Key::Sweep) {
-            sweep::stop();
-        }
-        if options.is_on(Key::Trace) {
-            trace::stop();
         }
     }
     local::close();
@@ -77,10 +76,8 @@ fn end() {
 pub fn abandon() -> impl Iterator<Item = Range<usize>> {
     let allocator = current().inspect(|allocator| allocator.threads.close());
     CURRENT.set(None);
-    stats::withdraw();
     local::leave();
-    report::stop();
-    ids::forget_hints();
+    features::life::abandon();
     unload::dismantle(allocator.map(|allocator| allocator.heap))
 }
 
@@ -99,34 +96,14 @@ fn make(options: &Options) -> Option<&'static Allocator> {
     }
     let key = MacKey::of_process()?;
     local::open();
-    let mut options = *options;
-    if options.reads_environment() {
-        process::with_variable(options::VARIABLE, |list| {
-            options::apply(&mut options, list, |mistake| {
-                report::note(&Options::default(), format_args!("{}: {mistake}", options::VARIABLE));
-            });
-        });
-    }
+    let options = settle::options(options);
     let made = Allocator::new(&options, key, reporter)?;
-    report::start(&options);
-    stats::publish(made.heap);
+    features::life::prepare(&made.hooks);
     CURRENT.set(Some(made));
     drop(starting);
-    if report::takes_care(&options) {
-        image::watch_for_sandbox();
-    }
-    if options.is_on(Key::Trace) {
-        trace::start(explain);
-    }
+    features::life::start(&options);
     resume_early_name();
     Some(made)
-}
-
-/// Reports an access that has faulted if it was to the heap, and answers whether it was.
-fn explain(address: usize) -> bool {
-    let Some(allocator) = current() else { return false };
-    let fault = trace::bad_access(allocator.heap, address);
-    fault.inspect(|fault| reporter(fault, call(allocator.options(), Entry::Access))).is_some()
 }
 
 struct Forks;

@@ -5,7 +5,6 @@
 
 mod calls;
 mod current;
-mod faults;
 pub mod general;
 pub mod lanes;
 mod life;

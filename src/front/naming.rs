@@ -37,7 +37,7 @@ fn set_name(name: Option<u64>) -> Option<u64> {
     if local::count_call().is_some() {
         take_seat(allocator);
     }
-    local::change_lane(lane_of(allocator, name.is_some()));
+    local::change_lane(lane_of(&allocator.hooks, name.is_some()));
     with_own(allocator, |own| core::mem::replace(&mut own?.contexts.name, name))
 }
 

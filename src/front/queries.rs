@@ -1,8 +1,8 @@
 //! The calls that neither allocate nor free.
 
 use super::current::{current, heap};
-use super::faults::{abort_if_doomed, call};
 use super::serve::serve;
+use crate::features::faults::{abort_if_doomed, call};
 use crate::features::ids::{is_hinted_current, untag};
 use crate::features::stats::{Stats, gather};
 use crate::features::sweep;

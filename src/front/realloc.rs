@@ -2,11 +2,11 @@
 
 use super::calls::{Caller, Replacing, allocate, allocate_named};
 use super::current::current;
-use super::faults::call;
 use super::lanes::ANY;
 use super::life::start;
 use super::serve::serve;
 use super::thread::ThreadState;
+use crate::features::faults::call;
 use crate::features::ids::untag;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::options::Options;
@@ -28,7 +28,7 @@ impl Job for TryResize {
 
     #[inline(always)]
     fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<Resized> {
-        own.try_resize(isa, None, &mut self.0, self.1, self.2)
+        own.try_resize(isa, LANE, &mut self.0, self.1, self.2)
     }
 
     fn finish(self, found: Option<Resized>) -> Option<Resized> {

@@ -1,10 +1,10 @@
 //! What surrounds each call that takes the general path: the thread's seat before it, and any sweep or abort after.
 
 use super::current::current;
-use super::faults::abort_if_doomed;
 use super::general::{Allocator, Own};
 use super::lanes::lane_of;
 use super::thread::ThreadState;
+use crate::features::faults::abort_if_doomed;
 use crate::features::sweep;
 use crate::report::Entry;
 use crate::sys::Tenancy;
@@ -30,7 +30,7 @@ impl Tenant for AnyThread {
 pub fn take_seat(allocator: &'static Allocator) {
     if let Some(tenancy) = allocator.admit_thread() {
         local::sit(tenancy);
-        local::change_lane(lane_of(allocator, false));
+        local::change_lane(lane_of(&allocator.hooks, false));
     }
 }
 

@@ -56,6 +56,8 @@ keys! {
         "Bytes of freed slots that an arena holds back in each class, oldest out first";
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
         "Percent of sub-bags with a guard page";
+    GuardSpacing "guard_spacing" ValueKind::Size(ALL, "none"), [ALL, ALL, 64 * K, ALL],
+        "Most bytes of small blocks between guard pages, or two slots if that is more; it is never over 1m";
     GuardMethod "guard_method" ValueKind::Choice(&["auto", "mprotect", "markers"]), [0; 4],
         "How guards are made first: mprotect lets debuggers and mlockall reach the heap; markers cost less; auto \
         is mprotect, but with sweep only for a small heap";
@@ -67,8 +69,12 @@ keys! {
         "What follows a report: SIGABRT, or going on with a repaired heap";
     Log "log" ValueKind::Destination, [0; 4],
         "Where reports go; in a path, %p is the process ID";
+    LogFormat "log_format" ValueKind::Choice(&["plain", "json"]), [0; 4],
+        "Whether reports are plain text, or one JSON object a line";
+    Redact "redact" ValueKind::Switch, [0; 4],
+        "Reports leave out the contents of blocks, and heap addresses";
     Trace "trace" ValueKind::Switch, [0; 4],
-        "Reports show the stacks that allocated, freed and noticed; faults on guards are explained";
+        "Reports show the stacks that allocated and freed; faults on guards are explained";
     Verify "verify" ValueKind::Switch, [0; 4],
         "Check every canary and free slot at exit";
     Stats "stats" ValueKind::Switch, [0; 4],
@@ -78,5 +84,27 @@ keys! {
     Sweep "sweep" ValueKind::Switch, [0; 4],
         "Never reuse memory that is still pointed to";
     Contexts "contexts" ValueKind::Switch, [0; 4],
-        "Reuse a slot only for the thread, call site and stack depth that allocated it";
+        "Reuse a slot only for the thread and call path that allocated it";
+    Sample "sample" ValueKind::Number(1 << 30), [0, 0, 5000, 0],
+        "About one block in so many gets pages of its own, so that a bad access to it is reported at the instruction";
+    Copies "copies" ValueKind::Choice(&["off", "slot", "exact"]), [0, 0, 2, 0],
+        "Stop a memcpy, memset or string copy that leaves its slot, or with exact its block, or meets a freed one";
+    HeapProfile "heap_profile" ValueKind::Interval, [0; 4],
+        "Sample allocations with their stacks, for s2alloc profile: one in so many bytes, or with on, in 512k";
+    Uses "uses" ValueKind::Switch, [0; 4],
+        "Tell code from s2alloc cc which memory is freed; a program with such code turns it on";
+    GuardBudget "guard_budget" ValueKind::Number(ALL), [0; 4],
+        "Pages for guarded blocks, which are then chosen by call site and not by sample; implies trace";
+    Watchpoints "watchpoints" ValueKind::Switch, [0; 4],
+        "With guard_budget, the CPU watches the bytes just outside the latest guarded blocks";
+    Mismatch "mismatch" ValueKind::Switch, [0; 4],
+        "A block from new, new[] or malloc must be released by its own kind";
+    Leaks "leaks" ValueKind::Switch, [0; 4],
+        "Report at exit the blocks that nothing points to; implies trace";
+    Crashes "crashes" ValueKind::Switch, [0; 4],
+        "Report any crash with its stack";
+    Only "only" ValueKind::Names, [0; 4],
+        "The programs that this list of options is for; any other ignores it";
+    Except "except" ValueKind::Names, [0; 4],
+        "Programs that ignore this list of options";
 }

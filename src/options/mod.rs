@@ -10,7 +10,7 @@ mod value;
 pub use keys::{KEYS, Key};
 pub use parse::{Mistake, VARIABLE, apply};
 pub use profile::{PROFILES, Profile};
-pub use set::{GuardMethod, OnError, Options, profile_name, value_of};
+pub use set::{GuardMethod, LIBRARY_OPTIONS, LogFormat, OnError, Options, profile_name, value_of};
 
 #[cfg(test)]
 mod tests;

@@ -2,10 +2,10 @@
 
 use core::fmt::{self, Display};
 
-use super::keys::{About, KEYS};
+use super::keys::{About, KEYS, Key};
 use super::profile::PROFILES;
 use super::set::Options;
-use super::value::{self, Destination, Lossy, Shown, ValueKind, is_separator};
+use super::value::{self, Literal, Lossy, Shown, ValueKind, is_separator};
 
 /// The environment variable that holds options.
 pub const VARIABLE: &str = "S2ALLOC_OPTIONS";
@@ -15,7 +15,14 @@ const WORD: usize = 48;
 
 /// Applies a list as `S2ALLOC_OPTIONS` spells it. Each bad item goes to `complain`, and the rest apply.
 pub fn apply<'a>(options: &mut Options, list: &'a [u8], mut complain: impl FnMut(Mistake<'a>)) {
-    for item in items(list) {
+    // In `only=a,b`, a word that is no option is one more name.
+    let mut names = None;
+    for mut item in items(list) {
+        let is_known = |name| item.key().is_some() || PROFILES.iter().any(|known| is_spelling_of(name, known.0));
+        if let Some(name) = names.filter(|_| item.value.is_none() && !is_known(item.name)) {
+            item = Item { name, value: Some(item.name) };
+        }
+        names = item.key().filter(|about| matches!(about.kind, ValueKind::Names)).map(|_| item.name);
         if let Err(mistake) = item.apply(options) {
             complain(mistake);
         }
@@ -91,6 +98,11 @@ pub fn items(mut rest: &[u8]) -> impl Iterator<Item = Item<'_>> {
 }
 
 impl<'a> Item<'a> {
+    fn key(self) -> Option<&'static About> {
+        let name = if is_spelling_of(self.name, "neighbors") { b"neighbours" } else { self.name };
+        KEYS.iter().find(|about| is_spelling_of(name, about.name))
+    }
+
     fn apply(self, options: &mut Options) -> Result<(), Mistake<'a>> {
         let named_profile = is_spelling_of(self.name, "profile");
         let profile = if named_profile { self.value } else { self.value.is_none().then_some(self.name) };
@@ -100,17 +112,22 @@ impl<'a> Item<'a> {
             options.profile = profile;
             return Ok(());
         }
-        let name = if is_spelling_of(self.name, "neighbors") { b"neighbours" } else { self.name };
-        let Some(about) = KEYS.iter().find(|about| is_spelling_of(name, about.name)) else {
-            return Err(Mistake { key: None, text: profile.unwrap_or(name), named_profile });
+        let Some(about) = self.key() else {
+            return Err(Mistake { key: None, text: profile.unwrap_or(self.name), named_profile });
         };
-        let text = self.value.unwrap_or(if matches!(about.kind, ValueKind::Switch) { b"on" } else { b"" });
+        let is_switch = matches!(about.kind, ValueKind::Switch | ValueKind::Interval);
+        let text = self.value.unwrap_or(if is_switch { b"on" } else { b"" });
         let mistake = Mistake { key: Some(about), text, named_profile };
-        if matches!(about.kind, ValueKind::Destination) {
-            options.log = Destination::new(text).ok_or(mistake)?;
-        } else {
-            let number = about.kind.read(text).filter(|&number| number <= about.kind.most());
-            options.chosen[about.key as usize] = Some(number.ok_or(mistake)?);
+        let names = if about.key == Key::Only { &mut options.only } else { &mut options.except };
+        match about.kind {
+            ValueKind::Destination => options.log = Literal::new(text).ok_or(mistake)?,
+            ValueKind::Names if is_spelling_of(text, "none") => *names = Literal::EMPTY,
+            ValueKind::Names => names.add_names(text).ok_or(mistake)?,
+            kind => {
+                let text = if about.key == Key::LogFormat && is_spelling_of(text, "text") { b"plain" } else { text };
+                let number = kind.read(text).filter(|&number| number <= kind.most());
+                options.chosen[about.key as usize] = Some(number.ok_or(mistake)?);
+            }
         }
         Ok(())
     }
@@ -149,7 +166,7 @@ impl Display for Mistake<'_> {
         match (number, nearest(text, kind.words().iter().copied())) {
             _ if text.is_empty() => Ok(()),
             (Some(number), _) => {
-                let shown = Shown { kind, number: number.min(kind.most()), log: &Destination::STDERR };
+                let shown = Shown { kind, number: number.min(kind.most()), text: &[] };
                 write!(out, "; did you mean `{name}={shown}`?")
             }
             (None, Some(word)) => write!(out, "; did you mean `{name}={word}`?"),

@@ -4,7 +4,7 @@ use core::fmt::Display;
 
 use super::keys::{About, KEYS, Key};
 use super::profile::{PROFILES, Profile};
-use super::value::{Destination, Shown};
+use super::value::{Literal, Shown};
 
 /// What follows a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,16 @@ pub enum OnError {
     Abort,
     /// The heap is repaired and the program goes on.
     Log,
+}
+
+/// The form of reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// Text for people.
+    Plain,
+    /// One JSON object a line.
+    Json,
 }
 
 /// How guard pages are made. Each method stands in for the other where that cannot be had.
@@ -45,8 +55,14 @@ pub struct Options {
     pub(super) profile: Profile,
     /// The keys that were set outright. They hold whichever profile is chosen, before or after.
     pub(super) chosen: [Option<usize>; KEYS.len()],
-    pub(super) log: Destination,
+    pub(super) log: Literal,
+    pub(super) only: Literal,
+    pub(super) except: Literal,
     ignore_env: bool,
+    /// Whether these are the C library's, which serves code from `s2alloc cc`.
+    pub(crate) is_for_library: bool,
+    /// Whether `uses` gives each pointer an ID in its top byte.
+    pub(crate) tags_pointers: bool,
 }
 
 impl Default for Options {
@@ -76,7 +92,17 @@ impl Options {
     /// A profile's values.
     #[must_use]
     pub const fn new(profile: Profile) -> Self {
-        Self { profile, chosen: [None; KEYS.len()], log: Destination::STDERR, ignore_env: false }
+        let (log, only, except) = (Literal::STDERR, Literal::EMPTY, Literal::EMPTY);
+        Self {
+            profile,
+            chosen: [None; KEYS.len()],
+            log,
+            only,
+            except,
+            ignore_env: false,
+            is_for_library: false,
+            tags_pointers: false,
+        }
     }
 
     setters! {
@@ -94,6 +120,8 @@ impl Options {
         quarantine(usize) => Quarantine;
         /// Percent of sub-bags with a guard page.
         guard_rate(u32) => GuardRate;
+        /// The most bytes of small blocks between guard pages; `usize::MAX` for the usual 1 MiB.
+        guard_spacing(usize) => GuardSpacing;
         /// How guard pages are made.
         guard_method(GuardMethod) => GuardMethod;
         /// Percent of slots that are never handed out, up to 90.
@@ -114,12 +142,24 @@ impl Options {
         sweep(bool) => Sweep;
         /// Whether a slot is reused only by the context that allocated it.
         contexts(bool) => Contexts;
+        /// The form of reports.
+        log_format(LogFormat) => LogFormat;
+        /// Whether reports leave out the contents of blocks, and heap addresses.
+        redact(bool) => Redact;
+        /// About one block in so many gets pages of its own, against a guard; 0 for none.
+        sample(u32) => Sample;
+        /// The mean bytes between the allocations that are sampled for `s2alloc profile`, up to 1 GiB; 0 for none.
+        heap_profile(usize) => HeapProfile;
+        /// Whether the blocks that nothing points to are reported at exit.
+        leaks(bool) => Leaks;
+        /// Whether any crash is reported with its stack.
+        crashes(bool) => Crashes;
     }
 
     /// Where reports go: `"stderr"`, `"syslog"`, or a path of up to 255 bytes in which `%p` is the process ID.
     #[must_use]
     pub const fn log(mut self, destination: &str) -> Self {
-        self.log = Destination::new(destination.as_bytes()).expect("`log` takes 1 to 255 bytes, none of them NUL");
+        self.log = Literal::new(destination.as_bytes()).expect("`log` takes 1 to 255 bytes, none of them NUL");
         self
     }
 
@@ -157,8 +197,18 @@ impl Options {
         self.profile
     }
 
-    pub(crate) fn destination(&self) -> &Destination {
-        &self.log
+    /// Sets a key, unless it has been set outright.
+    pub(crate) fn imply(&mut self, key: Key, value: usize) {
+        self.chosen[key as usize].get_or_insert(value);
+    }
+
+    /// The value of a key that takes text. That of `log` holds no NUL.
+    pub(crate) fn text(&self, key: Key) -> &[u8] {
+        match key {
+            Key::Only => self.only.text(),
+            Key::Except => self.except.text(),
+            _ => self.log.text(),
+        }
     }
 
     pub(crate) fn reads_environment(&self) -> bool {
@@ -166,9 +216,12 @@ impl Options {
     }
 }
 
+/// The options that the C library starts from.
+pub const LIBRARY_OPTIONS: Options = Options { is_for_library: true, ..Options::new(Profile::Default) };
+
 /// A key's value in `options`, spelled so that it parses back.
 pub fn value_of<'a>(about: &About, options: &'a Options) -> impl Display + use<'a> {
-    Shown { kind: about.kind, number: options.get(about.key), log: options.destination() }
+    Shown { kind: about.kind, number: options.get(about.key), text: options.text(about.key) }
 }
 
 /// The name of the profile that `options` start from.

@@ -49,6 +49,14 @@ fn every_spelling_means_the_same() {
                 "strict sized_delete=False",
             ],
         ),
+        (plain.sample(0), &["sample=0", "sample=off"]),
+        (plain.heap_profile(512 << 10), &["heap_profile", "heap_profile=on", "heap-profile=1", "heap_profile=512 KiB"]),
+        (plain.heap_profile(0), &["heap_profile=off", "heap_profile=0"]),
+        (plain.log_format(LogFormat::Plain), &["log_format=plain", "log-format=TEXT"]),
+        (
+            parse("only=a|b-*,trace").0,
+            &["only=a,b-*,trace", "trace only = a, b-*", "only='a, b-*' trace", "only=a,trace,only=b-*"],
+        ),
         (plain.on_error(OnError::Log), &["on_error=log", "ON-ERROR=Log"]),
         (plain.log("/Tmp/a b:%p").trace(true), &["log=\"/Tmp/a b:%p\",trace", "trace log = '/Tmp/a b:%p'"]),
     ];

@@ -6,6 +6,8 @@ use core::fmt::{self, Display};
 const SWITCH: &[&str] = &["off", "on", "0", "1", "false", "true", "no", "yes"];
 /// Any of these means "no bound", for a size that may have none.
 const UNBOUNDED: &[&str] = &["all", "none", "unlimited"];
+/// The bytes that `on` stands for, as an interval.
+const USUAL_INTERVAL: usize = 512 << 10;
 const UNITS: [char; 4] = ['k', 'm', 'g', 't'];
 
 /// Whether a byte ends an item of a list.
@@ -20,25 +22,33 @@ pub enum ValueKind {
     Percent(usize),
     /// With the word for "no bound", if there may be none.
     Size(usize, &'static str),
+    /// A number, or `off` for 0; or `all`, if there is no largest.
+    Number(usize),
+    /// A size, or a switch.
+    Interval,
     Switch,
     Choice(&'static [&'static str]),
     Destination,
+    /// Names of programs.
+    Names,
 }
 
 impl ValueKind {
     pub const fn most(self) -> usize {
         match self {
-            Self::Count(most) | Self::Percent(most) | Self::Size(most, _) => most,
+            Self::Count(most) | Self::Percent(most) | Self::Size(most, _) | Self::Number(most) => most,
+            Self::Interval => 1 << 30,
             Self::Switch => 1,
             Self::Choice(words) => words.len() - 1,
-            Self::Destination => 0,
+            Self::Destination | Self::Names => 0,
         }
     }
 
     /// The words that this kind takes.
     pub fn words(&self) -> &[&'static str] {
         match self {
-            Self::Switch => SWITCH,
+            Self::Switch | Self::Interval => SWITCH,
+            Self::Number(usize::MAX) => &["off", "all"],
             Self::Choice(words) => words,
             Self::Size(usize::MAX, word) => core::slice::from_ref(word),
             _ => &[],
@@ -53,10 +63,13 @@ impl ValueKind {
         match (self, suffix.trim_ascii_start()) {
             (Self::Switch, _) => place(SWITCH).map(|place| place % 2),
             (Self::Choice(words), _) => place(words),
-            (Self::Count(_), b"") | (Self::Percent(_), b"" | b"%") => number,
+            (Self::Number(_) | Self::Interval, _) if place(&["off", "no", "false", "none"]).is_some() => Some(0),
+            (Self::Number(usize::MAX), _) if place(UNBOUNDED).is_some() => Some(usize::MAX),
+            (Self::Interval, _) if place(SWITCH).is_some_and(|place| place % 2 == 1) => Some(USUAL_INTERVAL),
+            (Self::Count(_) | Self::Number(_), b"") | (Self::Percent(_), b"" | b"%") => number,
             (Self::Size(_, word), _) if text.eq_ignore_ascii_case(b"none") && word != "none" => Some(0),
             (Self::Size(usize::MAX, _), _) if place(UNBOUNDED).is_some() => Some(usize::MAX),
-            (Self::Size(..), suffix) => number?.checked_mul(unit(suffix)?),
+            (Self::Size(..) | Self::Interval, suffix) => number?.checked_mul(unit(suffix)?),
             _ => None,
         }
     }
@@ -94,6 +107,10 @@ impl Display for ValueKind {
             Self::Percent(most) => write!(out, "a percentage from 0 to {most}"),
             Self::Size(usize::MAX, word) => write!(out, "a size such as 64k, 8m or 1g, or {word}"),
             Self::Size(most, _) => write!(out, "a size such as 64k, up to {}", Size(most)),
+            Self::Number(usize::MAX) => out.write_str("a number, off or all"),
+            Self::Number(_) => out.write_str("a number, or off"),
+            Self::Interval => out.write_str("on, off or a size such as 64k"),
+            Self::Names => out.write_str("names joined by commas, up to 255 bytes in all"),
             Self::Switch => out.write_str("on or off"),
             Self::Choice(words) => words
                 .iter()
@@ -108,20 +125,23 @@ impl Display for ValueKind {
 pub struct Shown<'a> {
     pub kind: ValueKind,
     pub number: usize,
-    pub log: &'a Destination,
+    pub text: &'a [u8],
 }
 
 impl Display for Shown<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            ValueKind::Count(_) | ValueKind::Percent(_) => write!(out, "{}", self.number),
+            ValueKind::Number(_) | ValueKind::Interval if self.number == 0 => out.write_str("off"),
+            ValueKind::Number(_) if self.number == usize::MAX => out.write_str("all"),
+            ValueKind::Count(_) | ValueKind::Percent(_) | ValueKind::Number(_) => write!(out, "{}", self.number),
             ValueKind::Size(_, word) if self.number == usize::MAX => out.write_str(word),
-            ValueKind::Size(..) => Size(self.number).fmt(out),
+            ValueKind::Size(..) | ValueKind::Interval => Size(self.number).fmt(out),
             ValueKind::Switch | ValueKind::Choice(_) => {
                 out.write_str(self.kind.words().get(self.number).unwrap_or(&""))
             }
-            ValueKind::Destination => {
-                let text = self.log.text();
+            ValueKind::Names if self.text.is_empty() => out.write_str("none"),
+            ValueKind::Destination | ValueKind::Names => {
+                let text = self.text;
                 let quote = if text.iter().any(|&byte| is_separator(byte)) { "\"" } else { "" };
                 write!(out, "{quote}{}{quote}", Lossy(text))
             }
@@ -144,15 +164,28 @@ impl Display for Lossy<'_> {
     }
 }
 
-/// The value of `log`. It is a copy, because programs overwrite their environment.
+/// A value that is text. It is a copy, because programs overwrite their environment.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Destination {
+pub struct Literal {
     text: [u8; 255],
     len: u8,
 }
 
-impl Destination {
+impl Literal {
+    pub(super) const EMPTY: Self = Self { text: [0; 255], len: 0 };
     pub(super) const STDERR: Self = Self::new(b"stderr").unwrap();
+
+    /// Adds the names in a list, each after a `|` unless it is the first. Fails, changing nothing, if they do not fit.
+    pub(super) fn add_names(&mut self, list: &[u8]) -> Option<()> {
+        let mut longer = *self;
+        for name in list.split(|byte| b",|".contains(byte)).map(<[u8]>::trim_ascii).filter(|name| !name.is_empty()) {
+            for &byte in (longer.len != 0).then_some(&b'|').into_iter().chain(name) {
+                *longer.text.get_mut(usize::from(longer.len))? = byte;
+                longer.len += 1;
+            }
+        }
+        (longer != *self).then(|| *self = longer)
+    }
 
     pub(super) const fn new(given: &[u8]) -> Option<Self> {
         let mut text = [0; 255];
@@ -170,7 +203,7 @@ impl Destination {
         Some(Self { text, len: given.len() as u8 })
     }
 
-    /// `stderr` or `syslog` in any letter case, or else a path. It holds no NUL.
+    /// The text.
     pub fn text(&self) -> &[u8] {
         &self.text[..usize::from(self.len)]
     }

@@ -17,11 +17,23 @@ pub enum Kind {
     BadAccess,
     /// A tagged pointer's block has been freed.
     StalePointer,
+    /// A freed block was about to be used.
+    UseAfterFree,
+    /// Bytes outside a block were read.
+    OverRead,
+    /// A block was released by another family of functions than it came from.
+    MismatchedFree,
+    /// Nothing points to a block.
+    Leak,
+    /// Only leaked blocks point to a block.
+    IndirectLeak,
+    /// A signal is about to end the process.
+    Crash,
 }
 
 impl Kind {
     /// Every kind, in the order of the enum.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 13] = [
         Self::Overflow,
         Self::DoubleFree,
         Self::InvalidFree,
@@ -29,13 +41,59 @@ impl Kind {
         Self::WrongSize,
         Self::BadAccess,
         Self::StalePointer,
+        Self::UseAfterFree,
+        Self::OverRead,
+        Self::MismatchedFree,
+        Self::Leak,
+        Self::IndirectLeak,
+        Self::Crash,
     ];
 
     /// The kind in plain words.
-    pub fn name(self) -> &'static str {
-        ["overflow", "double free", "invalid free", "write after free", "wrong size", "bad access", "stale pointer"]
-            [self as usize]
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Overflow => "overflow",
+            Self::DoubleFree => "double free",
+            Self::InvalidFree => "invalid free",
+            Self::WriteAfterFree => "write after free",
+            Self::WrongSize => "wrong size",
+            Self::BadAccess => "bad access",
+            Self::StalePointer => "stale pointer",
+            Self::UseAfterFree => "use after free",
+            Self::OverRead => "over-read",
+            Self::MismatchedFree => "mismatched free",
+            Self::Leak => "leak",
+            Self::IndirectLeak => "indirect leak",
+            Self::Crash => "crash",
+        }
     }
+}
+
+/// libc's functions that `copies` checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the function of that name")]
+pub enum Copier {
+    Memcpy,
+    Mempcpy,
+    Memmove,
+    Memset,
+    Strcpy,
+    Stpcpy,
+    Strncpy,
+    Stpncpy,
+    Strcat,
+    Strncat,
+}
+
+/// Functions that allocate and release together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// `malloc` and its kin.
+    Malloc,
+    /// `new` and `delete`.
+    New,
+    /// `new[]` and `delete[]`.
+    Array,
 }
 
 /// A stack that has been kept, by its number. Zero is none.
@@ -61,8 +119,16 @@ pub enum Entry {
     Check,
     /// The end of a thread.
     ThreadExit,
-    /// A load or store that faulted.
+    /// A load or store that faulted, or was checked.
     Access,
+    /// A copy that was checked.
+    Copy(Copier),
+    /// A load or store that the CPU has recorded.
+    Watchpoint,
+    /// The search for leaks.
+    Leaks,
+    /// A crash.
+    Signal,
 }
 
 impl Entry {
@@ -78,7 +144,18 @@ impl Entry {
             Self::Check => "a pointer check",
             Self::ThreadExit => "a thread's exit",
             Self::Access => "the access itself",
+            Self::Copy(copier) => [
+                "memcpy", "mempcpy", "memmove", "memset", "strcpy", "stpcpy", "strncpy", "stpncpy", "strcat", "strncat",
+            ][copier as usize],
+            Self::Watchpoint => "a watchpoint",
+            Self::Leaks => "the search for leaks",
+            Self::Signal => "the signal",
         }
+    }
+
+    /// Whether its stack is that of the mistake itself.
+    pub fn is_access(self) -> bool {
+        matches!(self, Self::Access | Self::Copy(_) | Self::Watchpoint | Self::Signal)
     }
 }
 
@@ -104,10 +181,6 @@ pub struct Block {
     pub address: usize,
     /// The bytes that it asked for.
     pub size: usize,
-    /// Where it was allocated, with `trace=on`.
-    pub allocated: StackId,
-    /// Where it was freed, with `trace=on`.
-    pub freed: StackId,
 }
 
 /// Bytes that differ from what the allocator left there.
@@ -131,8 +204,35 @@ pub enum Detail {
     ClaimedSize(usize),
     /// The caller said that the block had this alignment.
     ClaimedAlignment(usize),
-    /// The block had already been freed.
-    Freed,
+    /// An access has faulted.
+    Touched {
+        /// Whether the block had been freed.
+        is_freed: bool,
+        /// Whether it was a write, if the CPU tells.
+        is_write: Option<bool>,
+    },
+    /// So many bytes were to be read, from the fault's address on.
+    Read(usize),
+    /// So many were to be written.
+    Write(usize),
+    /// The block came from the first, and was released by the second.
+    Families(Family, Family),
+    /// All the blocks that are lost in this way and come from its stack.
+    Lost {
+        /// How many there are.
+        blocks: usize,
+        /// The bytes in them.
+        bytes: usize,
+    },
+    /// The signal of a crash.
+    Signal {
+        /// Its number.
+        number: i32,
+        /// Whether the fault's address is one that was accessed.
+        has_address: bool,
+        /// Whether that is about where the stack pointer is.
+        is_on_stack: bool,
+    },
 }
 
 /// One mistake.

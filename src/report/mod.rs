@@ -6,7 +6,11 @@
 mod board;
 pub mod check;
 mod fault;
+mod frames;
+mod json;
 mod log;
+mod origin;
+mod plain;
 mod repeats;
 mod sink;
 mod text;
@@ -15,17 +19,21 @@ mod words;
 use core::fmt::{self, Write};
 
 use board::Board;
-pub use fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
-use repeats::Repeats;
+pub use fault::{Block, Call, Change, Copier, Detail, Entry, Family, Fault, Kind, StackId};
+pub use frames::{Edition, NamedFrame, Occasion, Stacks};
+use origin::Origin;
+use repeats::{Repeat, Repeats};
 use sink::Sink;
 pub use text::Text;
-pub use words::{Edition, NamedFrame, suspect_deepbind};
+pub use words::suspect_deepbind;
 
 use crate::options::{Key, OnError, Options};
 use crate::sys::{Lock, process};
 
 /// Room for three stacks of long paths.
-type Message = Text<{ 16 << 10 }>;
+type Message = Text<{ 32 << 10 }>;
+/// A crash may come within a report, so it tries for the lock only this often.
+const CRASH_TRIES: usize = 1 << 24;
 
 struct Outbox {
     /// The last report. It stays here, so a core dump has it.
@@ -38,7 +46,16 @@ static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: 
 
 /// Whether there may be something to say at exit.
 pub fn speaks_at_exit(options: &Options) -> bool {
-    options.is_on(Key::Stats) || options.is_on(Key::Verify) || options.get(Key::OnError) == OnError::Log as usize
+    looks_at_exit(options) || options.get(Key::OnError) == OnError::Log as usize
+}
+
+fn looks_at_exit(options: &Options) -> bool {
+    [Key::Stats, Key::Verify, Key::Leaks].into_iter().any(|key| options.is_on(key))
+}
+
+/// `s2alloc check` reads only plain text.
+fn is_json(options: &Options) -> bool {
+    options.is_on(Key::LogFormat) && !matches!(Sink::of(options), Sink::Check(_))
 }
 
 /// Whether messages take more care, and so more system calls, than a last `write` to standard error.
@@ -50,9 +67,7 @@ pub fn takes_care(options: &Options) -> bool {
 #[inline(never)]
 pub fn start(options: &Options) {
     match Sink::of(options) {
-        Sink::Stderr if speaks_at_exit(options) => {
-            log::keep_stderr(options.is_on(Key::Stats) || options.is_on(Key::Verify))
-        }
+        Sink::Stderr if speaks_at_exit(options) => log::keep_stderr(looks_at_exit(options)),
         Sink::Stderr | Sink::Syslog => {}
         Sink::File(pattern) => _ = sink::with_path(pattern, log::keep_file),
         Sink::Check(folder) => OUTBOX.lock().board = folder.board(),
@@ -60,58 +75,92 @@ pub fn start(options: &Options) {
 }
 
 /// Sends one report. It takes none of the heap's locks, and may be called while they are held.
-///
-/// `frames` lists a stack's frames, innermost first.
 #[cold]
-pub fn fault<I: Iterator<Item = NamedFrame>>(options: &Options, fault: &Fault, call: Call, frames: fn(StackId) -> I) {
-    let sink = Sink::of(options);
-    let Outbox { message, repeats, board } = &mut *OUTBOX.lock();
-    let mut tally = repeats.count(fault, call);
-    let compose = |message: &mut Message, remark: fmt::Arguments, editions: bool| {
+pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stacks) {
+    let (sink, redact) = (Sink::of(options), options.is_on(Key::Redact));
+    let outbox = match entry {
+        Entry::Signal => (0..CRASH_TRIES).find_map(|_| OUTBOX.try_lock()),
+        _ => Some(OUTBOX.lock()),
+    };
+    let Some(mut outbox) = outbox else { return };
+    let Outbox { message, repeats, board } = &mut *outbox;
+    let signature = frames::signature(fault, entry, stacks, matches!(sink, Sink::Check(_)));
+    // Each leak comes once, with its own totals.
+    let mut tally = (entry != Entry::Leaks).then(|| repeats.count(signature, fault.kind, entry));
+    let mut first = Text::<320>::new();
+    let _ = words::finding(&mut first, fault, entry, redact);
+    let begin = |message: &mut Message| {
         message.clear();
-        sink.begin(message, true);
-        words::finding(message, fault, call.entry)?;
-        message.write_fmt(remark)?;
-        words::stacks(message, fault, call, frames, editions)
+        sink.begin(message, true, is_json(options));
     };
     if let Sink::Check(folder) = sink {
+        let tally = tally.as_mut().and_then(Option::as_mut);
         let (posted, count) = tally.as_ref().map_or((None, 1), |tally| (tally.posted, tally.count));
         let posted = match posted {
             Some(posted) => folder.repeat(board.as_ref(), posted, count).map(|()| posted),
             None => {
-                let _ = compose(message, format_args!(""), true);
+                begin(message);
+                message.push(first.bytes());
+                let _ = plain::stacks(message, stacks, entry.is_access(), true);
                 folder.post(board.as_ref(), message, count)
             }
         };
         if posted.is_some() {
-            return tally.iter_mut().for_each(|tally| tally.posted = posted);
+            return tally.into_iter().for_each(|tally| tally.posted = posted);
         }
     }
 
-    let tally = tally.copied().unwrap_or(repeats.others);
-    if tally.is_due() {
-        let lines = if options.is_on(Key::Trace) { "source lines" } else { "where" };
-        let step = format_args!("; to see {lines}, run the program under `s2alloc check`");
-        let limited = format_args!("; seen {} times, so most repeats are left out{step}", tally.count);
-        let _ = compose(message, if tally.is_limited() { limited } else { step }, false);
-        message.end_with(b"\n");
-        match sink {
-            // The process is about to end, and a sandbox may allow no call but `write`: holding signals back takes more.
-            Sink::Stderr if !speaks_at_exit(options) && call.entry != Entry::Verify => {
-                process::write_error(message.bytes());
-            }
-            Sink::Check(_) => log::to_stderr(message.bytes()),
-            _ => sink.send(message.bytes()),
+    let tally = tally.map(|own| own.copied()).map(|own| own.unwrap_or(repeats.others));
+    if tally.is_some_and(|tally| !tally.is_due()) {
+        return;
+    }
+    let origin = Origin::here();
+    begin(message);
+    if is_json(options) {
+        let count = tally.filter(|tally| tally.signature == signature).map_or(1, |tally| tally.count);
+        let _ = json::begin(message, origin, Some((signature, count)));
+        let _ = json::report(message, (fault, first.bytes()), origin.process, stacks, redact);
+    } else {
+        message.push(first.bytes());
+        let _ = plain::origin(message, origin);
+        if let Some(tally) = tally.filter(Repeat::is_limited) {
+            let _ = write!(message, "; seen {} times, so most repeats are left out", tally.count);
         }
+        message
+            .push(b"; to see source lines, run `s2alloc symbolize` on this log, or the program under `s2alloc check`");
+        let _ = write!(message, "\n  signature: {signature:016x}");
+        let _ = plain::stacks(message, stacks, entry.is_access(), false);
+    }
+    message.end_with(b"\n");
+    match sink {
+        // The process is about to end, and a sandbox may allow no call but `write`: holding signals back takes more.
+        Sink::Stderr if !speaks_at_exit(options) && entry != Entry::Verify => process::write_error(message.bytes()),
+        Sink::Check(_) => log::to_stderr(message.bytes()),
+        _ => sink.send(message.bytes()),
     }
 }
 
 /// Sends a line that is not a report. It waits for no lock.
 pub fn note(options: &Options, line: fmt::Arguments) {
-    let sink = Sink::of(options);
-    let mut text = Text::<1024>::new();
-    sink.begin(&mut text, false);
-    let _ = text.write_fmt(line);
+    note_of(options, line, None);
+}
+
+/// [`note`], which may be about the fault that has this `tally`.
+#[inline(never)]
+fn note_of(options: &Options, line: fmt::Arguments, tally: Option<&Repeat>) {
+    let (sink, mut note, mut text) = (Sink::of(options), Text::<1280>::new(), Text::<3584>::new());
+    let _ = note.write_fmt(line);
+    sink.begin(&mut text, false, is_json(options));
+    if is_json(options) {
+        let _ = json::begin(&mut text, Origin::here(), tally.map(|tally| (tally.signature, tally.count)));
+        let _ = json::note(&mut text, note.bytes());
+    } else {
+        text.push(note.bytes());
+        if let Some(tally) = tally {
+            let _ = write!(text, "; signature {:016x}", tally.signature);
+            let _ = plain::origin(&mut text, Origin::here());
+        }
+    }
     text.end_with(b"\n");
     sink.send(text.bytes());
 }
@@ -123,8 +172,12 @@ pub fn finish(options: &Options) {
     }
     let repeats = &mut OUTBOX.lock().repeats;
     for tally in repeats.tallies().iter().filter(|tally| !tally.is_due()) {
-        let (kind, entry) = (tally.kind.name(), tally.entry.name());
-        note(options, format_args!("in all, the {kind} first noticed by {entry} was seen {} times", tally.count));
+        let (kind, entry, count) = (tally.kind.name(), tally.entry.name(), tally.count);
+        note_of(
+            options,
+            format_args!("in all, the {kind} first noticed by {entry} was seen {count} times"),
+            Some(tally),
+        );
     }
     if !repeats.others.is_due() {
         note(options, format_args!("in all, other faults were seen {} times", repeats.others.count));

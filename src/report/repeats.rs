@@ -5,8 +5,7 @@
 use arrayvec::ArrayVec;
 
 use super::check::Posted;
-use super::fault::{Block, Call, Entry, Fault, Kind, StackId};
-use crate::sys::mix;
+use super::fault::{Entry, Kind};
 
 /// A fault is reported this many times, and then at each power of ten.
 const BURST: u64 = 5;
@@ -16,7 +15,7 @@ const DISTINCT: usize = 512;
 /// The count of one fault.
 #[derive(Clone, Copy)]
 pub struct Repeat {
-    key: u64,
+    pub signature: u64,
     /// What the first one was, and which call noticed it.
     pub kind: Kind,
     pub entry: Entry,
@@ -26,7 +25,7 @@ pub struct Repeat {
 }
 
 impl Repeat {
-    const NONE: Self = Self { key: 0, kind: Kind::Overflow, entry: Entry::Malloc, count: 0, posted: None };
+    const NONE: Self = Self { signature: 0, kind: Kind::Overflow, entry: Entry::Malloc, count: 0, posted: None };
 
     /// Whether the latest one is to be reported.
     pub fn is_due(&self) -> bool {
@@ -46,26 +45,15 @@ pub struct Repeats {
     pub others: Repeat,
 }
 
-/// What makes two faults the same. Damage is noticed by whichever call comes by, so there only the
-/// block's own stacks count. Without stacks, blocks of about one size are taken for the same.
-fn key(fault: &Fault, call: Call) -> u64 {
-    let Block { size, allocated, freed, .. } = fault.block.unwrap_or_default();
-    let is_damage = matches!(fault.kind, Kind::Overflow | Kind::WriteAfterFree);
-    let noticed = if is_damage { StackId::default() } else { call.stack };
-    let magnitude = if allocated == StackId::default() { size.leading_zeros() } else { 0 };
-    [fault.kind as u32, allocated.0, freed.0, noticed.0, magnitude].map(|part| part as usize).into_iter().fold(0, mix)
-}
-
 impl Repeats {
     pub const fn new() -> Self {
         Self { tallies: ArrayVec::new_const(), others: Repeat::NONE }
     }
 
     /// Counts a fault, and gives its own tally if there is room for one.
-    pub fn count(&mut self, fault: &Fault, call: Call) -> Option<&mut Repeat> {
-        let key = key(fault, call);
-        let place = self.tallies.iter().position(|tally| tally.key == key).unwrap_or(self.tallies.len());
-        let first = Repeat { key, kind: fault.kind, entry: call.entry, ..Repeat::NONE };
+    pub fn count(&mut self, signature: u64, kind: Kind, entry: Entry) -> Option<&mut Repeat> {
+        let place = self.tallies.iter().position(|tally| tally.signature == signature).unwrap_or(self.tallies.len());
+        let first = Repeat { signature, kind, entry, ..Repeat::NONE };
         if place == self.tallies.len() && self.tallies.try_push(first).is_err() {
             self.others.count += 1;
             return None;

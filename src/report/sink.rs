@@ -8,7 +8,7 @@ use s2alloc_inspect::outlet::Target;
 use super::check::{Folder, PATTERN};
 use super::log;
 use super::text::Text;
-use crate::options::Options;
+use crate::options::{Key, Options};
 use crate::sys::process;
 
 const SYSLOG_SOCKET: &CStr = c"/dev/log";
@@ -27,7 +27,7 @@ pub enum Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub fn of(options: &'a Options) -> Self {
-        match options.destination().text() {
+        match options.text(Key::Log) {
             name if name.eq_ignore_ascii_case(b"stderr") => Self::Stderr,
             name if name.eq_ignore_ascii_case(b"syslog") => Self::Syslog,
             path => path.strip_suffix(PATTERN.as_bytes()).map_or(Self::File(path), |it| Self::Check(Folder(it))),
@@ -35,10 +35,11 @@ impl<'a> Sink<'a> {
     }
 
     /// Writes what a message starts with.
-    pub fn begin(self, out: &mut dyn Write, is_report: bool) {
+    pub fn begin(self, out: &mut dyn Write, is_report: bool, is_json: bool) {
         let priority = if is_report { SYSLOG_REPORT } else { SYSLOG_NOTE };
         let _ = match self {
             Self::Syslog => write!(out, "<{priority}>s2alloc[{}]: ", process::process_id()),
+            _ if is_json => Ok(()),
             _ => out.write_str("s2alloc: "),
         };
     }

@@ -3,8 +3,10 @@
 use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::fault::{Block, Call, Change, Detail, Entry, Fault, Kind, StackId};
-use super::text::Text;
+use super::fault::{Change, Detail, Entry, Family, Fault, Kind};
+
+/// An access below this address is through a null pointer.
+const NULL_REACH: usize = 64 << 10;
 
 static LIBC_HAS_ITS_OWN: AtomicBool = AtomicBool::new(false);
 
@@ -13,90 +15,99 @@ pub fn suspect_deepbind() {
     LIBC_HAS_ITS_OWN.store(true, Relaxed);
 }
 
-/// An address in the file of a module.
-pub struct NamedFrame {
-    pub path: &'static [u8],
-    pub edition: &'static Edition,
-    pub offset: usize,
-}
+struct Counted(usize, &'static str);
 
-/// What tells a module's file from any other that has had its path. `s2alloc check` compares these as text.
-#[derive(Clone, Copy)]
-pub enum Edition<Id = &'static [u8]> {
-    /// The linker's build ID.
-    BuildId(Id),
-    /// What stands in for that in a file that has none.
-    Stamp {
-        /// The file's size.
-        size: u64,
-        /// When it was last written, in seconds and nanoseconds.
-        modified: (i64, i64),
-    },
-    /// The file was gone before it could be looked at.
-    Unknown,
-}
-
-impl fmt::Display for Edition<&[u8]> {
+impl fmt::Display for Counted {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BuildId(id) => id.iter().try_for_each(|byte| write!(out, "{byte:02x}")),
-            Self::Stamp { size, modified: (seconds, nanoseconds) } => write!(out, "{size}@{seconds}.{nanoseconds:09}"),
-            Self::Unknown => out.write_str("unknown"),
-        }
+        write!(out, "{} {}{}", self.0, self.1, if self.0 == 1 { "" } else { "s" })
     }
 }
 
-struct Bytes(usize);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} byte{}", self.0, if self.0 == 1 { "" } else { "s" })
-    }
-}
-
-/// Writes what was found and by which call: the first line, up to the next step.
-pub fn finding(out: &mut dyn Write, fault: &Fault, entry: Entry) -> fmt::Result {
+/// Writes what was found and by which call. If `redact`, that tells no address in the heap and none of its contents.
+pub fn finding(out: &mut dyn Write, fault: &Fault, entry: Entry, redact: bool) -> fmt::Result {
     write!(out, "{}: ", fault.kind.name())?;
-    match fault.block {
-        Some(block) => {
-            write!(out, "block {:#x} of {} bytes: ", block.address, block.size)?;
+    match (fault.block, fault.detail) {
+        (_, Detail::Signal { number, has_address, is_on_stack }) => {
+            out.write_str(signal_name(number))?;
+            let address = has_address.then_some(fault.address);
+            if let Some(address) = address.filter(|&address| !redact || address < NULL_REACH) {
+                write!(out, " at address {address:#x}")?;
+            }
+            match address {
+                Some(..NULL_REACH) => out.write_str(", a null pointer")?,
+                _ if is_on_stack => out.write_str(", a stack overflow")?,
+                _ => {}
+            }
+        }
+        (Some(block), _) => {
+            if redact { out.write_str("block") } else { write!(out, "block {:#x}", block.address) }?;
+            write!(out, " of {} bytes: ", block.size)?;
             in_block(out, fault, fault.address.wrapping_sub(block.address) as isize)?;
         }
-        None => {
-            write!(out, "{:#x} ", fault.address)?;
+        (None, _) => {
+            if redact { out.write_str("the address ") } else { write!(out, "{:#x} ", fault.address) }?;
             in_no_block(out, fault)?;
         }
+    }
+    match fault.detail {
+        Detail::Changed(change) if !redact => values(out, change)?,
+        Detail::Touched { is_write: Some(is_write), .. } => {
+            out.write_str(if is_write { ", by a write" } else { ", by a read" })?
+        }
+        _ => {}
     }
     write!(out, "; noticed by {}", entry.name())
 }
 
+fn signal_name(number: i32) -> &'static str {
+    match number {
+        libc::SIGSEGV => "SIGSEGV",
+        libc::SIGBUS => "SIGBUS",
+        libc::SIGFPE => "SIGFPE",
+        libc::SIGILL => "SIGILL",
+        libc::SIGTRAP => "SIGTRAP",
+        _ => "SIGABRT",
+    }
+}
+
 fn in_block(out: &mut dyn Write, fault: &Fault, offset: isize) -> fmt::Result {
+    let names = |family: Family| [["malloc", "free"], ["new", "delete"], ["new[]", "delete[]"]][family as usize];
     match (fault.kind, fault.detail) {
-        (_, Detail::Changed(change)) => {
-            write!(out, "{} changed at offset {offset}", Bytes(change.count))?;
-            values(out, change)
-        }
+        (_, Detail::Changed(change)) => write!(out, "{} changed at offset {offset}", Counted(change.count, "byte")),
         (_, Detail::ClaimedSize(size)) => write!(out, "the caller gave its size as {size}"),
         (_, Detail::ClaimedAlignment(alignment)) => write!(out, "the caller gave its alignment as {alignment}"),
-        (Kind::BadAccess, Detail::Freed) => write!(out, "offset {offset} was touched after the block was freed"),
+        (_, Detail::Read(bytes)) => write!(out, "read of {} at offset {offset}", Counted(bytes, "byte")),
+        (_, Detail::Write(bytes)) => write!(out, "write of {} at offset {offset}", Counted(bytes, "byte")),
+        (_, Detail::Families(from, by)) => {
+            write!(out, "it came from {}, and was released by {}", names(from)[0], names(by)[1])
+        }
+        (kind, Detail::Lost { blocks, bytes }) => {
+            out.write_str(if kind == Kind::Leak { "nothing points to it" } else { "only leaked blocks point to it" })?;
+            write!(out, "; {} in {} from this stack", Counted(bytes, "byte"), Counted(blocks, "block"))
+        }
+        (_, Detail::Touched { is_freed: true, .. }) => {
+            write!(out, "offset {offset} was touched after the block was freed")
+        }
         (Kind::BadAccess, _) => write!(out, "offset {offset} was touched, which is in a guard page"),
-        (Kind::InvalidFree, Detail::Freed) => write!(out, "the pointer is at offset {offset} of a freed block"),
         (Kind::InvalidFree, _) => write!(out, "the pointer is at offset {offset}, not at its start"),
         (Kind::DoubleFree, _) => out.write_str("it had already been freed"),
         (Kind::StalePointer, _) => out.write_str("the block that the pointer was tagged for has been freed"),
-        (Kind::Overflow, _) => out.write_str("the bytes after its end changed"),
-        (Kind::WriteAfterFree, _) => out.write_str("it changed after it was freed"),
-        (Kind::WrongSize, _) => out.write_str("the caller gave another size"),
+        (Kind::OverRead, _) if offset < 0 => out.write_str("the bytes just before its start were read"),
+        (Kind::OverRead, _) => out.write_str("the bytes just after its end were read"),
+        _ => write!(out, "at offset {offset}"),
     }
 }
 
 fn in_no_block(out: &mut dyn Write, fault: &Fault) -> fmt::Result {
     match (fault.kind, fault.detail) {
-        (_, Detail::Changed(change)) => {
-            write!(out, "is in a free slot: {} changed", Bytes(change.count))?;
-            values(out, change)
+        (_, Detail::Changed(change)) => write!(out, "is in a free slot: {} changed", Counted(change.count, "byte")),
+        (kind, Detail::Read(bytes) | Detail::Write(bytes)) => {
+            let place =
+                if kind == Kind::UseAfterFree { "memory that has been freed and reused" } else { "a free slot" };
+            let access = if fault.detail == Detail::Read(bytes) { "read" } else { "write" };
+            write!(out, "is in {place}: {access} of {}", Counted(bytes, "byte"))
         }
-        (Kind::DoubleFree | Kind::StalePointer, _) | (_, Detail::Freed) => out.write_str("is in freed memory"),
+        (Kind::DoubleFree | Kind::StalePointer, _) => out.write_str("is in freed memory"),
         (Kind::BadAccess, _) => out.write_str("is in a guard page"),
         _ if LIBC_HAS_ITS_OWN.load(Relaxed) => out.write_str(
             "is in no block of this heap (a library loaded with RTLD_DEEPBIND gets libc's own malloc here, \
@@ -117,41 +128,4 @@ fn values(out: &mut dyn Write, change: Change) -> fmt::Result {
         }
     }
     if change.count > change.values.iter().flatten().count() { out.write_str(" and more") } else { Ok(()) }
-}
-
-/// Writes the stacks that are known, each on lines of its own. With `editions`, a line before each run of frames in one
-/// module tells its edition.
-pub fn stacks<const N: usize, I: Iterator<Item = NamedFrame>>(
-    out: &mut Text<N>,
-    fault: &Fault,
-    call: Call,
-    frames: fn(StackId) -> I,
-    editions: bool,
-) -> fmt::Result {
-    let Block { allocated, freed, .. } = fault.block.unwrap_or_default();
-    let noticed = if call.entry == Entry::Access { "accessed" } else { "noticed" };
-    [("allocated", allocated), ("freed", freed), (noticed, call.stack)]
-        .into_iter()
-        .try_for_each(|(title, id)| stack(out, title, frames(id), editions))
-}
-
-fn stack<const N: usize>(
-    out: &mut Text<N>,
-    title: &str,
-    frames: impl Iterator<Item = NamedFrame>,
-    editions: bool,
-) -> fmt::Result {
-    let mut last = None;
-    for (depth, NamedFrame { path, edition, offset }) in frames.enumerate() {
-        if depth == 0 {
-            write!(out, "\n  {title} at:")?;
-        }
-        if editions && !last.replace(edition).is_some_and(|last| core::ptr::eq(last, edition)) {
-            write!(out, "\n    edition: {edition}")?;
-        }
-        write!(out, "\n    #{depth} ")?;
-        out.push(path);
-        write!(out, "+{offset:#x}")?;
-    }
-    Ok(())
 }

@@ -42,7 +42,10 @@ pub fn private_allocator(options: &Options, seed: u8) -> &'static Allocator {
     process::facts();
     let keep = |fault: &Fault, _| REPORTS.with_borrow_mut(|reports| reports.push(*fault));
     let key = MacKey::from_secret([seed; 16]).expect("memory for a key");
-    Allocator::new(options, key, keep).expect("memory for a heap")
+    // A block's place is then the profile's own doing, unless a test asks for samples.
+    let mut options = *options;
+    options.imply(crate::options::Key::Sample, 0);
+    Allocator::new(&options, key, keep).expect("memory for a heap")
 }
 
 /// What private heaps have reported on this thread since the last call.

@@ -4,7 +4,7 @@ use super::CALL;
 use super::memory::disown;
 use crate::features::contexts::Context;
 use crate::front::general::{Allocator, Own};
-use crate::front::lanes::{self, checks_of, lane_of};
+use crate::front::lanes::lane_of;
 use crate::front::thread::ThreadState;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::sys::{Baseline, Tenancy, Tuned};
@@ -12,7 +12,7 @@ use crate::sys::{Baseline, Tenancy, Tuned};
 /// Runs `$attempt` in the thread's lane, if it has one and its seat is not being visited.
 macro_rules! attempt {
     ($thread:ident, |$own:ident, $isa:ident, $lane:ident| $attempt:expr) => {{
-        let $lane = lane_of($thread.allocator, matches!($thread.context, Some(Context::Named(_))));
+        let $lane = lane_of(&$thread.allocator.hooks, matches!($thread.context, Some(Context::Named(_))));
         let tenancy = $thread.tenancy.as_mut().filter(|_| $lane != 0);
         let outcome = tenancy.and_then(|tenancy| match ($thread.tuned, Baseline) {
             (Some($isa), _) => tenancy.with(|$own| $attempt),
@@ -66,7 +66,7 @@ impl Thread {
     /// Allocates, if the hot path can.
     pub fn try_allocate(&mut self, request: Request) -> Option<usize> {
         let context = self.context;
-        attempt!(self, |own, isa, lane| own.try_allocate(isa, checks_of(lane), context, request))
+        attempt!(self, |own, isa, lane| own.try_allocate(isa, lane, context, request))
     }
 
     pub fn allocate(&mut self, request: Request) -> Option<usize> {
@@ -76,10 +76,7 @@ impl Thread {
 
     /// Frees, if the hot path can.
     pub fn try_free(&mut self, pointer: usize, claimed: Option<usize>) -> Option<()> {
-        attempt!(self, |own, isa, lane| {
-            let in_contexts = !matches!(lane, lanes::PLAIN | lanes::STRICT);
-            own.try_free(isa, checks_of(lane), in_contexts, &mut disown(pointer), claimed)
-        })
+        attempt!(self, |own, isa, lane| own.try_free(isa, lane, &mut disown(pointer), claimed))
     }
 
     /// `free`, of any pointer.
@@ -94,7 +91,7 @@ impl Thread {
     /// The part of `realloc` that copies nothing, for any pointer.
     pub fn resize(&mut self, pointer: usize, claim: Claim, size: usize) -> Resized {
         let allocator = self.allocator;
-        attempt!(self, |own, isa, lane| own.try_resize(isa, checks_of(lane), &mut disown(pointer), claim, size))
+        attempt!(self, |own, isa, lane| own.try_resize(isa, lane, &mut disown(pointer), claim, size))
             .unwrap_or_else(|| self.with_own(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
     }
 

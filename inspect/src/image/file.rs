@@ -1,5 +1,6 @@
 //! What one loaded file says of itself.
 
+use core::ops::Range;
 use core::ptr::with_exposed_provenance;
 
 use libc::Elf64_Phdr;
@@ -51,20 +52,41 @@ impl<'a> Image<'a> {
         })
     }
 
+    /// The type and the contents of each note that has this `owner`, whose name ends with a NUL.
+    pub fn notes(&self, owner: &[u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
+        let all = self.contents(libc::PT_NOTE).flat_map(|(header, mut notes)| {
+            let padded = |len: usize| len.next_multiple_of(if header.p_align == 8 { 8 } else { 4 });
+            core::iter::from_fn(move || {
+                let [name, len, kind] = notes.as_chunks().0.first_chunk()?.map(|it| u32::from_ne_bytes(it) as usize);
+                let start = padded(12 + name);
+                let note = (notes.get(12..12 + name)?, kind, notes.get(start..start + len)?);
+                notes = notes.get(padded(start + len)..).unwrap_or(&[]);
+                Some(note)
+            })
+        });
+        all.filter(move |note| note.0 == owner).map(|(_, kind, contents)| (kind, contents))
+    }
+
     /// The linker's build ID.
     pub fn build_id(&self) -> Option<&'a [u8]> {
         const NT_GNU_BUILD_ID: usize = 3;
-        self.contents(libc::PT_NOTE).find_map(|(header, mut notes)| {
-            let padded = |len: usize| len.next_multiple_of(if header.p_align == 8 { 8 } else { 4 });
-            loop {
-                let [name, len, kind] = notes.as_chunks().0.first_chunk()?.map(|it| u32::from_ne_bytes(it) as usize);
-                let start = padded(12 + name);
-                if kind == NT_GNU_BUILD_ID && notes.get(12..12 + name)? == b"GNU\0" {
-                    return notes.get(start..start + len).filter(|id| !id.is_empty());
-                }
-                notes = notes.get(padded(start + len)..)?;
-            }
-        })
+        self.notes(b"GNU\0").find(|&(kind, id)| kind == NT_GNU_BUILD_ID && !id.is_empty()).map(|(_, id)| id)
+    }
+
+    /// The addresses of each segment of this type.
+    pub(super) fn ranges(&self, kind: u32) -> impl Iterator<Item = Range<usize>> {
+        let headers = self.headers.iter().filter(move |header| header.p_type == kind);
+        headers.map(|header| self.start(header)..self.start(header).wrapping_add(header.p_memsz as usize))
+    }
+
+    /// The addresses from its first segment to its last.
+    pub fn extent(&self) -> Range<usize> {
+        self.ranges(libc::PT_LOAD).reduce(|first, last| first.start..last.end).unwrap_or_default()
+    }
+
+    /// The address that a tag in the dynamic section gives. The loader makes those absolute, unless the section is read-only.
+    pub(super) fn table(&self, tag: u64) -> Option<usize> {
+        self.tag(tag).and_then(|at| [at, at.wrapping_add(self.bias)].into_iter().find(|&at| self.holds(at)))
     }
 
     /// The value of a tag in the dynamic section.

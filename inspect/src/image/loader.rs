@@ -8,7 +8,6 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 use linux_raw_sys::general::__NR_getcwd;
-use rustix::fs::{CWD, readlinkat_raw};
 use s2alloc_linux::process::{auxiliary, thread_pointer};
 use s2alloc_linux::syscall::syscall;
 
@@ -33,7 +32,7 @@ fn program() -> Option<Image<'static>> {
 }
 
 /// Whether this code is part of the program.
-pub(crate) fn program_holds_allocator() -> bool {
+pub fn program_holds_allocator() -> bool {
     program().is_some_and(|program| program.holds_allocator())
 }
 
@@ -54,7 +53,7 @@ unsafe fn text<'a>(name: *const c_char) -> &'a [u8] {
 /// Linking to it would keep the library from loading before glibc 2.35.
 pub fn prepare() {
     // A `dlsym` that fails allocates, so it is not tried where it would.
-    if has_glibc([2, 35]) && program_has_loader() {
+    if FIND_OBJECT.load(SeqCst) == 0 && has_glibc([2, 35]) && program_has_loader() {
         // SAFETY: the name is a C string.
         let found = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"_dl_find_object".as_ptr()) };
         FIND_OBJECT.store(found.expose_provenance(), SeqCst);
@@ -94,6 +93,16 @@ pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
         unsafe { libc::dl_iterate_phdr(Some(relay), (&raw mut visit).cast()) };
         LISTING.fetch_sub(1, SeqCst);
     }
+}
+
+/// Whether this code stays for as long as the process does.
+pub(crate) fn is_never_unloaded() -> bool {
+    let mut stays = false;
+    each(&mut |image| {
+        stays |= image.holds_allocator() && image.is_never_unloaded();
+        stays
+    });
+    stays
 }
 
 /// Keeps this thread away from the loader's lock until [`thaw`]: other fork handlers may allocate.
@@ -162,15 +171,6 @@ pub(crate) unsafe fn containing<R>(address: usize, mut read: impl FnMut(&Image) 
         Image { bias: map.bias, name, headers: core::slice::from_raw_parts(first, count) }
     };
     read(&image)
-}
-
-/// The path of the program, in `room` if `/proc` tells it.
-pub fn program_path(room: &mut [u8]) -> &[u8] {
-    match readlinkat_raw(CWD, c"/proc/self/exe", &mut *room) {
-        Ok(len) => room.get(..len).unwrap_or(&[]),
-        // SAFETY: `AT_EXECFN` is null or lasts as long as the process.
-        Err(_) => unsafe { text(with_exposed_provenance(auxiliary(libc::AT_EXECFN))) },
-    }
 }
 
 /// The working directory, in `room`.

@@ -8,8 +8,8 @@ use libc::Elf64_Sym;
 use super::file::Image;
 use super::loader::each;
 
-const DT_STRTAB: u64 = 5;
-const DT_SYMTAB: u64 = 6;
+pub(super) const DT_STRTAB: u64 = 5;
+pub(super) const DT_SYMTAB: u64 = 6;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 
 /// One entry of a symbol table.
@@ -22,10 +22,7 @@ pub(super) struct Symbol {
 
 /// The entries for `name`, one for each version. An image that lacks GNU's hash table has none.
 pub(super) fn entries<'a>(image: &'a Image, name: &'a CStr) -> impl Iterator<Item = Symbol> + 'a {
-    // The loader makes these addresses absolute, unless the section is read-only.
-    let table =
-        |tag| image.tag(tag).and_then(|at| [at, at.wrapping_add(image.bias)].into_iter().find(|&at| image.holds(at)));
-    let tables = table(DT_GNU_HASH).zip(table(DT_SYMTAB)).zip(table(DT_STRTAB));
+    let tables = image.table(DT_GNU_HASH).zip(image.table(DT_SYMTAB)).zip(image.table(DT_STRTAB));
     tables.into_iter().flat_map(move |((hashes, symbols), names)| {
         // SAFETY: the loader follows this table in the same way.
         let word = move |index: usize| unsafe { with_exposed_provenance::<u32>(hashes).add(index).read() } as usize;

@@ -7,16 +7,13 @@
 
 use core::ffi::{CStr, c_int};
 use core::mem::transmute;
-use core::ptr::with_exposed_provenance_mut;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrayvec::ArrayVec;
-use rustix::mm::{MprotectFlags, mprotect};
-use s2alloc_linux::process::kernel_page;
 
+use super::detour::{Detour, detour_libc, is_libc, repoint};
 use super::file::Image;
 use super::loader::{each, has_glibc};
-use super::symbols::{definition, entries};
+use super::symbols::definition;
 use crate::os::once::SetOnce;
 use crate::os::signals;
 
@@ -35,7 +32,6 @@ const NAMES: [&CStr; 12] = [
     c"pvalloc",
     c"malloc_usable_size",
 ];
-const STT_FUNC: u8 = 2;
 const REGISTER: &CStr = c"__register_atfork";
 
 type Targets = ArrayVec<(&'static CStr, usize), { NAMES.len() + 1 }>;
@@ -63,7 +59,7 @@ fn with_libc<R>(mut work: impl FnMut(&Image, &mut Targets) -> R) -> Option<R> {
             ours.extend(NAMES.into_iter().filter_map(|name| Some((name, definition(image, name)?))));
             return ours.first().is_none_or(|&(name, _)| name != NAMES[0]);
         }
-        let is_libc = definition(image, c"gnu_get_libc_version").is_some();
+        let is_libc = is_libc(image);
         result = (is_libc && !ours.is_empty()).then(|| work(image, &mut ours));
         is_libc
     });
@@ -79,7 +75,8 @@ pub fn take_over_libc(between_forks: BetweenForks) -> bool {
             REGISTERING.set((between_forks, unsafe { transmute::<usize, Register>(libcs) }));
             targets.push((REGISTER, register as Register as usize));
         }
-        repoint(libc, targets)
+        // SAFETY: each has the contract of the function that it replaces.
+        unsafe { repoint(libc, targets.iter().copied()) }
     });
     outcome != Some(None)
 }
@@ -87,42 +84,15 @@ pub fn take_over_libc(between_forks: BetweenForks) -> bool {
 /// Watches libc's `prctl` for the steps into a seccomp sandbox, after which a report is no more than a `write`.
 pub fn watch_for_sandbox() {
     type Prctl = unsafe extern "C" fn(c_int, usize, usize, usize, usize) -> c_int;
-    static LIBCS: SetOnce<Prctl> = SetOnce::new();
+    static PRCTL: Detour = Detour::new(c"prctl", prctl as *const ());
     unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
         if matches!(option, libc::PR_SET_NO_NEW_PRIVS | libc::PR_SET_SECCOMP) {
             signals::note_sandbox();
         }
-        // SAFETY: these are the caller's arguments, for the function that it meant.
-        LIBCS.get().map_or(-1, |libcs| unsafe { libcs(option, a, b, c, d) })
+        // SAFETY: these are the caller's arguments, for the function that it meant. On these targets, variadic
+        // integers are passed as fixed ones are.
+        unsafe { transmute::<usize, Prctl>(PRCTL.original())(option, a, b, c, d) }
     }
-    with_libc(|libc, _| {
-        // SAFETY: on these targets, variadic integers are passed as fixed ones are.
-        LIBCS.set(unsafe { transmute::<usize, Prctl>(definition(libc, c"prctl")?) }).then_some(())?;
-        repoint(libc, &[(c"prctl", prctl as Prctl as usize)])
-    });
-}
-
-/// Each target has the contract of the function that it replaces.
-fn repoint(libc: &Image, targets: &[(&CStr, usize)]) -> Option<()> {
-    let changes = || targets.iter().flat_map(|&(name, to)| entries(libc, name).map(move |entry| (entry.place, to)));
-    // The loader would call the value of an indirect function, and bind to its answer.
-    // SAFETY: these are entries of libc's table.
-    changes().all(|(place, _)| unsafe { (*place).st_info } & 0xf == STT_FUNC).then_some(())?;
-    let places = || changes().map(|(place, _)| place.expose_provenance());
-    let (start, end) =
-        (places().min()? / kernel_page() * kernel_page(), places().max()? + size_of::<libc::Elf64_Sym>());
-    // On some systems the table shares its pages with code, which must stay executable.
-    let flags = libc.segment(end - 1)?.p_flags;
-    let mut access = MprotectFlags::READ;
-    access.set(MprotectFlags::WRITE, flags & libc::PF_W != 0);
-    access.set(MprotectFlags::EXEC, flags & libc::PF_X != 0);
-    // SAFETY: the pages lose no access. An entry's value is an aligned word, and either value names a fit function.
-    unsafe {
-        mprotect(with_exposed_provenance_mut(start), end - start, access | MprotectFlags::WRITE).ok()?;
-        for (place, to) in changes() {
-            AtomicU64::from_ptr(&raw mut (*place).st_value).store(to.wrapping_sub(libc.bias) as u64, Relaxed);
-        }
-        let _ = mprotect(with_exposed_provenance_mut(start), end - start, access);
-    }
-    Some(())
+    // SAFETY: ours only looks at the arguments.
+    unsafe { detour_libc(core::slice::from_ref(&PRCTL)) };
 }

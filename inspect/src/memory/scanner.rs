@@ -31,6 +31,27 @@ const FEW: usize = 1 << 20;
 /// Tells, by its ID, where a thread stands that waits of its own accord and will go on waiting. It needs no stopping.
 type Seated<'a> = &'a dyn Fn(usize) -> Option<ThreadPosition>;
 
+/// Work that is done while the threads are stopped. Like a [`RootFilter`], it must take no lock.
+type Follow<'a> = &'a mut dyn FnMut(&mut StoppedMemory);
+
+/// The process's memory, while no other thread runs.
+pub struct StoppedMemory<'a> {
+    memory: &'a MemoryReader,
+    buffer: &'a mut [usize],
+}
+
+impl StoppedMemory<'_> {
+    /// Shows `visit` the whole words in `range`, but for pages that cannot be read.
+    pub fn read(&mut self, mut range: Range<usize>, mut visit: impl FnMut(&[usize])) {
+        while let count @ 1.. = self.buffer.len().min(range.len() / size_of::<usize>()) {
+            let words = self.memory.read(range.start, &mut self.buffer[..count]);
+            visit(words);
+            let unread = kernel_page() - range.start % kernel_page();
+            range.start = range.start.saturating_add(if words.is_empty() { unread } else { size_of_val(words) });
+        }
+    }
+}
+
 /// What is kept from one scan to the next. Its memory is never given back.
 pub struct Scanner {
     stopper: Stopper,
@@ -96,7 +117,7 @@ impl Scan<'_, '_> {
     /// Stops the threads for a moment, to find their dead stack. Without this, [`Self::read_ahead`] goes by the last
     /// scan's, and may show words that are dead.
     pub fn find_dead_stack(&mut self, seated: Seated) -> Result<(), Doubt> {
-        self.stop(seated, None).map(drop)
+        self.stop(seated, None, &mut |_| ()).map(drop)
     }
 
     /// Reads beside the program for as long as that shortens the stop, if writes are tracked. The answer is the
@@ -126,11 +147,16 @@ impl Scan<'_, '_> {
 
     /// Stops the threads, and reads their registers and all that has not been read or has changed since.
     pub fn stop_and_read(&mut self, seated: Seated) -> Result<ScanTally, Doubt> {
-        self.stop(seated, Some(self.rest))
+        self.stop_and_follow(seated, &mut |_| ())
+    }
+
+    /// [`Self::stop_and_read`], after which `follow` may read more before the threads go on.
+    pub fn stop_and_follow(&mut self, seated: Seated, follow: Follow) -> Result<ScanTally, Doubt> {
+        self.stop(seated, Some(self.rest), follow)
     }
 
     /// Stops the threads, finds the gaps anew, and reads the `wanted` pages, if any.
-    fn stop(&mut self, seated: Seated, wanted: Option<Wanted>) -> Result<ScanTally, Doubt> {
+    fn stop(&mut self, seated: Seated, wanted: Option<Wanted>, follow: Follow) -> Result<ScanTally, Doubt> {
         let Self { roots, visitor, ref proc, ref memory, ref pagemap, ref first_stack, .. } = *self;
         let Scanner { stopper, gaps, buffer } = &mut *self.scanner;
         let mut pass = Pass { roots, visitor, proc, memory, pagemap, buffer: *buffer };
@@ -147,6 +173,7 @@ impl Scan<'_, '_> {
             });
             if let Some(wanted) = wanted {
                 tally = pass.stopped(gaps, wanted)?;
+                follow(&mut StoppedMemory { memory, buffer: pass.buffer });
             }
             Ok(())
         })?;

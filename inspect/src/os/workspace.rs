@@ -5,7 +5,7 @@
 use core::ops::Range;
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::Ordering::{Acquire, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 
@@ -38,10 +38,25 @@ unsafe impl<T: ValidAsZero, const N: usize> ValidAsZero for [T; N] {}
 /// Zeroed room for a `T`, which starts directly above a guard.
 fn map<T>() -> Option<NonNull<T>> {
     const { assert!(align_of::<T>() <= ALIGNMENT) };
-    let len = (size_of::<T>() + size_of::<Trailer>()).next_multiple_of(GUARD);
+    map_bytes(size_of::<T>(), MapFlags::empty()).map(NonNull::cast)
+}
+
+/// `len` zeros, most of which will never be touched: the system sets no memory aside for them, and no core dump has them.
+pub fn sparse(len: usize) -> Option<&'static [AtomicU8]> {
+    let room = map_bytes(len, MapFlags::NORESERVE)?;
+    // SAFETY: the memory is zero, which is valid, and is never unmapped. The advice changes no contents.
+    unsafe {
+        let _ = mm::madvise(room.as_ptr().cast(), len, Advice::LinuxDontDump);
+        Some(NonNull::slice_from_raw_parts(room.cast(), len).as_ref())
+    }
+}
+
+fn map_bytes(len: usize, flags: MapFlags) -> Option<NonNull<u8>> {
+    let len = (len.min(isize::MAX as usize) + size_of::<Trailer>()).next_multiple_of(GUARD);
     // SAFETY: the mapping is new, and every access is within it.
     unsafe {
-        let whole = mm::mmap_anonymous(null_mut(), len + 2 * GUARD, ProtFlags::empty(), MapFlags::PRIVATE).ok()?;
+        let whole =
+            mm::mmap_anonymous(null_mut(), len + 2 * GUARD, ProtFlags::empty(), MapFlags::PRIVATE | flags).ok()?;
         let start = whole.byte_add(GUARD);
         if mm::mprotect(start, len, MprotectFlags::READ | MprotectFlags::WRITE).is_err() {
             let _ = mm::munmap(whole, len + 2 * GUARD);

@@ -12,6 +12,8 @@ use super::rule::{self, Step};
 use super::stack::{Registers, StackReader};
 use crate::image::{self, Image};
 
+const NULL_PAGE: usize = 4096;
+
 /// Ties a value to one call of [`with_frame`], and to its thread.
 type OneWalk<'walk> = PhantomData<*mut &'walk ()>;
 
@@ -85,7 +87,14 @@ impl<'walk> Frame<'walk> {
         fn interrupted(frame: Registers, is_known: bool) -> Option<Registers> {
             // SAFETY: these are the registers of a frame, whose code and stack outlast the reader.
             let mut memory = unsafe { StackReader::new() };
-            (is_known || memory.is_signal_return(frame.pc.wrapping_add(1))).then(|| memory.interrupted(frame.sp))?
+            (is_known || memory.is_signal_return(frame.pc.wrapping_add(1))).then_some(())?;
+            let at = memory.interrupted(frame.sp)?;
+            // A call through a null pointer has left nothing but its return address.
+            match (at.pc < NULL_PAGE, cfg!(target_arch = "x86_64")) {
+                (false, _) => Some(at),
+                (true, true) => Some(Registers { pc: memory.word(at.sp)?.wrapping_sub(1), sp: at.sp + 8, ..at }),
+                (true, false) => Some(Registers { pc: at.link.wrapping_sub(1), link: 0, ..at }),
+            }
         }
         let is_known = rule.is_some_and(|rule| rule.pc == self.registers.pc && rule.is_signal_return());
         self.registers = interrupted(self.registers, is_known)?;
@@ -123,6 +132,11 @@ impl LiveCode<'_> {
 }
 
 impl UnwindRule {
+    /// One that leads nowhere, for an address that is only to be named.
+    pub fn dead_end(pc: usize) -> Self {
+        Self { pc, way_out: WayOut::Unknown }
+    }
+
     /// The address that it is for.
     #[inline(always)]
     pub fn address(&self) -> usize {

@@ -117,7 +117,7 @@ impl ContextCache {
     fn member(&mut self, arena: usize, context: Context, class: Class) -> Option<Option<&mut Member>> {
         let name = match context {
             Context::Named(name) => Some(name),
-            Context::Site { .. } => None,
+            Context::Site { .. } | Context::Path { .. } => None,
         };
         let number = self.table.enter(context, class)?;
         if let Some(index) = number.checked_sub(FIRST_MEMBER) {

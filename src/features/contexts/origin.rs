@@ -1,9 +1,12 @@
 //! Which context a call belongs to.
 
+use s2alloc_inspect::compiled::call_path;
+
 use super::table::Context;
+use crate::features::compiled::keeps_path;
 use crate::heap::Heap;
 use crate::heap::lookup::Location;
-use crate::sys::process;
+use crate::sys::{mix, process};
 
 /// A stack pointer this close to the base of the thread's stack is on that stack.
 const OWN_STACK: usize = 1 << 20;
@@ -32,7 +35,13 @@ impl Origin {
             (Self::Site { site, stack }, None) => {
                 // Threads that share a cache differ by their own addresses.
                 let thread = if has_cache { 0 } else { process::thread_id() };
-                Some(Context::Site { site, depth: depth(stack, heap).wrapping_sub(thread) })
+                let path = call_path();
+                if path == 0 {
+                    return Some(Context::Site { site, depth: depth(stack, heap).wrapping_sub(thread) });
+                }
+                // The word leads only as far as a plain library. Within that, the depth must do.
+                let rest = if keeps_path(site) { thread } else { depth(stack, heap).wrapping_sub(thread) };
+                Some(Context::Path { site, path: path ^ mix(0, rest) << 32 })
             }
         }
     }

@@ -13,6 +13,13 @@ pub enum Context {
         /// Any number that differs with the depth.
         depth: usize,
     },
+    /// A call site, reached by a path through code from `s2alloc cc`.
+    Path {
+        /// The return address.
+        site: usize,
+        /// A hash of the last calls, whose low half depends only on the last eight.
+        path: u64,
+    },
     /// One that the program has named.
     Named(u64),
 }
@@ -20,6 +27,8 @@ pub enum Context {
 /// The depths and classes that one call site can tell apart. Any more fold into one context for
 /// each class, as deep recursion does.
 const PER_SITE: u64 = 2048;
+/// The same for whole paths, and then for those and the paths that are cut to their last eight calls.
+const PATHS_PER_SITE: [u64; 2] = [8192, 12288];
 /// Past this many entries no site gets a new depth, and past twice that all new sites are one.
 const MOST: usize = 1 << 15;
 const SMALLEST: usize = 64;
@@ -28,6 +37,9 @@ const SMALLEST: usize = 64;
 const FOLDED: u64 = (1 << 48) + 1;
 const NAMED: u64 = (1 << 48) + 2;
 const TALLY: u64 = (1 << 48) + 3;
+/// Paths have one of these bits.
+const WHOLE_PATH: u64 = 1 << 55;
+const SHORT_PATH: u64 = 1 << 54;
 
 /// A site or a name; and a depth with a class, which together are never zero.
 type ContextKey = [u64; 2];
@@ -41,8 +53,13 @@ fn key(first: u64, depth: u64, class: Class) -> ContextKey {
 fn exact(context: Context, class: Class) -> ContextKey {
     match context {
         Context::Site { site, depth } => key(site as u64, depth as u64 % (1 << 48), class),
+        Context::Path { site, path } => key(site as u64, WHOLE_PATH | (path ^ path >> 32) % WHOLE_PATH, class),
         Context::Named(name) => key(name, NAMED, class),
     }
+}
+
+fn shortened(site: usize, path: u64, class: Class) -> ContextKey {
+    key(site as u64, SHORT_PATH | u64::from(path as u32), class)
 }
 
 /// Open addressing, at most half full. Each context and class has one number, at first zero.
@@ -76,6 +93,9 @@ impl Table {
     pub fn find(&self, context: Context, class: Class) -> Option<u64> {
         match (self.get(exact(context, class)), context) {
             (None, Context::Site { site, .. }) => self.get(key(site as u64, FOLDED, class)),
+            (None, Context::Path { site, path }) => {
+                self.get(shortened(site, path, class)).or_else(|| self.get(key(site as u64, FOLDED, class)))
+            }
             (found, _) => found,
         }
     }
@@ -83,13 +103,21 @@ impl Table {
     /// The context's number, entering the context if it is new.
     pub fn enter(&mut self, context: Context, class: Class) -> Option<&mut u64> {
         let mut chosen = exact(context, class);
-        if let (None, Context::Site { site, .. }) = (self.get(chosen), context) {
+        if let (None, Context::Site { site, .. } | Context::Path { site, .. }) = (self.get(chosen), context) {
+            let (short, [most, most_with_short]) = match context {
+                Context::Path { path, .. } => (shortened(site, path, class), PATHS_PER_SITE),
+                _ => (chosen, [PER_SITE; 2]),
+            };
+            if self.get(short).is_some() {
+                return self.value(short);
+            }
             let (len, tally) = (self.len, key(site as u64, TALLY, Class::NONE));
             let site = if len >= 2 * MOST && self.get(tally).is_none() { 0 } else { site as u64 };
             let count = self.value(key(site, TALLY, Class::NONE))?;
-            if *count >= PER_SITE || len >= MOST {
+            if *count >= most_with_short || len >= MOST {
                 chosen = key(site, FOLDED, class);
             } else {
+                chosen = if *count < most { chosen } else { short };
                 *count += 1;
             }
         }

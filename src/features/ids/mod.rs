@@ -74,6 +74,22 @@ impl Ids {
         usize::from(id.load(Relaxed)) << ADDRESS_BITS | pointer
     }
 
+    /// Gives a new block this ID, if there is memory for that.
+    pub fn assign(&self, location: Location, id: u16) -> Option<()> {
+        self.id_for(location).map(|place| place.store(id, Relaxed))
+    }
+
+    /// The ID of the block at `location`, or zero.
+    pub fn of(&self, location: Location) -> u16 {
+        self.existing(location).map_or(0, |id| id.load(Relaxed))
+    }
+
+    #[inline]
+    fn existing(&self, location: Location) -> Option<&'static AtomicU16> {
+        let (number, index, _) = coordinates(location);
+        self.0.get(number)?.ids.get(index)
+    }
+
     fn id_for(&self, location: Location) -> Option<&'static AtomicU16> {
         let (number, index, count) = coordinates(location);
         let tagged =
@@ -88,8 +104,7 @@ impl Ids {
     /// Invalidates every tagged pointer to a block that has just been ended.
     #[inline]
     pub fn clear(&self, location: Location) {
-        let (number, index, _) = coordinates(location);
-        if let Some(id) = self.0.get(number).and_then(|tagged| tagged.ids.get(index)) {
+        if let Some(id) = self.existing(location) {
             id.store(0, Relaxed);
         }
     }

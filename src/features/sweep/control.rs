@@ -104,14 +104,10 @@ impl Control {
             SWEEPS.fetch_add(1, Relaxed);
             return;
         }
-        let reason = match self.worker.as_mut().map_or(Doubt::NoThread, |worker| worker.join().doubt) {
-            Doubt::NoThread => "cannot start a thread",
-            Doubt::NoProc => "cannot read /proc",
-            Doubt::Unstoppable => "cannot stop a thread",
-            Doubt::Unreadable => "cannot read all memory",
-            Doubt::Cancelled => return,
-        };
-        self.warn(target, reason);
+        match self.worker.as_mut().map_or(Doubt::NoThread, |worker| worker.join().doubt) {
+            Doubt::Cancelled => {}
+            doubt => self.warn(target, doubt.reason()),
+        }
     }
 
     /// Takes up work after a fork. The child drops a sweep that was under way.

@@ -9,16 +9,14 @@ use crate::sys::atomic::Relaxed;
 use crate::sys::{ALIGNMENT, page_size};
 
 /// The fault, if `address` lies on a guard or in a freed large block.
-pub fn bad_access(heap: &Heap, address: usize) -> Option<Fault> {
+pub fn bad_access(heap: &Heap, address: usize, is_write: Option<bool>) -> Option<Fault> {
+    let touched =
+        |block, is_freed| Fault::new(Kind::BadAccess, address, block).with(Detail::Touched { is_freed, is_write });
     if let Some(large) = heap.large.index.find(address) {
-        let (fault, block) = (Fault::new(Kind::BadAccess, address, Some(large.block())), large.block());
+        let (block, is_live) = (large.block(), large.is_live());
         // A fault within a live block comes from the program's own `mprotect`.
         let own_pages = block.address & !(page_size() - 1)..(block.address + block.size).next_multiple_of(page_size());
-        return if large.is_live() {
-            (!own_pages.contains(&address)).then_some(fault)
-        } else {
-            Some(fault.with(Detail::Freed))
-        };
+        return (!is_live || !own_pages.contains(&address)).then(|| touched(Some(block), !is_live));
     }
     let on_guard = match heap.small.directory.at(address) {
         Some(sub_bag) => {
@@ -27,7 +25,7 @@ pub fn bad_access(heap: &Heap, address: usize) -> Option<Fault> {
         }
         None => heap.small.pool.try_lock()?.frontier.uncut().contains(&address),
     };
-    on_guard.then(|| Fault::new(Kind::BadAccess, address, likely_source(heap, address)))
+    on_guard.then(|| touched(likely_source(heap, address), false))
 }
 
 /// The block that a runaway to the guard at `address` most likely began in: the farthest of the

@@ -1,6 +1,6 @@
-//! Stacks, for `trace=on`: taking them, keeping them, and explaining faulting accesses.
+//! Stacks: taking them, keeping them, and explaining faulting accesses.
 //!
-//! Every `malloc` and `free` takes a stack, in programs without frame pointers. So the unwind tables
+//! With `trace=on` every `malloc` and `free` takes a stack, in programs without frame pointers. So the unwind tables
 //! are read once for each return address, and what they say is kept as a rule of a few numbers.
 #![forbid(unsafe_code)]
 
@@ -12,78 +12,196 @@ mod module;
 mod site;
 mod walk;
 
-use s2alloc_inspect::{FaultWatch, image};
+use s2alloc_inspect::{FaultWatch, Trap, Verdict, identity, image};
 
 pub use access::bad_access;
 pub use blocks::BlockStacks;
 use depot::Depot;
-use site::{Role, Sites};
-use walk::Walk;
+use site::{Role, Site, Sites};
+use walk::{LINKED_DEPTH, Walk};
 
-use crate::report::{NamedFrame, StackId};
-use crate::sys::{Lock, Once};
+use super::side_table::{SideTable, follow_or_make};
+use crate::options::{Key, Options};
+use crate::report::{NamedFrame, Occasion, StackId, Stacks};
+use crate::sys::hooks::Hook;
+use crate::sys::{Link, Lock};
 
-/// Places in the depot: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
-const PLACES: usize = 1 << 19;
+/// Places in the depot with `trace=on`: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
+pub const PLACES: usize = 1 << 19;
+/// Those for a heap profile.
+const PROFILE_PLACES: usize = 1 << 16;
+/// Marks the number of a stack that has a place of its own, outside the depot.
+const PLACED: u32 = 1 << 31;
 
 struct Tracer {
     sites: Sites,
-    depot: Depot,
+    depot: Option<Depot>,
+    /// Stacks that are overwritten. However long a process runs, its guarded blocks then have theirs.
+    placed: SideTable<[Link<Site>; LINKED_DEPTH]>,
 }
 
-static TRACER: Once<Tracer> = Once::new();
-/// Our handler of SIGSEGV, until it steps aside for good. Held while the action is changed.
-static WATCH: Lock<Option<FaultWatch>> = Lock::new(None);
+/// Made at the start if an option needs stacks, and otherwise for the first report.
+static TRACER: Link<Tracer> = Link::new();
+/// Our handler of SIGSEGV, until it steps aside for good; and whether each new stack puts it back in front. Held while
+/// the action is changed.
+static WATCH: Lock<Option<(FaultWatch, bool)>> = Lock::new(None);
 
-/// Starts to keep stacks, and to show `explain` the address of each faulting access. It answers
-/// whether it has reported the fault, which then takes the course that it would have taken.
-pub fn start(explain: fn(usize) -> bool) {
-    if let Some((sites, depot)) = Sites::new().zip(Depot::new(PLACES)) {
-        TRACER.get_or_init(|| Tracer { sites, depot });
-        if let Some(watch) = FaultWatch::new(explain) {
-            *WATCH.lock() = Some(watch);
-        }
+/// Finds the way to a module that takes no lock.
+pub fn prepare() {
+    if !Hook::NoFindObject.is_set() {
+        image::prepare();
     }
 }
 
-/// Removes the handler of SIGSEGV, before this code is unloaded.
+/// Starts to take stacks, and to show any `observer` each trap.
+///
+/// Unless `trace` is on, this makes the last system calls that stacks need: a sandbox may come next.
+#[inline(never)]
+pub fn start(options: &Options, observer: Option<fn(&Trap) -> Verdict>) {
+    prepare();
+    let is_tracing = options.is_on(Key::Trace);
+    let places = if is_tracing { Some(PLACES) } else { options.is_on(Key::HeapProfile).then_some(PROFILE_PLACES) };
+    let make = || {
+        Some(Tracer {
+            sites: Sites::new(is_tracing)?,
+            depot: places.and_then(Depot::new),
+            placed: SideTable::default(),
+        })
+    };
+    let Some((tracer, observer)) = follow_or_make(&TRACER, make).zip(observer) else { return };
+    let Some(mut watch) = FaultWatch::new(observer, options.is_on(Key::Crashes)) else { return };
+    let is_manual = !watch.is_automatic();
+    if is_manual && !is_tracing && (tracer.sites.knows_allocator() || !is_starting(&walk(tracer))) {
+        watch.stay_in_front();
+    }
+    *WATCH.lock() = Some((watch, is_manual && is_tracing));
+}
+
+/// Removes the handler of SIGSEGV, if this code may be about to be unloaded.
 pub fn stop() {
-    if let Some(watch) = WATCH.lock().take() {
+    if let Some((watch, _)) = WATCH.try_lock().and_then(|mut watch| watch.take()) {
         watch.stop();
     }
 }
 
-/// Keeps the caller's stack; within `explain`, the stack of the faulting access.
-///
-/// Each new stack is also the occasion to put the handler of SIGSEGV in front of any that the program
-/// has installed since. That waits while libraries are set up and while Rust's runtime asks for the
-/// bounds of the stack, because the runtime reports stack overflows only if it finds no handler.
 #[inline(never)]
-pub fn capture() -> StackId {
-    let Some(tracer) = TRACER.get() else { return StackId::default() };
+fn walk(tracer: &Tracer) -> Walk {
     let mut walk = Walk::EMPTY;
     walk.take(&tracer.sites);
-    tracer.depot.find(&walk).unwrap_or_else(|| keep(tracer, &mut walk))
+    walk
+}
+
+fn is_starting(walk: &Walk) -> bool {
+    walk.sites().any(|site| site.role == Role::Starting)
+}
+
+/// Keeps the caller's stack in the depot; within an observer, the stack of the trap.
+///
+/// Where the handler of SIGSEGV does not stay in front by itself, each new stack is the occasion to put it there.
+/// That waits while libraries are set up and while Rust's runtime asks for the bounds of the stack, because the
+/// runtime reports stack overflows only if it finds no handler.
+#[inline(never)]
+pub fn capture() -> StackId {
+    let Some(Tracer { sites, depot: Some(depot), .. }) = TRACER.get() else { return StackId::default() };
+    let mut walk = Walk::EMPTY;
+    walk.take(sites);
+    depot.find(&walk).unwrap_or_else(|| keep(depot, &mut walk))
 }
 
 #[cold]
-fn keep(tracer: &Tracer, walk: &mut Walk) -> StackId {
-    let is_starting = walk.frames().iter().flatten().any(|site| site.role == Role::Starting);
-    let (stack, is_new) = tracer.depot.add(walk).unwrap_or_default();
-    if is_new && !is_starting {
-        WATCH.try_lock().and_then(|mut watch| watch.as_mut()?.stay_in_front());
+fn keep(depot: &Depot, walk: &mut Walk) -> StackId {
+    let is_starting = is_starting(walk);
+    let (stack, is_new) = depot.add(walk).unwrap_or_default();
+    if is_new
+        && !is_starting
+        && let Some(Some((watch, true))) = WATCH.try_lock().as_deref_mut()
+    {
+        watch.stay_in_front();
     }
     stack
 }
 
-/// A stack's frames, innermost first.
-pub fn frames(stack: StackId) -> impl Iterator<Item = NamedFrame> {
-    let sites = TRACER.get().map_or(&[][..], |tracer| tracer.depot.frames(stack));
-    sites.iter().flatten().map(|site| NamedFrame {
-        path: site.module.path,
-        edition: &site.module.edition,
-        offset: site.pc().wrapping_sub(site.module.bias),
+/// Keeps the caller's stack in the place that has this `number`, over the one that was there.
+pub fn capture_at(number: usize) -> StackId {
+    let kept = TRACER.get().and_then(|tracer| {
+        let (place, walk) = (tracer.placed.get_or_make(number, || Some(Default::default()))?, walk(tracer));
+        let mut sites = walk.sites();
+        place.iter().for_each(|link| link.set(sites.next()));
+        u32::try_from(number).ok()
+    });
+    StackId(kept.map_or(0, |number| PLACED | number))
+}
+
+/// Whether a watchpoint's hits can be told from the allocator's own, and kept.
+pub fn can_name_hits() -> bool {
+    TRACER.get().is_some_and(|tracer| tracer.sites.knows_allocator() && tracer.depot.is_some())
+}
+
+/// Keeps a stack that the kernel has recorded, unless it starts in libc or its like, or in no module.
+pub fn keep_unless_in_system(addresses: impl Iterator<Item = usize>) -> Option<StackId> {
+    let (tracer, mut addresses) = (TRACER.get()?, addresses.peekable());
+    tracer.sites.module_at(*addresses.peek()?).filter(|module| !module.is_system)?;
+    let mut walk = Walk::of(addresses.map_while(|address| tracer.sites.name(address)));
+    Some(tracer.depot.as_ref()?.add(&mut walk)?.0)
+}
+
+/// Whether a stack's first frame is in libc or its like.
+pub fn starts_in_system(stack: StackId) -> bool {
+    sites(stack).next().is_some_and(|site| site.module.is_system)
+}
+
+/// Whether nothing of the program's is on the caller's stack but its entry point.
+pub fn is_below_main() -> bool {
+    TRACER.get().map(walk).is_some_and(|walk| {
+        matches!(walk.frames(), [inner @ .., Some(last)] if last.role == Role::Entry && inner.iter().flatten().all(|site| site.module.is_system))
     })
+}
+
+/// A stack's frames, innermost first.
+fn sites(stack: StackId) -> impl Iterator<Item = &'static Site> {
+    let tracer = TRACER.get();
+    let kept = tracer.and_then(|tracer| Some(tracer.depot.as_ref()?.frames(stack))).unwrap_or(&[]);
+    let placed = tracer.filter(|_| stack.0 & PLACED != 0).and_then(|it| it.placed.get((stack.0 - PLACED) as usize));
+    kept.iter().flatten().copied().chain(placed.into_iter().flatten().map_while(Link::get))
+}
+
+/// A stack's frames for a reader in another process: the address of the module's description, and an offset.
+pub fn outside_view(stack: StackId) -> impl Iterator<Item = [usize; 2]> {
+    sites(stack).map(|site| [site.module.outside_view.as_ptr().addr(), site.offset()])
+}
+
+/// The stacks of a report.
+pub struct FaultStacks {
+    kept: [StackId; 4],
+    /// The stack that noticed, if it has not been kept.
+    own: Walk,
+}
+
+impl FaultStacks {
+    /// Those that have been kept, and the caller's in place of a stack that `noticed` and was not. Taking that makes no
+    /// system call but those of the heap itself.
+    #[inline(never)]
+    pub fn new([allocated, freed]: [StackId; 2], written: StackId, noticed: Option<StackId>) -> Self {
+        let make = || Some(Tracer { sites: Sites::late()?, depot: None, placed: SideTable::default() });
+        let tracer = (noticed == Some(StackId::default())).then(|| follow_or_make(&TRACER, make)).flatten();
+        Self { kept: [allocated, freed, written, noticed.unwrap_or_default()], own: tracer.map_or(Walk::EMPTY, walk) }
+    }
+}
+
+impl Stacks for FaultStacks {
+    fn frames(&self, occasion: Occasion) -> impl Iterator<Item = NamedFrame> {
+        let own = self.own.sites().filter(move |_| occasion == Occasion::Noticed);
+        sites(self.kept[occasion as usize]).chain(own).map(|site| NamedFrame {
+            path: site.module.path,
+            edition: &site.module.edition,
+            offset: site.offset(),
+            is_system: site.module.is_system,
+        })
+    }
+
+    fn start_in_allocator(&self) -> bool {
+        TRACER.get().is_none_or(|tracer| !tracer.sites.knows_allocator())
+    }
 }
 
 /// Keeps the handler in place, and this thread from the loader's lock, before a fork.
@@ -94,6 +212,9 @@ pub fn freeze() {
 
 /// Undoes [`freeze`], after a fork.
 pub fn thaw(in_child: bool) {
+    if in_child {
+        identity::note();
+    }
     image::thaw(in_child);
     WATCH.thaw();
 }

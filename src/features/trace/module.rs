@@ -2,16 +2,29 @@
 
 use core::ffi::CStr;
 
-use s2alloc_inspect::LiveCode;
 use s2alloc_inspect::image::{self, Image};
+use s2alloc_inspect::{LiveCode, identity};
 
 use super::budget::ByteBudget;
 use crate::report::Edition;
-use crate::sys::hooks::Hook;
 use crate::sys::{Link, meta, mix};
 
 /// Longer paths are cut. This much is taken from the stack.
 const LONGEST_PATH: usize = 1024;
+
+/// How the names of libc and its like begin.
+const SYSTEM: [&str; 10] = [
+    "libc.",
+    "libc-",
+    "ld-linux",
+    "ld-musl",
+    "linux-vdso",
+    "libpthread",
+    "libstdc++",
+    "libc++",
+    "libgcc_s",
+    "libs2alloc.",
+];
 
 /// One file, at one address.
 pub struct Module {
@@ -25,6 +38,10 @@ pub struct Module {
     pub is_permanent: bool,
     /// Whether it is `libs2alloc.so`.
     pub is_allocator: bool,
+    /// Whether it is libc or its like.
+    pub is_system: bool,
+    /// The addresses and the lengths of its path and its build ID, for a reader in another process.
+    pub outside_view: [usize; 4],
     identity: u64,
     older: Option<&'static Module>,
 }
@@ -38,10 +55,11 @@ fn identity(image: &Image) -> u64 {
 }
 
 /// Notes what tells `image` from a later build. `room` is scratch.
-fn edition(image: &Image, path: &[u8], room: &mut [u8]) -> Option<Edition> {
+fn edition(image: &Image, path: &[u8], room: &mut [u8], may_ask: bool) -> Option<Edition> {
     if let Some(id) = image.build_id() {
         return Some(Edition::BuildId(meta::fill(id.len(), |index| id[index])?));
     }
+    may_ask.then_some(())?;
     // The kernel's path for a file that has been replaced leads nowhere, whereas the loader's leads to its successor.
     let len = image.mapped_path(room).or_else(|| {
         room.get_mut(..path.len())?.copy_from_slice(path);
@@ -63,20 +81,24 @@ impl Module {
 pub struct Modules {
     newest: Link<Module>,
     budget: ByteBudget,
+    /// Whether the kernel may be asked about a module.
+    may_ask: bool,
 }
 
 impl Modules {
+    /// None yet, and none that is to be asked about.
+    pub fn none() -> Self {
+        Self { newest: Link::new(), budget: ByteBudget::new(2 << 20), may_ask: false }
+    }
+
     /// The modules that are loaded now, which are taken to be permanent.
-    pub fn new() -> Self {
-        let modules = Self { newest: Link::new(), budget: ByteBudget::new(2 << 20) };
-        if !Hook::NoFindObject.is_set() {
-            image::prepare();
-        }
+    pub fn at_start(may_ask: bool) -> Self {
+        let modules = Self { may_ask, ..Self::none() };
         image::each(&mut |image| modules.add(image, true).is_none());
         modules
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &'static Module> {
+    fn all(&self) -> impl Iterator<Item = &'static Module> {
         core::iter::successors(self.newest.get(), |module| module.older)
     }
 
@@ -89,25 +111,27 @@ impl Modules {
     #[inline(never)]
     fn add(&self, image: &Image, is_permanent: bool) -> Option<&'static Module> {
         let mut room = [0; LONGEST_PATH];
-        let mapped = if image.name.starts_with(b"/") { None } else { image.mapped_path(&mut room) };
+        let mapped = if image.name.starts_with(b"/") || !self.may_ask { None } else { image.mapped_path(&mut room) };
         let parts: [&[u8]; 3] = if let Some(len) = mapped {
             [room.get(..len)?, b"", b""]
         } else if image.is_program() {
-            [image::program_path(&mut room), b"", b""]
-        } else if !image.name.starts_with(b"/") && image.name.contains(&b'/') {
+            [identity::binary(), b"", b""]
+        } else if self.may_ask && !image.name.starts_with(b"/") && image.name.contains(&b'/') {
             [image::working_directory(&mut room).unwrap_or(b"."), b"/", image.name]
         } else {
             [image.name, b"", b""]
         };
         let len = parts.iter().map(|part| part.len()).sum();
         self.budget.spend(size_of::<Module>() + len + image.build_id().map_or(0, <[u8]>::len))?;
-        // A report has one line for each frame.
-        let mut bytes = parts.iter().copied().flatten().map(|&byte| if byte.is_ascii_control() { b'?' } else { byte });
-        let file = image.name.rsplit(|&byte| byte == b'/').next()?;
+        let (mut bytes, file) = (parts.iter().copied().flatten().copied(), identity::file_name(image.name));
         let path = &*meta::fill(len, |_| bytes.next().unwrap_or(0))?;
+        let edition = edition(image, path, &mut room, self.may_ask).unwrap_or(Edition::Unknown);
+        let id = if let Edition::BuildId(id) = edition { id } else { &[] };
         let module = meta::place(Module {
             path,
-            edition: edition(image, path, &mut room).unwrap_or(Edition::Unknown),
+            edition,
+            is_system: !image.is_program() && SYSTEM.iter().any(|start| file.starts_with(start.as_bytes())),
+            outside_view: [path.as_ptr().addr(), path.len(), id.as_ptr().addr(), id.len()],
             bias: image.bias,
             is_permanent,
             is_allocator: image.holds_allocator() && file.starts_with(b"libs2alloc."),

@@ -1,7 +1,8 @@
 //! Addresses in code that stacks pass through. Each is looked up in the unwind tables only once.
 
-use s2alloc_inspect::image::Image;
-use s2alloc_inspect::{LiveCode, UnwindRule, observing_function};
+use s2alloc_inspect::image::{self, Image};
+use s2alloc_inspect::{LiveCode, UnwindRule, observing_function, with_frame};
+use s2alloc_linux::process::auxiliary;
 
 use super::budget::ByteBudget;
 use super::module::{Module, Modules};
@@ -16,6 +17,8 @@ pub enum Role {
     Plain,
     /// It is shown, and may be part of the process's start: see [`super::capture`].
     Starting,
+    /// It is shown, and is the program's entry point.
+    Entry,
     /// It is in `libs2alloc.so`, and is left out.
     Allocator,
     /// It is our handler of SIGSEGV, so the stack starts where the signal came.
@@ -47,6 +50,15 @@ impl Site {
         self.rule.address()
     }
 
+    /// The address in the module's file.
+    pub fn offset(&self) -> usize {
+        self.pc().wrapping_sub(self.module.bias)
+    }
+
+    fn new(module: &'static Module, rule: UnwindRule, role: Role) -> Self {
+        Self { module, rule, role, is_permanent: module.is_permanent, next: None, callers: Default::default() }
+    }
+
     /// The site of `code` in the bucket that starts with `first`.
     #[inline(always)]
     fn among(first: Option<&'static Site>, code: LiveCode, callee: Option<&Site>) -> Option<&'static Site> {
@@ -67,7 +79,7 @@ impl Site {
     pub fn meet(&self, caller: &'static Site) {
         if let Some(link) = self.callers.iter().find(|link| link.get().is_none())
             && caller.is_permanent
-            && matches!(caller.role, Role::Plain | Role::Allocator)
+            && matches!(caller.role, Role::Plain | Role::Entry | Role::Allocator)
         {
             link.set(Some(caller));
         }
@@ -84,10 +96,33 @@ pub struct Sites {
 }
 
 impl Sites {
-    pub fn new() -> Option<Self> {
-        let modules = Modules::new();
-        let knows_allocator = modules.all().any(|module| module.is_allocator);
+    /// Those of a process that is starting. Unless it `may_ask`, no later module takes a system call.
+    pub fn new(may_ask: bool) -> Option<Self> {
+        Self::of(Modules::at_start(may_ask))
+    }
+
+    /// Those of a process that may be in a sandbox, and hold any lock.
+    pub fn late() -> Option<Self> {
+        Self::of(Modules::none())
+    }
+
+    fn of(modules: Modules) -> Option<Self> {
+        let own = with_frame(|frame| frame.code().with_image(|image| modules.of(image)));
+        let knows_allocator = own.is_some_and(|module| module.is_allocator);
         Some(Self { buckets: meta::zeroed()?, modules, budget: ByteBudget::new(16 << 20), knows_allocator })
+    }
+
+    /// The module that holds `address`. This takes the loader's lock.
+    pub fn module_at(&self, address: usize) -> Option<&'static Module> {
+        let mut found = None;
+        image::each(&mut |image| image.holds(address).then(|| found = self.modules.of(image)).is_some());
+        found
+    }
+
+    /// A site that only names `address`, and is in no walk.
+    pub fn name(&self, address: usize) -> Option<&'static Site> {
+        self.budget.spend(size_of::<Site>())?;
+        Some(meta::place(Site::new(self.module_at(address)?, UnwindRule::dead_end(address), Role::Plain))?)
     }
 
     /// Whether the allocator's own frames can be told from the program's.
@@ -136,10 +171,12 @@ impl Sites {
             Role::Allocator
         } else if image.is_loader() || start.is_some_and(finds_stack_bounds) {
             Role::Starting
+        } else if start == Some(auxiliary(libc::AT_ENTRY)) {
+            Role::Entry
         } else {
             Role::Plain
         };
-        Some(Site { module, rule, role, is_permanent: module.is_permanent, next: None, callers: Default::default() })
+        Some(Site::new(module, rule, role))
     }
 }
 

@@ -35,7 +35,7 @@ fn addresses(frames: &[Option<&super::site::Site>]) -> Vec<usize> {
 
 #[test]
 fn a_walk_has_one_frame_for_each_call() {
-    let sites = Sites::new().unwrap();
+    let sites = Sites::new(true).unwrap();
     for depth in [1, 2, 7, 100] {
         let frames = addresses(descend(&sites, depth, 0).frames());
         let recursive = frames.iter().filter(|&&pc| pc == frames[1]).count();
@@ -45,7 +45,7 @@ fn a_walk_has_one_frame_for_each_call() {
 
 #[test]
 fn the_depot_keeps_each_stack_once() {
-    let (sites, depot) = (Sites::new().unwrap(), Depot::new(1024).unwrap());
+    let (sites, depot) = (Sites::new(true).unwrap(), Depot::new(1024).unwrap());
     let mut numbers = BTreeSet::new();
     for round in 0..black_box(128) {
         let mut walk = descend(&sites, 6, round % 64);
@@ -61,7 +61,7 @@ fn the_depot_keeps_each_stack_once() {
 #[test]
 fn threads_that_walk_the_same_new_stack_at_once_give_it_one_number() {
     for _ in 0..100 {
-        let (sites, depot, ready) = (Sites::new().unwrap(), Depot::new(64).unwrap(), AtomicUsize::new(0));
+        let (sites, depot, ready) = (Sites::new(true).unwrap(), Depot::new(64).unwrap(), AtomicUsize::new(0));
         let number = || {
             ready.fetch_add(1, Relaxed);
             while ready.load(Relaxed) < 2 {
@@ -76,7 +76,7 @@ fn threads_that_walk_the_same_new_stack_at_once_give_it_one_number() {
 
 #[test]
 fn a_filling_depot_cuts_new_stacks_short_and_then_refuses_them() {
-    let (sites, depot) = (Sites::new().unwrap(), Depot::new(8).unwrap());
+    let (sites, depot) = (Sites::new(true).unwrap(), Depot::new(8).unwrap());
     let lengths: Vec<_> = (0..1024)
         .map(|path| depot.add(&mut descend(&sites, 10, path)))
         .filter(|kept| kept.is_none_or(|(_, is_new)| is_new))
@@ -89,7 +89,7 @@ fn a_filling_depot_cuts_new_stacks_short_and_then_refuses_them() {
 
 #[test]
 fn a_stack_that_was_kept_whole_keeps_its_number_in_a_filling_depot() {
-    let (sites, depot) = (Sites::new().unwrap(), Depot::new(8).unwrap());
+    let (sites, depot) = (Sites::new(true).unwrap(), Depot::new(8).unwrap());
     let kept: Vec<_> = (0..black_box(5)).map(|round| depot.add(&mut descend(&sites, 10, round % 4)).unwrap()).collect();
     assert_eq!(kept[4], (kept[0].0, false));
 }

@@ -26,6 +26,18 @@ impl Walk {
         &self.frames[..self.len]
     }
 
+    pub fn sites(&self) -> impl Iterator<Item = &'static Site> {
+        self.frames().iter().flatten().copied()
+    }
+
+    /// The first so many of `sites`.
+    pub fn of(sites: impl Iterator<Item = &'static Site>) -> Self {
+        let mut walk = Self::EMPTY;
+        walk.len = walk.frames.iter_mut().zip(sites).map(|(frame, site)| *frame = Some(site)).count();
+        walk.cut(DEPTH);
+        walk
+    }
+
     pub fn hash(&self) -> u64 {
         self.hash
     }

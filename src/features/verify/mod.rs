@@ -59,7 +59,8 @@ fn lasting_overflow(common: &Common, keeper: &Keeper, slot: Slot) -> Option<Faul
     (0..SIGHTINGS).all(|_| sight().is_some()).then_some(fault)
 }
 
-fn large_overflow(heap: &Heap, large: &Large) -> Option<Fault> {
+/// The damage around a large block, if it is live and its owner is not at work on it.
+pub fn large_overflow(heap: &Heap, large: &Large) -> Option<Fault> {
     // A fork waits for the pool's lock but not for a block's, which its child would then find locked for good.
     let _no_fork = heap.small.pool.lock();
     let Home::Live(body) = &*large.home.try_lock()? else { return None };

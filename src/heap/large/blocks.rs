@@ -7,14 +7,14 @@ use super::index::Index;
 use super::record::{Home, Large, Stage};
 use super::resize::{len_for, stretch};
 use super::supply::Supply;
-use crate::defence::canary::{self, Canary};
+use crate::defence::canary::{self, LongCanary};
 use crate::defence::random::below;
 use crate::heap::common::Common;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::LARGEST_SMALL;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::{Baseline, Disowned, Mapping, Place, Readable, page_size};
+use crate::sys::{Disowned, Mapping, Place, Readable, page_size};
 
 /// Counts of live large blocks.
 #[derive(Clone, Copy)]
@@ -61,18 +61,23 @@ impl LargeBlocks {
     /// Allocates a block, and answers with its address. If it has a `group`, only that group will ever get those addresses.
     pub fn allocate(&self, request: Request, group: usize) -> Option<usize> {
         let offset = below(self.common.secrets.draw(), page_size() / request.align) * request.align;
+        self.allocate_at(request, group, offset, canary::LEN)
+    }
+
+    /// [`Self::allocate`], at an `offset` into the first page, and with at least `tail` bytes before the second guard.
+    pub fn allocate_at(&self, request: Request, group: usize, offset: usize, tail: usize) -> Option<usize> {
         let place = Place { offset, size: request.size };
         let acquire = |size| self.supply.acquire_mapping(len_for(Place { offset, size })?, request.align, group);
         // Some room is better than none, with which each step of a block's growth would copy it.
         let mut spares = successors(Some(request.room - request.size), |&spare| (spare != 0).then_some(spare / 8));
         let (large, mut body) = spares.find_map(|spare| acquire(request.size + spare))?;
 
-        let fenced = body.fence_at(place.end() + canary::LEN, &self.common.guards);
+        let fenced = body.fence_at(place.end() + tail, &self.common.guards);
         let Some(usable) = body.usable().filter(|_| fenced) else {
             self.supply.abandon(large, body);
             return None;
         };
-        Canary::of(Baseline, self.common.secrets.key, usable, place).write_new();
+        LongCanary::of(self.common.secrets.key, usable, place).write(usable);
         let address = usable.start() + offset;
         let mut home = large.home.lock();
         self.index.register(large, body.range());

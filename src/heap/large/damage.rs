@@ -4,12 +4,12 @@ use core::ops::Range;
 
 use super::body::Body;
 use super::record::{Home, Large};
-use crate::defence::canary::{self, Canary};
+use crate::defence::canary::LongCanary;
 use crate::defence::changes;
 use crate::heap::common::Common;
 use crate::heap::request::Claim;
 use crate::report::{Block, Call, Detail, Fault, Kind};
-use crate::sys::{Baseline, Disowned, Guard, Place, Readable, page_size};
+use crate::sys::{Disowned, Guard, Place, Readable, page_size};
 
 /// Where a large block lies within its usable pages.
 pub fn place_of(block: Block) -> Place {
@@ -52,7 +52,8 @@ pub fn examine(
     {
         common.report(fault, call);
         usable.clear(0..place_of(block).offset);
-        Canary::of(Baseline, common.secrets.key, usable, place_of(block)).repair();
+        usable.clear(place_of(block).end()..usable.len());
+        LongCanary::of(common.secrets.key, usable, place_of(block)).write(usable);
     }
     if let Some(detail) = claim.mismatch(address, block.size) {
         common.report(Fault::new(Kind::WrongSize, address, Some(block)).with(detail), call);
@@ -63,16 +64,16 @@ pub fn examine(
 /// The damage to a live block's canary or, with `slack`, to the zeros in the rest of its first and last pages.
 pub fn overflow(common: &Common, block: Block, usable: impl Readable, slack: bool) -> Option<Fault> {
     let place = place_of(block);
-    let canary = Canary::of(Baseline, common.secrets.key, usable, place);
-    let after = place.end() + canary::LEN;
+    let canary = LongCanary::of(common.secrets.key, usable, place);
+    let after = usable.len().min(place.end() + LongCanary::LEN);
     let in_slack = |range: Range<usize>| {
         let aligned = range.start.next_multiple_of(8);
         let clean =
             (range.start..aligned).all(|at| usable.byte(at) == Some(0)) && usable.are_words_zero(aligned..range.end);
         if clean { None } else { changes(usable, range, |_| Some(0)) }
     };
-    let (at, change) = match canary.is_intact() {
-        false => canary.damage(true),
+    let (at, change) = match (place.end()..after).all(|at| usable.byte(at) == Some(canary.byte(at))) {
+        false => changes(usable, place.end()..usable.len(), |at| Some(canary.byte(at))),
         true if slack => in_slack(0..place.offset).or_else(|| in_slack(after..after.next_multiple_of(page_size()))),
         true => None,
     }?;

@@ -122,7 +122,7 @@ impl Large {
 
     /// The block, live or freed.
     pub fn block(&self) -> Block {
-        Block { address: self.address.load(Relaxed), size: self.size.load(Relaxed), ..Block::default() }
+        Block { address: self.address.load(Relaxed), size: self.size.load(Relaxed) }
     }
 
     /// Describes the block.

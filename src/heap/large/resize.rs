@@ -4,10 +4,10 @@ use super::body::{self, Body};
 use super::damage::place_of;
 use super::record::Large;
 use super::supply::Supply;
-use crate::defence::canary::{self, Canary};
+use crate::defence::canary::{self, LongCanary};
 use crate::defence::free_check::wipe_range;
 use crate::heap::space::policy;
-use crate::sys::{Baseline, Place, Readable, page_size};
+use crate::sys::{Place, Readable, page_size};
 
 /// The length of a mapping for a block at `place`, unless no block can be so large.
 pub fn len_for(place: Place) -> Option<usize> {
@@ -41,8 +41,8 @@ pub fn stretch(supply: &Supply, large: &'static Large, body: &mut Body, size: us
         body.shed(|left| supply.index.shorten(large, left.min(large.range().len())));
     }
     let span = body.usable()?;
-    wipe_range(span, before.end().min(after.end())..before.end() + canary::LEN);
-    Canary::of(Baseline, common.secrets.key, span, after).write();
+    wipe_range(span, before.end().min(after.end())..before.end() + LongCanary::LEN);
+    LongCanary::of(common.secrets.key, span, after).write(span);
     large.set_block(span.start() + after.offset, size);
     if large.range() != body.range() {
         supply.index.register(large, body.range());

@@ -174,11 +174,7 @@ pub fn assign(word: &AtomicU64, bits: u64, on: bool) {
 /// The block that `record` describes, unless the slot has never had one.
 pub fn block_in(slot: Slot, record: Record) -> Option<Block> {
     let place = record.last_place();
-    (record != Record::UNUSED).then(|| Block {
-        address: slot.start() + place.offset,
-        size: place.size,
-        ..Block::default()
-    })
+    (record != Record::UNUSED).then(|| Block { address: slot.start() + place.offset, size: place.size })
 }
 
 impl SubBag {

@@ -81,6 +81,8 @@ pub struct Pool {
     recent: [Class; RECENT],
     requests: usize,
     ahead_bytes: usize,
+    /// The pages that have been cut since the last guard.
+    unguarded: usize,
     /// How many sub-bags have lost their memory.
     #[cfg(any(test, feature = "shadow"))]
     pub liftings: usize,
@@ -100,6 +102,7 @@ impl Pool {
             recent: [Class::NONE; RECENT],
             requests: 0,
             ahead_bytes: 0,
+            unguarded: 0,
             #[cfg(any(test, feature = "shadow"))]
             liftings: 0,
         })
@@ -172,9 +175,15 @@ impl Pool {
         // A guard anywhere but after a lone slot would leave none.
         let addresses = cut.mapping.range();
         let place = if slots == 1 { addresses.len() / page - 1 } else { random.below(addresses.len() / page) };
-        if guarded && cut.guards & 1 << place == 0 {
-            let guard = guards.install(cut.mapping.pages().part(place * page..(place + 1) * page), Need::RandomGuard);
-            cut.add(place, guard);
+        // Between two guards there must be room for a slot, wherever that starts.
+        let spacing = (options.get(Key::GuardSpacing) / page).max(2 * slot_size.div_ceil(page) + 1);
+        for at in 0..addresses.len() / page {
+            let (has_one, is_due) =
+                (cut.guards & 1 << at != 0, guarded && at == place || self.unguarded + 1 >= spacing);
+            self.unguarded = if has_one || is_due { 0 } else { self.unguarded + 1 };
+            if is_due && !has_one {
+                cut.add(at, guards.install(cut.mapping.pages().part(at * page..(at + 1) * page), Need::RandomGuard));
+            }
         }
         sub_bag.lay_over(&mut self.keeper, cut.mapping)?;
         self.stocks[class.index()].lifted.remove(sub_bag);

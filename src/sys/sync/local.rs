@@ -18,7 +18,7 @@ use super::seat::{Seat, Tenancy};
 use crate::sys::hooks::Hook;
 use crate::sys::{Once, Tuned, process};
 
-const TAG_BITS: u32 = 6;
+const TAG_BITS: u32 = 7;
 const TAG: usize = (1 << TAG_BITS) - 1;
 /// The tag of a thread that has a seat and no lane, as on any CPU that is not [`Tuned`].
 const NO_LANE: usize = 1 << (TAG_BITS - 1);
@@ -81,7 +81,7 @@ mod native {
         // SAFETY: reads a GOT entry.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!("mov {}, [rip + {}_word@GOTTPOFF]", out(reg) offset, sym NAME, options(nomem, nostack, preserves_flags));
+            asm!("mov {}, [rip + {}_word@GOTTPOFF]", out(reg) offset, sym NAME, options(pure, nomem, nostack, preserves_flags));
             #[cfg(target_arch = "aarch64")]
             asm!("adrp {0}, :gottprel:{1}_word", "ldr {0}, [{0}, #:gottprel_lo12:{1}_word]", out(reg) offset, sym NAME, options(nomem, nostack, preserves_flags));
         }
@@ -119,7 +119,7 @@ mod native {
         // SAFETY: reads this thread's word.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            asm!("mov {0}, fs:[{0}]", inout(reg) offset() => word, options(readonly, nostack, preserves_flags));
+            asm!("mov {0}, fs:[{0}]", inout(reg) offset() => word, options(pure, readonly, nostack, preserves_flags));
             #[cfg(target_arch = "aarch64")]
             asm!("ldr {0}, [{1}, {0}]", inout(reg) offset() => word, in(reg) crate::sys::process::thread_id(), options(readonly, nostack, preserves_flags));
         }

@@ -17,7 +17,7 @@ const VISITOR_FENCES: bool = cfg!(target_arch = "x86_64");
 const AT_ONCE: usize = 64;
 
 /// The home of a `T`. Its alignment leaves the low bits of its address free.
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub struct Seat<T> {
     busy: AtomicBool,
     revoked: AtomicBool,

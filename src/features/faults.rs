@@ -1,11 +1,14 @@
 //! What follows a fault: its report, and then the end of the process.
 
-use super::current::current;
-use crate::features::{stats, trace};
+use super::hooks::BlockHooks;
+use super::{stats, trace};
 use crate::options::{Key, OnError, Options};
 use crate::report::{self, Call, Entry, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::process;
+use crate::sys::{Link, process};
+
+/// The process's heap and its features, for those that are not reached through a call of the allocator.
+pub(super) static PROCESS: Link<BlockHooks> = Link::new();
 
 /// A thread that has reported a fault, and will abort once it holds no lock: the program's handler
 /// of SIGABRT may allocate.
@@ -18,17 +21,24 @@ pub fn aborts(options: &Options) -> bool {
 
 /// Where the process's heap sends its faults.
 pub fn reporter(fault: &Fault, call: Call) {
-    let Some(allocator) = current() else { return };
+    let Some(hooks) = PROCESS.get().filter(|hooks| !hooks.excuses.cover(fault)) else { return };
+    let (options, me) = (&hooks.heap.common.options, process::thread_id());
     stats::count_fault(fault.kind);
-    let me = process::thread_id();
-    // Whoever asks for a check gets the count, and a bad access ends in SIGSEGV by itself.
-    let fatal = aborts(allocator.options()) && call.entry != Entry::Verify && fault.kind != Kind::BadAccess;
-    let earlier = if fatal { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
+    // Whoever asks for a check gets the count, a leak harms nothing, and a signal takes its own course.
+    let goes_on = matches!(call.entry, Entry::Verify | Entry::Leaks | Entry::Signal) || fault.kind == Kind::BadAccess;
+    let earlier =
+        if aborts(options) && !goes_on { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
     if earlier != Some(me) {
-        let block = fault.block.map(|block| {
-            allocator.heap.locate(block.address).map_or(block, |at| allocator.hooks.stacks.describe(at, block))
-        });
-        report::fault(allocator.options(), &Fault { block, ..*fault }, call, trace::frames);
+        let location = fault.block.and_then(|block| hooks.heap.locate(block.address));
+        let known = location.map(|location| hooks.stacks.of(location)).unwrap_or_default();
+        let written = location.filter(|_| fault.kind == Kind::Overflow).map(|location| hooks.watches.writer(location));
+        let noticed = Some(call.stack).filter(|_| call.entry != Entry::Leaks);
+        report::fault(
+            options,
+            fault,
+            call.entry,
+            &trace::FaultStacks::new(known, written.unwrap_or_default(), noticed),
+        );
     }
     if earlier.is_some_and(|other| other != me) {
         process::abort();

@@ -1,0 +1,75 @@
+//! The symbols that code from `s2alloc cc` uses. Their names have a version, so that a mismatch is a link error.
+
+use core::arch::{asm, naked_asm};
+use core::ptr::with_exposed_provenance_mut;
+
+use allocator::internal::calls;
+use s2alloc_inspect::compiled::locate_path_word;
+
+use crate::linker::resolved;
+
+/// Each thread's hash of its last calls. The section makes it thread-local, so Rust must never name it.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".tbss")]
+static mut __s2alloc_path_v1: u64 = 0;
+
+/// Where the shadow is, and the mask for an index.
+#[repr(C)]
+struct Shadow(*const u8, usize);
+
+/// Until `uses` is on, every address has the same zero byte.
+#[unsafe(no_mangle)]
+static mut __s2alloc_shadow_v1: Shadow = Shadow(&0, 0);
+
+/// Runs before any constructor of the program's.
+pub fn start() {
+    let offset;
+    // SAFETY: the GOT tells where each thread's word is. The program may have a copy of the shadow's description in place
+    // of ours, and none of its code reads that yet.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, [rip + __s2alloc_path_v1@GOTTPOFF]", out(reg) offset, options(nomem, nostack));
+        #[cfg(target_arch = "aarch64")]
+        asm!("adrp {0}, :gottprel:__s2alloc_path_v1", "ldr {0}, [{0}, #:gottprel_lo12:__s2alloc_path_v1]", out(reg) offset, options(nomem, nostack));
+        locate_path_word(offset);
+        if let Some(geometry) = calls::shadow() {
+            with_exposed_provenance_mut::<[usize; 2]>(resolved!("__s2alloc_shadow_v1")).write(geometry);
+        }
+    }
+}
+
+extern "C" fn check<const IS_WRITE: bool>(pointer: usize, bytes: usize) {
+    calls::check_use(pointer, bytes, IS_WRITE);
+}
+
+/// Defines a function of LLVM's `preserve_most` convention, which keeps nearly every general register.
+macro_rules! preserving {
+    ($name:ident => $target:path) => {
+        #[unsafe(no_mangle)]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            naked_asm!(
+                ".cfi_startproc",
+                ".irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11; push \\register; .cfi_adjust_cfa_offset 8; .endr",
+                "call {}",
+                ".irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax; pop \\register; .cfi_adjust_cfa_offset -8; .endr",
+                "ret; .cfi_endproc",
+                sym $target,
+            );
+            #[cfg(target_arch = "aarch64")]
+            naked_asm!(
+                ".cfi_startproc; stp x15, x30, [sp, -64]!; .cfi_def_cfa_offset 64; .cfi_offset x30, -56",
+                "stp x9, x10, [sp, 16]; stp x11, x12, [sp, 32]; stp x13, x14, [sp, 48]",
+                "bl {}",
+                "ldp x9, x10, [sp, 16]; ldp x11, x12, [sp, 32]; ldp x13, x14, [sp, 48]",
+                "ldp x15, x30, [sp], 64; .cfi_def_cfa_offset 0; .cfi_restore x30",
+                "ret; .cfi_endproc",
+                sym $target,
+            );
+        }
+    };
+}
+
+preserving!(__s2alloc_read_v1 => check::<false>);
+preserving!(__s2alloc_write_v1 => check::<true>);

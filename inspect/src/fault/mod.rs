@@ -1,0 +1,11 @@
+//! Seeing faulting accesses and crashes before the program does.
+
+mod action;
+mod alternate;
+mod handler;
+mod trap;
+mod watch;
+
+pub use handler::observing_function;
+pub use trap::{Trap, Verdict};
+pub use watch::FaultWatch;

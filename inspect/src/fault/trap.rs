@@ -1,0 +1,62 @@
+//! What a signal's frame says of its cause.
+
+use core::ffi::c_int;
+use core::mem::offset_of;
+
+use crate::identity;
+use crate::unwind::stack::StackReader;
+
+/// How far from the stack pointer a function's first access to its new frame may be.
+const FRAME: usize = 64 << 10;
+
+/// A signal that a thread has brought on itself.
+#[derive(Clone, Copy)]
+pub struct Trap {
+    /// Its number.
+    pub signal: c_int,
+    /// The address that could not be accessed, if the kernel tells it.
+    pub address: Option<usize>,
+    /// Whether that was by a write, if the CPU tells.
+    pub is_write: Option<bool>,
+    /// Whether that address is about where the stack pointer is.
+    pub is_on_stack: bool,
+    /// Whether the program has no handler, so that the process is about to end.
+    pub is_fatal: bool,
+    /// Whether it comes again when the handler returns. Otherwise it was raised.
+    pub(super) recurs: bool,
+}
+
+/// What an observer has made of a trap.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is none of ours.
+    Foreign,
+    /// It has been reported, and takes its course.
+    Reported,
+    /// Its page is the heap's, and is to be opened so that the program can go on.
+    Excused,
+}
+
+impl Trap {
+    /// Reads a handler's arguments. There is no trap if the signal was sent. A program that has saved our handler may
+    /// call it with one argument, so the others are not trusted.
+    pub(super) fn read(signal: c_int, info: usize, context: usize, is_fatal: bool) -> Option<Self> {
+        const SAVED: usize = offset_of!(libc::ucontext_t, uc_mcontext);
+        // SAFETY: the reader is used for a few loads, with nothing in between. If the arguments are what they should
+        // be, those are from the signal's frame on this thread's stack.
+        let mut memory = unsafe { StackReader::new() };
+        let (number, code) = (memory.word(info)? as c_int, memory.word(info.wrapping_add(8))? as c_int);
+        let detail = memory.word(info.wrapping_add(16))?;
+        let is_raised = code == libc::SI_TKILL && detail as u32 as usize == identity::process();
+        (number == signal && (code > 0 || is_raised)).then_some(())?;
+        let is_access = matches!(signal, libc::SIGSEGV | libc::SIGBUS) && code > 0 && code != libc::SI_KERNEL;
+        let mut saved = |offset: usize| memory.word(context.wrapping_add(SAVED + offset));
+        #[cfg(target_arch = "x86_64")]
+        let (stack, is_write) =
+            (saved(8 * libc::REG_RSP as usize), saved(8 * libc::REG_ERR as usize).map(|error| error & 2 != 0));
+        #[cfg(target_arch = "aarch64")]
+        let (stack, is_write) = (saved(offset_of!(libc::mcontext_t, sp)), None);
+        let is_on_stack = is_access && stack.is_some_and(|stack| stack.abs_diff(detail) < FRAME);
+        Some(Self { signal, address: is_access.then_some(detail), is_write, is_on_stack, is_fatal, recurs: code > 0 })
+    }
+}

@@ -1,0 +1,107 @@
+//! Keeping our handler in front of the program's.
+//!
+//! Where libc's functions can be detoured, ours goes back in front within each call that displaces it, and the program is
+//! told only of its own. That takes no system call that the program has not just made itself.
+
+use core::ffi::c_int;
+use core::mem::transmute;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, sigaction};
+
+use super::action::{ORIGINAL, Sigaction, current, exchange};
+use super::trap::{Trap, Verdict};
+use super::{alternate, handler};
+use crate::image::{self, Detour, detour_libc};
+use crate::os::signals::bit;
+
+const CRASHES: [c_int; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT];
+
+/// The signals whose handlers we stay in front of.
+static WATCHED: AtomicU64 = AtomicU64::new(0);
+
+static SETTERS: [Detour; 3] = [
+    Detour::new(c"sigaction", set_action as *const ()),
+    Detour::new(c"signal", set_handler::<1> as *const ()),
+    Detour::new(c"__sysv_signal", set_handler::<2> as *const ()),
+];
+
+fn follow(signal: c_int) {
+    if WATCHED.load(Relaxed) & bit(signal) != 0 {
+        handler::go_in_front(signal);
+    }
+}
+
+unsafe extern "C" fn set_action(signal: c_int, action: *const sigaction, before: *mut sigaction) -> c_int {
+    // SAFETY: these are the caller's arguments, for the function that it meant, which fills in `before`.
+    unsafe {
+        let answer = transmute::<usize, Sigaction>(SETTERS[0].original())(signal, action, before);
+        if answer == 0 {
+            before.as_mut().map(handler::unwrap);
+            if !action.is_null() {
+                follow(signal);
+            }
+        }
+        answer
+    }
+}
+
+unsafe extern "C" fn set_handler<const WHICH: usize>(signal: c_int, new: usize) -> usize {
+    // SAFETY: these are the caller's arguments, for the function that it meant.
+    let before = unsafe {
+        transmute::<usize, unsafe extern "C" fn(c_int, usize) -> usize>(SETTERS[WHICH].original())(signal, new)
+    };
+    follow(signal);
+    handler::behind(before).map_or(before, |(theirs, _)| theirs)
+}
+
+/// The right to change the action for SIGSEGV. A process has at most one.
+pub struct FaultWatch {
+    is_detoured: bool,
+    may_be_unloaded: bool,
+}
+
+impl FaultWatch {
+    /// Names the function that is shown each SIGSEGV, and with `crashes` each other signal that is about to end the
+    /// process. Only the first call succeeds, and it is for the start of the heap. Unless the watch
+    /// [looks after itself](Self::is_automatic), nothing is shown before [`Self::stay_in_front`], and then only SIGSEGV.
+    pub fn new(observer: fn(&Trap) -> Verdict, crashes: bool) -> Option<Self> {
+        handler::observe(observer).then_some(())?;
+        let bound = core::hint::black_box(sigaction as Sigaction as usize);
+        // SAFETY: each calls libc's, and hides our handler.
+        let is_detoured = unsafe { detour_libc(&SETTERS) };
+        ORIGINAL.store(SETTERS[0].original(), Relaxed);
+        // A program with the allocator in it may have had its calls taken by a preloaded copy, which ours then do not see.
+        let is_detoured = is_detoured && (bound == SETTERS[0].original() || !image::program_holds_allocator());
+        let signals = if crashes { &CRASHES[..] } else { &CRASHES[..1] };
+        if is_detoured {
+            WATCHED.store(signals.iter().fold(0, |set, &signal| set | bit(signal)), Relaxed);
+            signals.iter().copied().for_each(follow);
+            if crashes {
+                alternate::give_every_thread_a_stack();
+            }
+        }
+        Some(Self { is_detoured, may_be_unloaded: !image::is_never_unloaded() })
+    }
+
+    /// Whether it stays in front by itself.
+    pub fn is_automatic(&self) -> bool {
+        self.is_detoured
+    }
+
+    /// Goes in front of the action for SIGSEGV, if that can be done.
+    pub fn stay_in_front(&mut self) {
+        handler::go_in_front(SIGSEGV);
+    }
+
+    /// Steps aside for good, if this code may be about to be unloaded.
+    pub fn stop(self) {
+        if self.may_be_unloaded
+            && let Some(mut action) = current(SIGSEGV)
+            && handler::unwrap(&mut action)
+        {
+            // SAFETY: this is the action that the program had.
+            unsafe { exchange(SIGSEGV, Some(&action)) };
+        }
+    }
+}

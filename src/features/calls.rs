@@ -1,0 +1,85 @@
+//! What the C library asks of the process's features, on behalf of compiled code, copies and C++'s operators.
+
+use super::copies;
+use super::faults::{PROCESS, abort_if_doomed, call};
+use super::hooks::BlockHooks;
+use super::ids::untag;
+use crate::heap::lookup::Location;
+use crate::options::Key;
+use crate::report::{Block, Copier, Detail, Entry, Family, Fault, Kind};
+use crate::sys::process;
+
+fn report(hooks: &BlockHooks, fault: Fault, entry: Entry) {
+    let saved = process::errno();
+    hooks.heap.common.report(fault, call(&hooks.heap.common.options, entry));
+    abort_if_doomed();
+    process::set_errno(saved);
+}
+
+fn access(bytes: usize, is_write: bool) -> Detail {
+    if is_write { Detail::Write(bytes) } else { Detail::Read(bytes) }
+}
+
+/// The address of the shadow and the mask for an index, if `uses` is on.
+pub fn shadow() -> Option<[usize; 2]> {
+    Some(PROCESS.get()?.uses.as_ref()?.shadow.geometry())
+}
+
+/// Looks into an access that compiled code has found suspect.
+pub fn check_use(pointer: usize, bytes: usize, is_write: bool) {
+    if let Some(hooks) = PROCESS.get().filter(|_| bytes != 0)
+        && let Some(uses) = &hooks.uses
+        && let Some(fault) = uses.judge(hooks.heap, &hooks.ids, pointer, access(bytes, is_write))
+    {
+        report(hooks, fault, Entry::Access);
+    }
+}
+
+/// Whether copies are checked, and if so whether exactly.
+pub fn checks_copies() -> Option<bool> {
+    Some(PROCESS.get()?.heap.common.options.get(Key::Copies))
+        .filter(|&mode| mode != 0)
+        .map(|mode| mode == copies::EXACT)
+}
+
+/// The bytes that a copy may touch from `pointer` on; `usize::MAX` outside the heap.
+#[inline(always)]
+pub fn room(pointer: usize, exact: bool) -> usize {
+    PROCESS.get().map_or(usize::MAX, |hooks| copies::room(hooks.heap, pointer, exact))
+}
+
+/// Reports a copy for which there is too little [`room`]. If the program goes on, the answer is the bytes that it may touch
+/// all the same.
+#[cold]
+pub fn refuse_copy(copier: Copier, pointer: usize, bytes: usize, is_write: bool) -> usize {
+    let Some(hooks) = PROCESS.get() else { return usize::MAX };
+    let fault = copies::fault(hooks.heap, pointer, access(bytes, is_write));
+    // Compiled code has checked its arguments itself.
+    let is_stale = matches!(fault.kind, Kind::UseAfterFree | Kind::WriteAfterFree);
+    if !(is_stale && hooks.uses.is_some() && fault.block.is_some_and(|block| hooks.excuses.has(block.address))) {
+        report(hooks, fault, Entry::Copy(copier));
+    }
+    copies::harmless(hooks.heap, pointer)
+}
+
+/// Whether `mismatch` is on.
+pub fn checks_families() -> bool {
+    PROCESS.get().is_some_and(|hooks| hooks.families.is_some())
+}
+
+fn live_block(pointer: usize) -> Option<(&'static BlockHooks, Location, Block)> {
+    let hooks = PROCESS.get()?;
+    hooks.live_at(untag(pointer)).map(|(location, block)| (hooks, location, block))
+}
+
+/// Notes the family of the block that `malloc` has just given. Fails for want of memory.
+pub fn note_family(pointer: usize, family: Family) -> bool {
+    live_block(pointer).is_none_or(|(hooks, location, _)| hooks.families.iter().all(|it| it.note(location, family)))
+}
+
+/// Checks that a block may be released by this family, and answers whether it may. Either way `free` may have it next.
+pub fn release_by(pointer: usize, family: Family) -> bool {
+    let Some((hooks, location, block)) = live_block(pointer) else { return true };
+    let fault = hooks.families.as_ref().and_then(|families| families.release(location, block, family));
+    fault.map(|fault| report(hooks, fault, Entry::Free)).is_none()
+}

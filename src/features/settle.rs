@@ -1,0 +1,88 @@
+//! The options that the process's heap starts with.
+
+use s2alloc_inspect::compiled::allow_tagged_pointers;
+use s2alloc_inspect::identity;
+
+use super::compiled;
+use crate::options::{self, Key, Options, VARIABLE};
+use crate::report;
+use crate::sys::process;
+
+/// The program's `own` options, under those of the environment, with all that they imply.
+#[inline(never)]
+pub fn options(own: &Options) -> Options {
+    let mut options = *own;
+    if own.reads_environment() {
+        process::with_variable(VARIABLE, |list| {
+            options::apply(&mut options, list, |_| ());
+            if is_left_out(&options) {
+                options = *own;
+            } else {
+                let complain = |mistake| report::note(&Options::default(), format_args!("{VARIABLE}: {mistake}"));
+                options::apply(&mut { *own }, list, complain);
+            }
+        });
+    }
+    if options.is_for_library {
+        compiled::imply_options(&mut options);
+    }
+    if options.is_on(Key::Uses) && options.is_for_library {
+        options.tags_pointers = allow_tagged_pointers();
+        options.imply(Key::Sweep, usize::from(!options.tags_pointers));
+    }
+    if options.is_on(Key::GuardBudget) || options.is_on(Key::Leaks) {
+        options.imply(Key::Trace, 1);
+    }
+    // Sampled blocks of all contexts share their addresses.
+    if options.is_on(Key::Contexts) {
+        options.imply(Key::Sample, 0);
+    }
+    options
+}
+
+/// Whether `only` or `except` says that these options are not for this program.
+fn is_left_out(options: &Options) -> bool {
+    let (only, except) = (options.text(Key::Only), options.text(Key::Except));
+    if only.is_empty() && except.is_empty() {
+        return false;
+    }
+    identity::note();
+    identity::with_first_argument(|argument| {
+        let paths = [identity::command(), identity::binary(), argument];
+        let names_it = |pattern: &[u8]| {
+            let part = |path| if pattern.contains(&b'/') { path } else { identity::file_name(path) };
+            paths.into_iter().any(|path| !pattern.is_empty() && matches(pattern, part(path)))
+        };
+        let is_in = |list: &[u8]| list.split(|&byte| byte == b'|').any(names_it);
+        is_in(except) || !only.is_empty() && !is_in(only)
+    })
+}
+
+/// Whether `name` is `pattern`, in which `*` stands for anything.
+fn matches(pattern: &[u8], name: &[u8]) -> bool {
+    let mut pieces = pattern.split(|&byte| byte == b'*');
+    let Some(rest) = pieces.next().and_then(|first| name.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let after =
+        |rest: &'_ [u8], piece| (0..=rest.len()).find(|&at| rest[at..].starts_with(piece)).map(|at| at + piece.len());
+    pieces.try_fold(rest, |rest, piece| Some(&rest[after(rest, piece)?..])).is_some_and(|rest| rest.ends_with(last))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_star_stands_for_anything() {
+        for (pattern, name, expected) in [
+            ("sh", "sh", true),
+            ("sh", "ssh", false),
+            ("sh", "shred", false),
+            ("*", "", true),
+            ("test_*", "test_a", true),
+            ("*_test", "a_test_b", false),
+            ("a*b*c", "abxbc", true),
+            ("ab*ba", "aba", false),
+        ] {
+            assert_eq!(super::matches(pattern.as_bytes(), name.as_bytes()), expected, "{pattern} {name}");
+        }
+    }
+}

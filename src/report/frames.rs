@@ -1,0 +1,89 @@
+//! The stacks in a report, and the hashes that tell one bug from another.
+
+use core::fmt;
+
+use s2alloc_inspect::identity::file_name;
+
+use super::fault::{Detail, Entry, Fault, Kind};
+use crate::sys::mix;
+
+/// The frames of each stack that count for a signature, unless the allocator's own come first. More would make
+/// each way to one bug a bug of its own, and fewer would end within a container's code.
+const TELLING: usize = 8;
+
+/// An address in the file of a module.
+#[derive(Clone, Copy)]
+pub struct NamedFrame {
+    pub path: &'static [u8],
+    pub edition: &'static Edition,
+    pub offset: usize,
+    /// Whether the module is libc or its like, which differ from host to host.
+    pub is_system: bool,
+}
+
+/// What tells a module's file from any other that has had its path. `s2alloc check` compares these as text.
+#[derive(Clone, Copy)]
+pub enum Edition<Id = &'static [u8]> {
+    /// The linker's build ID.
+    BuildId(Id),
+    /// What stands in for that in a file that has none.
+    Stamp {
+        /// The file's size.
+        size: u64,
+        /// When it was last written, in seconds and nanoseconds.
+        modified: (i64, i64),
+    },
+    /// The file was gone before it could be looked at.
+    Unknown,
+}
+
+impl fmt::Display for Edition<&[u8]> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuildId(id) => id.iter().try_for_each(|byte| write!(out, "{byte:02x}")),
+            Self::Stamp { size, modified: (seconds, nanoseconds) } => write!(out, "{size}@{seconds}.{nanoseconds:09}"),
+            Self::Unknown => out.write_str("unknown"),
+        }
+    }
+}
+
+/// The occasions that a report may have a stack for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Allocated,
+    Freed,
+    /// The store that did the damage, if the CPU has recorded it.
+    Written,
+    Noticed,
+}
+
+/// The stacks of one fault.
+pub trait Stacks {
+    /// One stack's frames, innermost first. There are none if it is not known.
+    fn frames(&self, occasion: Occasion) -> impl Iterator<Item = NamedFrame>;
+    /// Whether they start with the allocator's own.
+    fn start_in_allocator(&self) -> bool;
+}
+
+/// A number that is the same for one bug in any run of one build, on any host. It goes by every frame if `whole`.
+///
+/// Damage is noticed by whichever call comes by, so that stack counts only if the call is the block's own end and nothing
+/// better is known. Without any stack, blocks of about one size are taken for the same.
+pub fn signature(fault: &Fault, entry: Entry, stacks: &impl Stacks, whole: bool) -> u64 {
+    let bytes = |hash, bytes: &[u8]| bytes.iter().fold(hash, |hash, &byte| mix(hash, byte.into()));
+    let is_traced = stacks.frames(Occasion::Allocated).next().is_some();
+    let is_own_end = fault.kind == Kind::Overflow && matches!(entry, Entry::Free | Entry::Realloc);
+    let noticing_counts = !matches!(fault.detail, Detail::Changed(_)) || is_own_end && !is_traced;
+    let depth = if whole || stacks.start_in_allocator() { usize::MAX } else { TELLING };
+    let (mut hash, mut is_told) = (bytes(0, fault.kind.name().as_bytes()), false);
+    for occasion in
+        [Occasion::Allocated, Occasion::Freed].into_iter().chain(noticing_counts.then_some(Occasion::Noticed))
+    {
+        for frame in stacks.frames(occasion).filter(|frame| whole || !frame.is_system).take(depth) {
+            let module = if let Edition::BuildId(id) = frame.edition { id } else { file_name(frame.path) };
+            (hash, is_told) = (mix(bytes(hash, module), frame.offset), true);
+        }
+        hash = mix(hash, 1);
+    }
+    if is_told { hash } else { mix(hash, fault.block.map_or(0, |block| block.size.leading_zeros() as usize)) }
+}
