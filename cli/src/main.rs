@@ -47,7 +47,7 @@ enum Action {
         program: Program,
     },
     /// Run a program and its children under every check, and name the source lines of each fault
-    #[command(after_help = check::HELP)]
+    #[command(after_help = check::help())]
     Check(check::Check),
     /// Print each distinct fault in logs once, with its count and its source lines
     #[command(after_help = symbolize::HELP)]

@@ -4,8 +4,23 @@
 #[path = "../../tests/common/mod.rs"]
 mod common;
 
+#[path = "check/suites/accesses.rs"]
+mod accesses;
+#[path = "check/suites/choosing.rs"]
+mod choosing;
+#[path = "check/suites/crashes.rs"]
+mod crashes;
+#[path = "check/suites/leaks.rs"]
+mod leaks;
+#[path = "check/suites/logs.rs"]
+mod logs;
+#[path = "check/suites/mismatches.rs"]
+mod mismatches;
+
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -57,34 +72,62 @@ fn build_rust(profile: &str, global: bool) -> PathBuf {
 
 /// Runs the words under `check`, and reads the JSON.
 fn checked(program: &Path, arguments: &[&str]) -> (Outcome, Value) {
+    checked_with(&[], program, arguments)
+}
+
+fn checked_with(flags: &[&str], program: &Path, arguments: &[&str]) -> (Outcome, Value) {
     let json = tempfile::NamedTempFile::new().unwrap();
-    let outcome = check().arg("--json").args([json.path(), "--".as_ref(), program]).args(arguments).run();
+    let outcome = check().args(flags).arg("--json").args([json.path(), "--".as_ref(), program]).args(arguments).run();
     let document = serde_json::from_slice(&fs::read(&json).unwrap()).unwrap_or_else(|_| panic!("no JSON\n{outcome}"));
     (outcome, document)
 }
 
-/// Asserts that each fault of `kinds` is found once, and that its stacks enter `file` at the lines marked `KIND: STACK`.
+fn faults(document: &Value) -> &[Value] {
+    document["faults"].as_array().unwrap()
+}
+
+fn counts(document: &Value) -> Vec<(&str, u64)> {
+    faults(document).iter().map(|fault| (fault["kind"].as_str().unwrap(), fault["count"].as_u64().unwrap())).collect()
+}
+
+fn marked_line(file: &str, mark: &str) -> Option<usize> {
+    Some(fs::read_to_string(source(file)).unwrap().lines().position(|line| line.contains(mark))? + 1)
+}
+
+fn is_at(frame: &Value, file: &str, line: usize) -> bool {
+    frame["file"].as_str().is_some_and(|path| path.ends_with(file)) && frame["line"] == line
+}
+
+/// Whether a stack enters `file` at the line with `mark`. Only the function of the standard library that was called may
+/// come before.
+fn enters_at(stack: &Value, file: &str, mark: &str) -> bool {
+    let mut frames = stack.as_array().unwrap().iter().take(2);
+    let frame = frames.find(|frame| frame["file"].as_str().is_some_and(|path| path.ends_with(file)));
+    frame.is_some_and(|frame| is_at(frame, file, marked_line(file, mark).unwrap()))
+}
+
+/// Asserts that a fault's stacks enter `file` at the lines marked `NAME: STACK`, and that those are printed.
+fn assert_stacks(fault: &Value, file: &str, name: &str, outcome: &Outcome) {
+    for stack in ["allocated", "freed", "noticed"] {
+        let mark = format!("{name}: {stack}");
+        let Some(line) = marked_line(file, &mark) else {
+            assert_ne!(stack, "allocated", "{file} marks no line for {name}");
+            continue;
+        };
+        assert!(enters_at(&fault[stack], file, &mark), "{mark}\n{outcome}");
+        assert!(
+            [&outcome.stdout, &outcome.stderr].iter().any(|text| text.contains(&format!("{file}:{line}\n"))),
+            "{outcome}"
+        );
+    }
+}
+
+/// Asserts that each fault of `kinds` is found once, at the lines that are marked with its kind.
 fn assert_lines(program: &Path, arguments: &[&str], file: &str, kinds: &[&str]) -> Outcome {
     let (outcome, document) = checked(program, arguments);
     assert_eq!(outcome.status.code(), Some(FAULTS_FOUND), "{outcome}");
-    let faults = document["faults"].as_array().unwrap();
-    let found: Vec<_> = faults.iter().map(|fault| (fault["kind"].as_str().unwrap(), fault["count"] == 1)).collect();
-    assert_eq!(found, kinds.iter().map(|&kind| (kind, true)).collect::<Vec<_>>(), "{outcome}");
-
-    let text = fs::read_to_string(source(file)).unwrap();
-    for (fault, kind) in faults.iter().zip(kinds) {
-        for stack in ["allocated", "freed", "noticed"] {
-            let Some(index) = text.lines().position(|line| line.contains(&format!("{kind}: {stack}"))) else {
-                assert_ne!(stack, "allocated", "{file} marks no line for {kind}");
-                continue;
-            };
-            // Only the function of the standard library that was called may come before.
-            let mut frames = fault[stack].as_array().unwrap().iter().take(2);
-            let frame = frames.find(|frame| frame["file"].as_str().is_some_and(|path| path.ends_with(file)));
-            assert!(frame.is_some_and(|frame| frame["line"] == index + 1), "{kind}: {stack}\n{outcome}");
-            assert!(outcome.stderr.contains(&format!("{file}:{}\n", index + 1)), "{outcome}");
-        }
-    }
+    assert_eq!(counts(&document), kinds.iter().map(|&kind| (kind, 1)).collect::<Vec<_>>(), "{outcome}");
+    faults(&document).iter().zip(kinds).for_each(|(fault, kind)| assert_stacks(fault, file, kind, &outcome));
     outcome
 }
 

@@ -3,6 +3,7 @@
 mod child;
 mod logs;
 
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -20,18 +21,34 @@ use crate::symbols::Symbols;
 use child::Relay;
 use logs::Folder;
 
-const PRESETS: &str = "strict,trace,verify,on_error=log";
+const PRESETS: &str = "strict,trace,verify,on_error=log,guard_budget=8192,watchpoints,mismatch,crashes";
 /// The exit status when there was a fault. Few programs use it, and shells do not.
 const FAULTS_FOUND: u8 = 99;
 
 /// The part of the help that says what is run, and how it ends.
-pub const HELP: &str = "The options are strict,trace,verify,on_error=log unless changed. The faults are printed to\n\
-                        standard error when the program ends. The exit status is 99 if there was any, and otherwise\n\
-                        the program's own.";
+pub fn help() -> String {
+    format!(
+        "Unless changed, the options are\n  {PRESETS}\n\
+         The faults are printed to standard error when the program ends. The exit status is {FAULTS_FOUND} if there\n\
+         was any but a crash, and otherwise the program's own."
+    )
+}
 
 /// The subcommand's arguments.
 #[derive(Args)]
 pub struct Check {
+    /// Also list the blocks that nothing points to at exit
+    #[arg(long)]
+    leaks: bool,
+    /// Guard every block, whatever memory that takes
+    #[arg(long)]
+    guard_all: bool,
+    /// Examine only the programs with these names, which are joined by commas and may hold *
+    #[arg(long, value_name = "NAMES")]
+    only: Vec<OsString>,
+    /// Do not examine the programs with these names
+    #[arg(long, value_name = "NAMES")]
+    except: Vec<OsString>,
     #[command(flatten)]
     review: Review,
     #[command(flatten)]
@@ -78,12 +95,23 @@ fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
 }
 
 impl Check {
+    /// The options that the flags stand for.
+    fn options(&self) -> impl Iterator<Item = OsString> {
+        let switches = [(self.leaks, "leaks=on"), (self.guard_all, "guard_budget=all")];
+        let switches = switches.into_iter().filter(|&(is_on, _)| is_on).map(|(_, option)| option.into());
+        // In quotes, a program that is called `trace` is not taken for an option.
+        let names = [("only=\"", &self.only), ("except=\"", &self.except)].into_iter().flat_map(|(start, lists)| {
+            lists.iter().map(|list| [OsStr::new(start), list, OsStr::new("\"")].into_iter().collect())
+        });
+        switches.chain(names)
+    }
+
     /// Runs the program to its end, and prints its faults.
     pub fn perform(self) -> Result<ExitCode, Failure> {
         let suppressions = Suppressions::read(&self.review.suppressions)?;
         let folder = Folder::new().map_err(|error| cannot("make a folder for the reports", &error))?;
         let mut settings = self.choices.settle(PRESETS);
-        settings.add(folder.option());
+        self.options().chain([folder.option()]).for_each(|option| settings.add(option));
         let mut command = self.program.command(&settings.checked()?)?;
         // A bad path is better found before a long run than after it.
         let json = self.review.json.as_deref().map(|path| Ok((File::create(path).map_err(cannot_write(path))?, path)));

@@ -1,0 +1,29 @@
+/* `crashes CASE` dies, with no fault in the heap. */
+#include <assert.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int *volatile nowhere;
+
+static void *recurse(void *argument) {
+    return nowhere ? argument : (char *)recurse(argument) + 1; /* recursion */
+}
+
+int main(int argc, char **argv) {
+    const char *name = argv[argc - 1];
+    if (strcmp(name, "null") == 0) {
+        *nowhere = 1; /* null */
+    } else if (strcmp(name, "stack") == 0) {
+        recurse(NULL);
+    } else if (strcmp(name, "thread") == 0) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, recurse, NULL);
+        pthread_join(thread, NULL);
+    } else if (strcmp(name, "abort") == 0) {
+        abort(); /* abort */
+    }
+    assert(strcmp(name, "first") != 0);  /* first */
+    assert(strcmp(name, "second") != 0); /* second */
+    return 0;
+}
