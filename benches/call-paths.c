@@ -16,13 +16,15 @@ void *__libc_realloc(void *block, size_t size);
 
 struct note {
     uint64_t site;
-    uint64_t stack; /* stands for both the thread and the depth */
+    uint64_t stack; /* stands for both the thread and the depth; or is the path word */
     uint64_t path;
 };
 
 static struct note *notes;
 static size_t room, used;
 static __thread __attribute__((tls_model("initial-exec"))) bool is_noting;
+/* Stays 0 unless the program was built by `s2alloc cc`. */
+__thread __attribute__((tls_model("initial-exec"))) uint64_t __s2alloc_path_v1;
 
 __attribute__((constructor)) static void start(void) {
     const char *name = getenv("CALL_PATHS");
@@ -55,7 +57,8 @@ static void note(void *site, void *stack) {
     if (index >= room) {
         _exit(0);
     }
-    notes[index] = (struct note){(uintptr_t)site, (uintptr_t)stack, path};
+    uint64_t word = __s2alloc_path_v1;
+    notes[index] = (struct note){(uintptr_t)site, word != 0 ? word : (uintptr_t)stack, path};
     is_noting = false;
 }
 
