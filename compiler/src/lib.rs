@@ -4,6 +4,7 @@
 //! instrument what is left. It does not run at a link with LTO, so all that it adds must survive being optimised again.
 
 mod exempt;
+mod graph;
 mod libc;
 mod llvm;
 mod paths;

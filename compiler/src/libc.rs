@@ -85,6 +85,11 @@ pub fn is_self_contained(function: Function<'_>) -> bool {
     name(function).is_some_and(|name| of_string_function(&name).is_some())
 }
 
+/// Whether its result is a new block, or null.
+pub fn is_allocator(function: Function<'_>) -> bool {
+    name(function).is_some_and(|name| ["malloc", "calloc", "realloc", "_Znwm", "_Znam"].contains(&&*name))
+}
+
 pub fn never_allocates(function: Function<'_>) -> bool {
     let frees = |name: String| name == "free" || name.starts_with("_ZdlPv") || name.starts_with("_ZdaPv");
     is_self_contained(function) || name(function).is_some_and(frees)

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use crate::llvm::{Block, Builder, Call, Function, Instruction, Module, Opcode, Value};
-use crate::{exempt, libc, runtime};
+use crate::{exempt, graph, libc, runtime};
 
 /// How far each call shifts the older ones.
 const BITS_PER_CALL: u64 = 4;
@@ -31,7 +31,7 @@ pub fn plan<'m>(module: Module<'m>, functions: &[Function<'m>]) -> Vec<Plan<'m>>
         let calls = function.calls().filter(|&call| may_allocate(call, &allocating));
         let name = function.value().name();
         let sites: Vec<_> = calls.zip(0..).map(|(call, nth)| (call.instruction(), number(file, &name, nth))).collect();
-        let later = reachable(sites.iter().flat_map(|(call, _)| call.block().successors()).collect());
+        let later = graph::reachable(sites.iter().flat_map(|(call, _)| call.block().successors()), Block::successors);
         (!sites.is_empty()).then(|| Plan { function, sites, later, restores: may_have_plain_caller(function) })
     };
     functions.iter().filter(|&&function| !exempt::from_paths(function)).filter_map(plan).collect()
@@ -39,15 +39,9 @@ pub fn plan<'m>(module: Module<'m>, functions: &[Function<'m>]) -> Vec<Plan<'m>>
 
 /// The functions of this module that may allocate, themselves or through others.
 fn allocating(module: Module<'_>) -> HashSet<Function<'_>> {
-    let mut found = HashSet::new();
     let allocates_itself = |function: &Function| function.calls().any(|call| may_allocate(call, &HashSet::new()));
-    let mut queue: Vec<_> = module.functions().filter(allocates_itself).collect();
-    while let Some(function) = queue.pop() {
-        if found.insert(function) {
-            queue.extend(function.callers().map(|call| call.instruction().function()));
-        }
-    }
-    found
+    let starts = module.functions().filter(allocates_itself);
+    graph::reachable(starts, |function| function.callers().map(|call| call.instruction().function()))
 }
 
 fn may_allocate<'m>(call: Call<'m>, allocating: &HashSet<Function<'m>>) -> bool {
@@ -55,32 +49,16 @@ fn may_allocate<'m>(call: Call<'m>, allocating: &HashSet<Function<'m>>) -> bool 
         return false;
     }
     match call.callee() {
-        Some(callee) if callee.has_body() && !callee.is_weak() => allocating.contains(&callee),
+        Some(callee) if callee.is_known() => allocating.contains(&callee),
         Some(callee) => !libc::never_allocates(callee),
         None => true,
     }
 }
 
 fn may_have_plain_caller(function: Function<'_>) -> bool {
-    let is_instrumented_call = |user| {
-        Instruction::of(user).and_then(Instruction::as_call).is_some_and(|call| {
-            call.callee() == Some(function)
-                && !call.arguments().contains(&function.value())
-                && !call.must_be_last()
-                && !exempt::from_paths(call.instruction().function())
-        })
-    };
-    !function.is_local() || !function.value().users().all(is_instrumented_call)
-}
-
-fn reachable(mut queue: Vec<Block<'_>>) -> HashSet<Block<'_>> {
-    let mut found = HashSet::new();
-    while let Some(block) = queue.pop() {
-        if found.insert(block) {
-            queue.extend(block.successors());
-        }
-    }
-    found
+    // After a tail call, it returns to a caller that is not known.
+    let is_plain = |call: &Call| call.must_be_last() || exempt::from_paths(call.instruction().function());
+    function.only_callers().is_none_or(|calls| calls.iter().any(is_plain))
 }
 
 /// A site's number: an FNV-1a hash, cut to fit in an instruction. It is never 0, which means that there is no path.

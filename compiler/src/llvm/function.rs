@@ -52,6 +52,12 @@ impl<'m> Function<'m> {
             .filter(move |call| call.callee() == Some(self))
     }
 
+    /// Its callers, if it can be reached in no other way.
+    pub fn only_callers(self) -> Option<Vec<Call<'m>>> {
+        let calls: Vec<_> = self.callers().filter(|call| !call.arguments().contains(&self.0)).collect();
+        (self.is_local() && calls.len() == self.0.users().count()).then_some(calls)
+    }
+
     pub fn has_body(self) -> bool {
         self.blocks().next().is_some()
     }
@@ -65,9 +71,9 @@ impl<'m> Function<'m> {
         matches!(llvm!(LLVMGetLinkage(self.0.0)), LLVMInternalLinkage | LLVMPrivateLinkage)
     }
 
-    /// Whether the linker may put a different function in its place.
-    pub fn is_weak(self) -> bool {
-        matches!(llvm!(LLVMGetLinkage(self.0.0)), LLVMWeakAnyLinkage | LLVMLinkOnceAnyLinkage)
+    /// Whether it has a body, in whose place the linker cannot put one that does something else.
+    pub fn is_known(self) -> bool {
+        self.has_body() && !matches!(llvm!(LLVMGetLinkage(self.0.0)), LLVMWeakAnyLinkage | LLVMLinkOnceAnyLinkage)
     }
 
     /// Whether its body is only there to be inlined.

@@ -101,6 +101,12 @@ impl<'m> Value<'m> {
         is_offset.then(|| Self::new(llvm!(LLVMGetOperand(self.0, 0))))
     }
 
+    /// The same, if the offset is a constant that is not negative and stays within the object.
+    pub fn field_of(self) -> Option<Self> {
+        let is_forward = |index: &Self| index.number().is_some() && llvm!(LLVMConstIntGetSExtValue(index.0)) >= 0;
+        self.offset_from().filter(|_| llvm!(LLVMIsInBounds(self.0)) != 0 && self.operands()[1..].iter().all(is_forward))
+    }
+
     /// The text that it points to, up to a NUL, if it is a constant string.
     pub fn text(self) -> Option<Vec<u8>> {
         if self.kind() != LLVMValueKind::LLVMGlobalVariableValueKind || llvm!(LLVMIsGlobalConstant(self.0)) == 0 {

@@ -1,7 +1,10 @@
 //! ViK's pass: before each access that may be to the heap, a look at the shadow and, rarely, a call of the library.
 
 mod access;
+mod freeing;
 mod redundant;
+
+use std::iter;
 
 use access::{Access, Size};
 
@@ -58,8 +61,8 @@ pub struct Plan<'m> {
 }
 
 pub fn plan<'m>(module: Module<'m>, functions: &[Function<'m>]) -> Vec<Plan<'m>> {
-    let checked = functions.iter().filter(|&&function| !exempt::from_uses(function));
-    checked.map(|&function| Plan { function, accesses: redundant::needed(module, function) }).collect()
+    let checked: Vec<_> = functions.iter().copied().filter(|&function| !exempt::from_uses(function)).collect();
+    redundant::needed(module, &checked).into_iter().map(|(function, accesses)| Plan { function, accesses }).collect()
 }
 
 impl<'m> Plan<'m> {
@@ -83,7 +86,9 @@ fn check<'m>(module: Module<'m>, machine: Machine, shadow: &Shadow<'m>, access: 
         Size::Lane { index, bytes, .. } => builder.offset(access.pointer, module.word(u64::from(index) * bytes)),
         _ => access.pointer,
     };
-    let is_suspect = shadow.suspects(&builder, machine, pointer);
+    // A field's structure starts in the same block, and that address is in a register already.
+    let start = iter::successors(Some(pointer), |pointer| pointer.field_of()).last().unwrap_or(pointer);
+    let is_suspect = shadow.suspects(&builder, machine, start);
     let builder = builder.rarely_if(is_suspect);
     let wide = |integer| builder.resize(integer, 64);
     let bytes = match access.size {

@@ -2,12 +2,14 @@
 //!
 //! A pointer's *root* is what is left of it without its offsets, so pointers with one root are to one block. An access
 //! needs no check if its root is not in the heap, or was checked on every path to it with nothing since that may free.
+//! Paths are followed into the functions whose callers are all known.
 
 use std::collections::{HashMap, HashSet};
 
 use super::access::{self, Access, Size};
-use crate::libc;
-use crate::llvm::{Block, Function, Instruction, Module, Opcode, Value};
+use super::freeing::Freeing;
+use crate::llvm::{Block, Call, Function, Instruction, Module, Opcode, Value};
+use crate::{graph, libc};
 
 /// How many phis and selects to look through for where a pointer comes from.
 const MOST_CHOICES: usize = 32;
@@ -22,61 +24,100 @@ enum Event<'m> {
     Access(Access<'m>),
     /// A root that is one of two others.
     Select(Value<'m>, [Value<'m>; 2]),
+    /// A call whose callee may rely on what is live.
+    Enters(Call<'m>),
     MayFree,
+    /// A block that has just been allocated.
+    New(Value<'m>),
 }
 
-/// The accesses of a function that have to be checked, in order within each block.
-pub fn needed<'m>(module: Module<'m>, function: Function<'m>) -> Vec<Access<'m>> {
-    let copies = function.parameters().enumerate();
-    let copies = copies.filter(|&(index, _)| function.attributes().of_parameter(index).has("byval"));
-    let mut flow = Flow { copies: copies.map(|(_, copy)| copy).collect(), ..Flow::default() };
-    let blocks = in_flow_order(function);
-    let events: Vec<_> = blocks.iter().map(|&block| flow.events(module, block)).collect();
-    for &block in &blocks {
-        block.successors().for_each(|next| flow.predecessors.entry(next).or_default().push(block));
-    }
-    // A block that has not been reached yet counts as knowing everything, and each round can only forget.
-    loop {
-        let (mut needed, mut is_settled) = (Vec::new(), true);
-        for (&block, events) in blocks.iter().zip(&events) {
-            let mut live = flow.at_start(block);
-            events.iter().for_each(|event| flow.step(event, &mut live, &mut needed));
-            if live.len() > MOST_ROOTS {
-                live = Live::new();
-            }
-            if let Some(before) = flow.at_end.get(&block) {
-                live.retain(|root| before.contains(root));
-            }
-            let count = live.len();
-            is_settled &= flow.at_end.insert(block, live).is_some_and(|before| before.len() == count);
-        }
-        if is_settled {
-            return needed;
-        }
-    }
+/// For each call that has been looked at, which of its arguments are safe.
+type SafeArguments<'m> = HashMap<Instruction<'m>, Vec<bool>>;
+
+/// The accesses of each function that have to be checked, in order within each block.
+pub fn needed<'m>(module: Module<'m>, functions: &[Function<'m>]) -> Vec<(Function<'m>, Vec<Access<'m>>)> {
+    let (freeing, mut arguments) = (Freeing::of(module), SafeArguments::new());
+    let checked: HashSet<_> = functions.iter().copied().collect();
+    let callees = |function: Function<'m>| function.calls().filter_map(Call::callee);
+    let callers_first = graph::in_flow_order(functions.iter().copied(), callees);
+    let each = |function| (function, Flow::new(function, &arguments).solve(module, &freeing, &mut arguments));
+    callers_first.into_iter().filter(|function| checked.contains(function)).map(each).collect()
 }
 
-#[derive(Default)]
+/// What is known within one function.
 struct Flow<'m> {
+    /// Those that can run, in flow order.
+    blocks: Vec<Block<'m>>,
+    predecessors: HashMap<Block<'m>, Vec<Block<'m>>>,
     /// The parameters that point to the caller's copy of a value.
     copies: HashSet<Value<'m>>,
-    predecessors: HashMap<Block<'m>, Vec<Block<'m>>>,
+    on_entry: Live<'m>,
+    /// A block that is not here yet counts as knowing everything.
     at_end: HashMap<Block<'m>, Live<'m>>,
 }
 
 impl<'m> Flow<'m> {
-    fn events(&self, module: Module<'m>, block: Block<'m>) -> Vec<Event<'m>> {
+    fn new(function: Function<'m>, arguments: &SafeArguments<'m>) -> Self {
+        let blocks = graph::in_flow_order(function.blocks().take(1), Block::successors);
+        let parameters = |test: &dyn Fn(usize) -> bool| {
+            function.parameters().enumerate().filter(|&(index, _)| test(index)).map(|(_, each)| each).collect()
+        };
+        let callers = function.only_callers();
+        let is_safe = |call: &Call<'m>, index| {
+            arguments.get(&call.instruction()).is_some_and(|safe: &Vec<bool>| safe.get(index) == Some(&true))
+        };
+        Self {
+            predecessors: graph::predecessors(&blocks),
+            blocks,
+            copies: parameters(&|index| function.attributes().of_parameter(index).has("byval")),
+            on_entry: parameters(&|index| {
+                callers.as_ref().is_some_and(|calls| calls.iter().all(|call| is_safe(call, index)))
+            }),
+            at_end: HashMap::new(),
+        }
+    }
+
+    fn solve(
+        mut self,
+        module: Module<'m>,
+        freeing: &Freeing<'m>,
+        arguments: &mut SafeArguments<'m>,
+    ) -> Vec<Access<'m>> {
+        let events: Vec<_> = self.blocks.iter().map(|&block| self.events(module, freeing, block)).collect();
+        // Each round can only forget, and the last one's findings stand.
+        loop {
+            let (mut needed, mut is_settled) = (Vec::new(), true);
+            for (&block, events) in self.blocks.iter().zip(&events) {
+                let mut live = self.at_start(block);
+                events.iter().for_each(|event| self.step(event, &mut live, &mut needed, arguments));
+                if live.len() > MOST_ROOTS {
+                    live = Live::new();
+                }
+                if let Some(before) = self.at_end.get(&block) {
+                    live.retain(|root| before.contains(root));
+                }
+                let count = live.len();
+                is_settled &= self.at_end.insert(block, live).is_some_and(|before| before.len() == count);
+            }
+            if is_settled {
+                return needed;
+            }
+        }
+    }
+
+    fn events(&self, module: Module<'m>, freeing: &Freeing<'m>, block: Block<'m>) -> Vec<Event<'m>> {
         let mut events = Vec::new();
         for instruction in block.instructions() {
             let accesses = access::of(module, instruction).into_iter();
             events.extend(accesses.filter(|access| self.may_be_heap(access.pointer)).map(Event::Access));
-            let value = instruction.value();
+            let (value, call) = (instruction.value(), instruction.as_call());
             if instruction.opcode() == Opcode::LLVMSelect && value.ty().is_pointer() {
                 let operands = value.operands();
                 events.push(Event::Select(value, [operands[1], operands[2]]));
-            } else if may_free(instruction) {
-                events.push(Event::MayFree);
             }
+            events.extend(call.filter(|call| call.callee().is_some_and(Function::is_local)).map(Event::Enters));
+            events.extend(freeing.may_free(instruction).then_some(Event::MayFree));
+            events.extend(call.and_then(Call::callee).is_some_and(libc::is_allocator).then_some(Event::New(value)));
         }
         events
     }
@@ -106,7 +147,8 @@ impl<'m> Flow<'m> {
     }
 
     fn at_start(&self, block: Block<'m>) -> Live<'m> {
-        let mut ends = self.predecessors.get(&block).into_iter().flatten().filter_map(|from| self.at_end.get(from));
+        let Some(predecessors) = self.predecessors.get(&block) else { return self.on_entry.clone() };
+        let mut ends = predecessors.iter().filter_map(|from| self.at_end.get(from));
         let mut live = ends.next().cloned().unwrap_or_default();
         ends.for_each(|end| live.retain(|root| end.contains(root)));
         let phis = block.instructions().take_while(|each| each.opcode() == Opcode::LLVMPHI);
@@ -120,7 +162,13 @@ impl<'m> Flow<'m> {
         live
     }
 
-    fn step(&self, event: &Event<'m>, live: &mut Live<'m>, needed: &mut Vec<Access<'m>>) {
+    fn step(
+        &self,
+        event: &Event<'m>,
+        live: &mut Live<'m>,
+        needed: &mut Vec<Access<'m>>,
+        arguments: &mut SafeArguments<'m>,
+    ) {
         match *event {
             Event::Access(access) if live.contains(&root(access.pointer)) => {}
             Event::Access(access) => {
@@ -134,7 +182,14 @@ impl<'m> Flow<'m> {
                     live.insert(value);
                 }
             }
+            Event::Enters(call) => {
+                let safe = call.arguments().into_iter().map(|argument| self.is_safe(argument, live));
+                arguments.insert(call.instruction(), safe.collect());
+            }
             Event::MayFree => live.clear(),
+            Event::New(block) => {
+                live.insert(block);
+            }
         }
     }
 }
@@ -154,31 +209,4 @@ fn is_in_global(constant: Value<'_>) -> bool {
 fn is_thread_local(instruction: Instruction<'_>) -> bool {
     let callee = instruction.as_call().and_then(|call| call.callee());
     callee.is_some_and(|callee| callee.value().name().starts_with(b"llvm.threadlocal.address"))
-}
-
-/// Whether it may free a block, or learn that another thread has.
-fn may_free(instruction: Instruction<'_>) -> bool {
-    let Some(call) = instruction.as_call() else { return instruction.is_ordered() };
-    let is_harmless = call.is_intrinsic()
-        || !call.effects().writes()
-        || (call.promises("nofree") && call.promises("nosync"))
-        || call.callee().is_some_and(libc::is_self_contained);
-    !is_harmless
-}
-
-/// The blocks that can run, each after its predecessors but for those that close a loop.
-fn in_flow_order(function: Function<'_>) -> Vec<Block<'_>> {
-    let entry = function.blocks().next().expect("the function has a body");
-    let (mut order, mut seen) = (Vec::new(), HashSet::from([entry]));
-    let mut path = vec![(entry, entry.successors())];
-    while let Some((block, successors)) = path.last_mut() {
-        if let Some(next) = successors.find(|&next| seen.insert(next)) {
-            path.push((next, next.successors()));
-        } else {
-            order.push(*block);
-            path.pop();
-        }
-    }
-    order.reverse();
-    order
 }

@@ -4,7 +4,10 @@ extern __thread uint64_t __s2alloc_path_v1 __attribute__((tls_model("initial-exe
 
 void *opaque(const void *pointer) { return (void *)pointer; }
 long unknown(long number) { return number; }
-void *plain_malloc(size_t size) { return malloc(size); }
+void *plain_malloc(size_t size) {
+    void *volatile block = malloc(size); /* so that this is no tail call */
+    return block;
+}
 void plain_free(void *block) { free(block); }
 uint64_t path_now(void) { return __s2alloc_path_v1; }
 

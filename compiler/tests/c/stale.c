@@ -69,6 +69,17 @@ static void freed_by_a_callee(void) {
     unknown(record->count);
 }
 
+APART static long field(struct record *record, long index) { return (&record->count)[index]; }
+
+static void used_by_a_callee(void) {
+    struct record *record = make();
+    long zero = unknown(0);
+    record->id = 1;
+    long first = field(record, zero);
+    free(record);
+    unknown(field(record, first));
+}
+
 static void freed_in_a_loop(void) {
     struct record *record = make();
     long sum = record->id, last = unknown(2);
@@ -163,4 +174,4 @@ MAIN(CASE(read_at_once), CASE(write_at_once), CASE(atomic), CASE(after_reuse), C
      CASE(use_free_use), CASE(freed_by_a_callee), CASE(freed_in_a_loop), CASE(freed_by_plain_code),
      CASE(second_in_a_list), CASE(one_of_two), CASE(after_an_empty_copy), CASE(after_realloc), CASE(large),
      CASE(memcpy_from), CASE(memcpy_to), CASE(memset_of), CASE(strlen_of), CASE(printf_of), CASE(write_of),
-     CASE(by_value), CASE(freed_by_another_thread), CASE(used_by_another_thread))
+     CASE(by_value), CASE(used_by_a_callee), CASE(freed_by_another_thread), CASE(used_by_another_thread))

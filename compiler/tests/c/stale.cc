@@ -48,6 +48,22 @@ static void dead_string() {
     unknown(text[50]);
 }
 
+APART static void give_up(int *number) {
+    if (*number != 1) return;
+    delete number;
+    throw 1;
+}
+
+static void freed_by_a_thrower() {
+    int *number = hidden(new int(0));
+    ++*number;
+    try {
+        give_up(number);
+    } catch (int) {
+        unknown(*number);
+    }
+}
+
 static void released_by_unwinding() {
     int *number = nullptr;
     try {
@@ -66,4 +82,4 @@ static void array() {
 }
 
 MAIN(CASE(virtual_call), CASE(virtual_call_after_reuse), CASE(invalidated_iterator), CASE(erased_entry),
-     CASE(dead_string), CASE(released_by_unwinding), CASE(array))
+     CASE(dead_string), CASE(released_by_unwinding), CASE(freed_by_a_thrower), CASE(array))

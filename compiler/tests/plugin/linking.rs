@@ -60,7 +60,8 @@ fn a_shared_library_is_checked_in_any_host_that_has_s2alloc() {
     assert_stale(&Run::plain(linked).run(), ACCESS);
 
     let plain = output(clang().args([&host, &library]), folder.join("plain"));
-    Run::plain(&plain).run().assert_clean();
+    let unchecked = Run::plain(&plain).run();
+    assert!(unchecked.signal().is_none() && unchecked.stderr.is_empty(), "{unchecked}");
     assert_stale(&Run::plain(&plain).env("LD_PRELOAD", built("libs2alloc.so")).run(), ACCESS);
 
     let loader = output(wrapper("cc").args([source("host.c")]), folder.join("loader"));

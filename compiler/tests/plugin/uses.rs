@@ -4,13 +4,14 @@ use crate::tools::{assert_stale, build, is_aarch64, run, source, wrapper};
 
 const COUNT: &str = "read of 4 bytes at offset 4;";
 
-const IN_C: [(&str, &str); 22] = [
+const IN_C: [(&str, &str); 23] = [
     ("read_at_once", COUNT),
     ("write_at_once", "write of 8 bytes at offset 24;"),
     ("atomic", "write of 4 bytes at offset 4;"),
     ("after_reuse", "read of 4 bytes"),
     ("use_free_use", COUNT),
     ("freed_by_a_callee", COUNT),
+    ("used_by_a_callee", "read of 4 bytes"),
     ("freed_in_a_loop", "read of 8 bytes at offset 32;"),
     ("freed_by_plain_code", COUNT),
     ("second_in_a_list", "read of 8 bytes at offset 8;"),
@@ -29,12 +30,13 @@ const IN_C: [(&str, &str); 22] = [
     ("used_by_another_thread", COUNT),
 ];
 
-const IN_CXX: [(&str, &str); 7] = [
+const IN_CXX: [(&str, &str); 8] = [
     ("virtual_call", "read of 8 bytes at offset 0;"),
     ("virtual_call_after_reuse", "read of 8 bytes"),
     ("invalidated_iterator", COUNT),
     ("erased_entry", "read of 4 bytes"),
     ("dead_string", "read of 1 byte at offset 50;"),
+    ("freed_by_a_thrower", "read of 4 bytes at offset 0;"),
     ("released_by_unwinding", "read of 4 bytes at offset 0;"),
     ("array", "write of 2 bytes at offset 98;"),
 ];
@@ -128,7 +130,10 @@ fn only_the_lanes_that_are_on_are_checked() {
 fn a_block_is_checked_again_only_after_what_may_free_it() {
     let checks = |body: &str| {
         let file = crate::tools::folder("counted").join("f.c");
-        let start = "void other(void); unsigned long strlen(const char *); int global[9];";
+        let start = "#include <stdlib.h>\n#include <string.h>\n#define APART __attribute__((noinline, unused)) static\n\
+                     void other(void); int global[9];\
+                     APART int get(int *p, int n) { return p[n]; }\
+                     APART void test(int n) { if (n == global[1]) other(), abort(); }";
         std::fs::write(&file, format!("{start} int f(int *p, int n) {{ {body} }}")).unwrap();
         let code = wrapper("cc").args(["-O1", "-S", "-emit-llvm", "-o-"]).args([file]).run();
         code.assert_clean().stdout.matches("call preserve_mostcc").count()
@@ -138,6 +143,10 @@ fn a_block_is_checked_again_only_after_what_may_free_it() {
         ("p[n] = 1; return p[0] + p[9];", 1),
         ("p[0] = 1; p[1] = strlen((char *)global); return p[9];", 1),
         ("for (*p = 1; *p != n; p++) {} return p[1];", 1),
+        ("p[0] = 1; test(n); return p[9];", 1),
+        ("p[0] = 1; return get(p, n);", 1),
+        ("p = malloc(n); p[0] = 1; return (long)p;", 0),
+        ("p[0] = 1; n = get(p, n); other(); return get(p, n);", 2),
         ("p[0] = 1; other(); return p[9];", 2),
         ("p[0] = 1; if (n) other(); return p[9];", 2),
         ("if (n) p[0] = 1; return p[9];", 2),
