@@ -30,6 +30,8 @@ use serde_json::Value;
 
 const FAULTS_FOUND: i32 = 99;
 const PLANTED: [&str; 3] = ["overflow", "double free", "write after free"];
+/// Leaves only the checks that find damage after the fact.
+const UNGUARDED: [&str; 2] = ["-o", "guard_budget=0,sample=0,copies=off"];
 
 fn check() -> Run {
     Run::plain(env!("CARGO_BIN_EXE_s2alloc")).env("S2ALLOC_LIBRARY", library()).arg("check")
@@ -108,8 +110,14 @@ fn enters_at(stack: &Value, file: &str, mark: &str) -> bool {
 
 /// Asserts that a fault's stacks enter `file` at the lines marked `NAME: STACK`, and that those are printed.
 fn assert_stacks(fault: &Value, file: &str, name: &str, outcome: &Outcome) {
-    for stack in ["allocated", "freed", "noticed"] {
-        let mark = format!("{name}: {stack}");
+    let message = fault["message"].as_str().unwrap();
+    let is_access = ["the access itself", "a watchpoint", "cpy"].iter().any(|call| message.ends_with(call));
+    let stacks =
+        [("allocated", "allocated"), ("freed", "freed"), ("noticed", if is_access { "accessed" } else { "noticed" })];
+    // Only some machines have watchpoints.
+    let written = fault["written"][0].is_object().then_some(("written", "accessed"));
+    for (stack, mark) in stacks.into_iter().chain(written) {
+        let mark = format!("{name}: {mark}");
         let Some(line) = marked_line(file, &mark) else {
             assert_ne!(stack, "allocated", "{file} marks no line for {name}");
             continue;
@@ -122,21 +130,25 @@ fn assert_stacks(fault: &Value, file: &str, name: &str, outcome: &Outcome) {
     }
 }
 
-/// Asserts that each fault of `kinds` is found once, at the lines that are marked with its kind.
-fn assert_lines(program: &Path, arguments: &[&str], file: &str, kinds: &[&str]) -> Outcome {
-    let (outcome, document) = checked(program, arguments);
-    assert_eq!(outcome.status.code(), Some(FAULTS_FOUND), "{outcome}");
-    assert_eq!(counts(&document), kinds.iter().map(|&kind| (kind, 1)).collect::<Vec<_>>(), "{outcome}");
-    faults(&document).iter().zip(kinds).for_each(|(fault, kind)| assert_stacks(fault, file, kind, &outcome));
-    outcome
+/// Asserts that the planted faults are found once each and at their lines, whether their blocks are guarded or not.
+fn assert_planted(program: &Path, arguments: &[&str], file: &str) -> [Outcome; 2] {
+    [(&[][..], "bad access"), (&UNGUARDED, PLANTED[2])].map(|(flags, stale_write)| {
+        let (outcome, document) = checked_with(flags, program, arguments);
+        assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(FAULTS_FOUND), "done\n"), "{outcome}");
+        assert_eq!(counts(&document), [(PLANTED[0], 1), (PLANTED[1], 1), (stale_write, 1)], "{outcome}");
+        faults(&document).iter().zip(PLANTED).for_each(|(fault, name)| assert_stacks(fault, file, name, &outcome));
+        outcome
+    })
+}
+
+fn assert_printed(outcomes: &[Outcome], text: &str) {
+    outcomes.iter().for_each(|outcome| assert!(outcome.stderr.contains(text), "{outcome}"));
 }
 
 #[test]
 fn the_lines_of_a_c_program_are_named() {
     for flags in [&["-O0"][..], &["-O2", "-fomit-frame-pointer"], &["-O2", "-no-pie"]] {
-        let outcome = assert_lines(&compile("planted.c", flags), &[], "planted.c", &PLANTED);
-        assert!(outcome.stderr.contains("#0 double_free at "), "{outcome}");
-        assert_eq!(outcome.stdout, "done\n");
+        assert_printed(&assert_planted(&compile("planted.c", flags), &[], "planted.c"), "#0 double_free at ");
     }
 }
 
@@ -144,8 +156,8 @@ fn the_lines_of_a_c_program_are_named() {
 #[ignore = "needs a C++ compiler"]
 fn the_lines_of_a_cpp_program_are_named() {
     for level in ["-O0", "-O2"] {
-        let outcome = assert_lines(&compile("planted.cc", &[level]), &[], "planted.cc", &PLANTED);
-        assert!(outcome.stderr.contains("planted::overflow(unsigned long) at "), "{outcome}");
+        let outcomes = assert_planted(&compile("planted.cc", &[level]), &[], "planted.cc");
+        assert_printed(&outcomes, "planted::overflow(unsigned long) at ");
     }
 }
 
@@ -153,13 +165,20 @@ fn the_lines_of_a_cpp_program_are_named() {
 fn the_lines_of_a_rust_program_are_named() {
     for (profile, global) in [("dev", false), ("release", false), ("dev", true), ("release", true)] {
         let program = build_rust(profile, global);
-        let outcome = assert_lines(&program, &[], "planted.rs", &PLANTED);
-        assert!(outcome.stderr.contains("::write_after_free at "), "{outcome}");
-        assert_lines(&program, &["large"], "planted.rs", &["bad access"]);
+        assert_printed(&assert_planted(&program, &[], "planted.rs"), "::write_after_free at ");
+
+        let (outcome, document) = checked(&program, &["large"]);
+        assert_eq!(
+            (outcome.status.code(), counts(&document)),
+            (Some(FAULTS_FOUND), vec![("bad access", 1)]),
+            "{outcome}"
+        );
+        assert_stacks(&faults(&document)[0], "planted.rs", "bad access", &outcome);
 
         let (outcome, document) = checked(&program, &["stack"]);
         assert!(outcome.stderr.contains("has overflowed its stack"), "Rust's own handler is kept\n{outcome}");
         assert_eq!(document["signal"], libc::SIGABRT);
+        assert!(counts(&document) == [("crash", 1)] && outcome.stderr.contains("::recurse at "), "{outcome}");
     }
 }
 
@@ -173,7 +192,7 @@ fn debug_information_is_found_in_a_file_of_its_own() {
     };
     objcopy(&["--only-keep-debug", "--compress-debug-sections"], "planted.debug");
     objcopy(&["--strip-all", "--add-gnu-debuglink=planted.debug"], "planted");
-    assert_lines(&folder.path().join("planted"), &[], "planted.c", &PLANTED);
+    assert_planted(&folder.path().join("planted"), &[], "planted.c");
 
     let mut other = Command::new("objcopy");
     succeed(
@@ -305,7 +324,7 @@ fn a_script_without_an_interpreter_goes_to_the_shell() {
 fn a_library_that_was_loaded_by_a_relative_path_has_lines_after_chdir() {
     let library = compile("planted.c", &["-O0", "-shared", "-fPIC"]);
     let (folder, name) = (library.parent().unwrap().to_str().unwrap(), library.file_name().unwrap().to_str().unwrap());
-    assert_lines(&compile("wanderer.c", &[]), &[folder, &format!("./{name}")], "planted.c", &PLANTED);
+    assert_planted(&compile("wanderer.c", &[]), &[folder, &format!("./{name}")], "planted.c");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::message::{CRASH, Message};
 use super::report::{Origin, Report};
+use super::stacks::Stacks;
 use crate::symbols::Frame;
 
 /// Two stacks are the same if this many of their innermost frames are, as for valgrind. Recursion
@@ -27,12 +28,8 @@ pub struct Finding {
     pub processes: BTreeSet<u32>,
     #[serde(flatten)]
     pub origin: Option<Origin>,
-    pub allocated: Vec<Frame>,
-    pub freed: Vec<Frame>,
-    /// The call that noticed, or the access that faulted.
-    pub noticed: Vec<Frame>,
-    #[serde(skip)]
-    pub is_access: bool,
+    #[serde(flatten)]
+    pub stacks: Stacks<Frame>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -64,7 +61,7 @@ fn recursion(stack: &[Frame]) -> Vec<String> {
 }
 
 impl Finding {
-    pub fn new(report: Report, [allocated, freed, noticed]: [Vec<Frame>; 3]) -> Self {
+    pub fn new(report: Report, stacks: Stacks<Frame>) -> Self {
         let message = Message(&report.message);
         Self {
             kind: message.kind().into(),
@@ -75,10 +72,7 @@ impl Finding {
             bytes: report.leaked.map(|leaked| leaked.bytes),
             processes: report.processes,
             origin: report.origin,
-            allocated,
-            freed,
-            noticed,
-            is_access: report.stacks.is_access,
+            stacks,
             message: report.message,
         }
     }
@@ -87,18 +81,14 @@ impl Finding {
         self.kind == CRASH
     }
 
-    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
-        self.allocated.iter().chain(&self.freed).chain(&self.noticed)
-    }
-
     pub fn identity(&self) -> Identity {
         let (kind, message) = (self.kind.clone(), Message(&self.message));
         let noticed = match message {
-            _ if message.is_stack_overflow() => recursion(&self.noticed),
-            _ if message.is_caught_in_the_act() => compared(&self.noticed),
+            _ if message.is_stack_overflow() => recursion(&self.stacks.noticed),
+            _ if message.is_caught_in_the_act() => compared(&self.stacks.noticed),
             _ => Vec::new(),
         };
-        let stacks = [compared(&self.allocated), compared(&self.freed), noticed];
+        let stacks = [compared(&self.stacks.allocated), compared(&self.stacks.freed), noticed];
         if stacks.iter().all(Vec::is_empty) {
             let origin = self.origin.clone().map(|origin| (origin.signature, origin.programs));
             return Identity::Likeness { kind, magnitude: self.size.map(u64::leading_zeros), origin };
@@ -111,6 +101,9 @@ impl Finding {
         let sum = |one: Option<u64>, other: Option<u64>| one.into_iter().chain(other).reduce(u64::saturating_add);
         self.count = self.count.saturating_add(other.count);
         (self.blocks, self.bytes) = (sum(self.blocks, other.blocks), sum(self.bytes, other.bytes));
+        if self.stacks.written.is_empty() {
+            self.stacks.written = other.stacks.written;
+        }
         self.processes.extend(other.processes);
         if let (Some(origin), Some(other)) = (&mut self.origin, other.origin) {
             origin.programs.extend(other.programs);

@@ -99,8 +99,11 @@ impl<'a> Message<'a> {
 
     /// Whether the call that noticed is a load, a store or a copy, and not one of the allocator's.
     pub fn is_access(self) -> bool {
-        let is_copy = |call: &str| ["mem", "str", "stp", "wmem", "wcs"].iter().any(|start| call.starts_with(start));
-        self.kind() == CRASH || self.noticed_by().is_some_and(|call| call == "the access itself" || is_copy(call))
+        let is_copy = |call: &str| ["mem", "str", "stp"].iter().any(|start| call.starts_with(start));
+        self.kind() == CRASH
+            || self
+                .noticed_by()
+                .is_some_and(|call| ["the access itself", "a watchpoint"].contains(&call) || is_copy(call))
     }
 }
 

@@ -36,7 +36,7 @@ fn cycle(frames: &[String]) -> Option<(usize, usize)> {
 
 fn stack(lines: &mut Vec<String>, title: &str, frames: &[Frame]) {
     let frames: Vec<_> = frames.iter().map(Frame::to_string).collect();
-    lines.extend(frames.first().map(|_| format!("  {title} at:")));
+    lines.extend(frames.first().map(|_| format!("  {title}")));
     let mut depth = 0;
     while depth < frames.len() {
         let (len, rounds) = cycle(&frames[depth..]).unwrap_or((1, 1));
@@ -76,9 +76,7 @@ pub fn faults(verdict: &Verdict) -> Vec<String> {
         lines.extend([format!("s2alloc: {}", finding.message), seen(finding)]);
         let signatures = finding.origin.iter().flat_map(|origin| &origin.signatures);
         lines.extend(signatures.map(|signature| format!("  signature: {signature}")));
-        stack(&mut lines, "allocated", &finding.allocated);
-        stack(&mut lines, "freed", &finding.freed);
-        stack(&mut lines, if finding.is_access { "accessed" } else { "noticed" }, &finding.noticed);
+        finding.stacks.titled().for_each(|(title, frames)| stack(&mut lines, title, frames));
         lines.push(String::new());
     }
     if let blocks @ 1.. = total(verdict.faults.iter().filter_map(|finding| finding.blocks)) {

@@ -5,12 +5,15 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+
+use serde::Serialize;
 
 use crate::symbols::Place;
 use crate::text::{is_hex, unescaped};
 
-const TITLES: [&str; 4] = ["allocated at:", "freed at:", "noticed at:", "accessed at:"];
+const TITLES: [&str; 5] = ["allocated at:", "freed at:", "written at:", "noticed at:", "accessed at:"];
+/// The last stack, which has either of the last two titles.
+const NOTICED: usize = 3;
 const SIGNATURE: &str = "signature: ";
 /// A log has the first, and the folder of `check` the second.
 const EDITIONS: [&str; 2] = ["build ID: ", "edition: "];
@@ -18,11 +21,6 @@ const SIGNATURE_DIGITS: usize = 16;
 
 pub fn is_signature(text: &str) -> bool {
     text.len() == SIGNATURE_DIGITS && is_hex(text)
-}
-
-/// The path of a module, as a report writes it.
-pub fn module_path(text: &str) -> PathBuf {
-    OsString::from_vec(unescaped(text)).into()
 }
 
 /// One such line.
@@ -74,23 +72,44 @@ impl<'a> Line<'a> {
     }
 }
 
-/// The stacks of a report, innermost frame first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stacks {
-    pub allocated: Vec<Place>,
-    pub freed: Vec<Place>,
-    pub noticed: Vec<Place>,
+/// The stacks of a report, innermost frame first: as places, or once they have names, as frames.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Stacks<Item = Place> {
+    pub allocated: Vec<Item>,
+    pub freed: Vec<Item>,
+    /// The store that did the damage, if the CPU recorded it.
+    pub written: Vec<Item>,
+    /// The call that noticed, or the access that faulted.
+    pub noticed: Vec<Item>,
     /// Whether the last has the title `accessed`.
+    #[serde(skip)]
     pub is_access: bool,
 }
 
-impl Stacks {
-    pub fn places(&mut self) -> impl Iterator<Item = &mut Place> {
-        self.allocated.iter_mut().chain(&mut self.freed).chain(&mut self.noticed)
+impl Default for Stacks {
+    fn default() -> Self {
+        Self { allocated: Vec::new(), freed: Vec::new(), written: Vec::new(), noticed: Vec::new(), is_access: false }
+    }
+}
+
+impl<Item> Stacks<Item> {
+    /// Each stack under its title.
+    pub fn titled(&self) -> impl Iterator<Item = (&'static str, &Vec<Item>)> {
+        let titles = TITLES[..NOTICED].iter().chain([&TITLES[NOTICED + usize::from(self.is_access)]]);
+        titles.copied().zip([&self.allocated, &self.freed, &self.written, &self.noticed])
     }
 
-    pub fn frame_count(&self) -> usize {
-        self.allocated.len() + self.freed.len() + self.noticed.len()
+    pub fn each_mut(&mut self) -> [&mut Vec<Item>; 4] {
+        [&mut self.allocated, &mut self.freed, &mut self.written, &mut self.noticed]
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.titled().flat_map(|(_, stack)| stack)
+    }
+
+    pub fn map<New>(self, change: impl FnMut(Vec<Item>) -> Vec<New>) -> Stacks<New> {
+        let [allocated, freed, written, noticed] = [self.allocated, self.freed, self.written, self.noticed].map(change);
+        Stacks { allocated, freed, written, noticed, is_access: self.is_access }
     }
 }
 
@@ -99,7 +118,7 @@ impl Stacks {
 pub struct Body {
     pub signature: Option<String>,
     pub stacks: Stacks,
-    /// Which of the three stacks is being read.
+    /// Which of the stacks is being read.
     current: Option<usize>,
     /// That of the next frame.
     edition: Option<String>,
@@ -112,20 +131,19 @@ impl Body {
     pub fn add(&mut self, line: Line) -> bool {
         match (line, self.current) {
             (Line::Signature(signature), None) if self.signature.is_none() => self.signature = Some(signature.into()),
-            (Line::Title(title), current) if Some(title.min(2)) > current => {
-                (self.current, self.edition, self.has_gap) = (Some(title.min(2)), None, false);
-                self.stacks.is_access = title == 3;
+            (Line::Title(title), current) if Some(title.min(NOTICED)) > current => {
+                (self.current, self.edition, self.has_gap) = (Some(title.min(NOTICED)), None, false);
+                self.stacks.is_access = title > NOTICED;
             }
             (Line::Edition(edition), Some(_)) => self.edition = Some(edition.into()),
             (Line::Frame { depth, module, offset }, Some(current)) => {
-                let Stacks { allocated, freed, noticed, .. } = &mut self.stacks;
-                let stack = &mut *[allocated, freed, noticed][current];
+                let stack = &mut *self.stacks.each_mut()[current];
                 if depth < stack.len() {
                     return false;
                 }
                 self.has_gap |= depth > stack.len();
                 if !self.has_gap {
-                    let module = module_path(module);
+                    let module = OsString::from_vec(unescaped(module)).into();
                     let same_run = stack.last().filter(|last| last.module == module);
                     let edition = self.edition.take().or_else(|| same_run?.edition.clone());
                     stack.push(Place { module, edition, offset });

@@ -1,11 +1,12 @@
 //! Makes distinct faults of the reports of all processes, and sets aside those that are not to be shown.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use super::finding::Finding;
 use super::message::{INDIRECT_LEAK, LEAK, MISMATCHED_FREE, Message};
 use super::report::Report;
+use super::stacks::Stacks;
 use super::suppressions::Suppressions;
 use crate::symbols::{Frame, Symbols, from_the_call};
 
@@ -16,7 +17,7 @@ pub struct Verdict {
 }
 
 /// A library with its own copy of C++'s operators has them call `malloc` and `free`. Its blocks may rightly meet ours.
-fn is_private_operator(message: Message, [allocated, _, noticed]: &[Vec<Frame>; 3]) -> bool {
+fn is_private_operator(message: Message, Stacks { allocated, noticed, .. }: &Stacks<Frame>) -> bool {
     let is_called_by = |stack: &[Frame], operator: &str| {
         let caller = stack.iter().find(|frame| !frame.is_allocator()).and_then(|frame| frame.function.as_deref());
         caller.is_some_and(|name| name.starts_with(operator))
@@ -26,10 +27,11 @@ fn is_private_operator(message: Message, [allocated, _, noticed]: &[Vec<Frame>; 
             || message.0.contains("released by free") && is_called_by(noticed, "operator delete"))
 }
 
-/// Whether this is the allocator's own `abort`, after a report.
-fn is_own_abort(message: Message, [_, _, crashed]: &[Vec<Frame>; 3]) -> bool {
-    let caller = crashed.iter().find(|frame| !frame.is_libc());
-    message.signal() == Some("SIGABRT") && caller.is_some_and(Frame::is_allocator)
+/// Where the program left its own code for libc or the allocator. The allocator's `abort` after a report has the same
+/// place as the call that noticed.
+fn last_call(stack: &[Frame]) -> Option<(String, u64)> {
+    let caller = stack.iter().find(|frame| !frame.is_system() && !frame.is_standard() && !frame.is_allocator())?;
+    Some((caller.module.clone(), caller.offset))
 }
 
 fn merged(all: Vec<Finding>) -> Vec<Finding> {
@@ -50,18 +52,19 @@ fn merged(all: Vec<Finding>) -> Vec<Finding> {
 impl Verdict {
     pub fn new(reports: Vec<Report>, symbols: &mut Symbols, suppressions: &Suppressions) -> Self {
         let (mut faults, mut suppressed) = (Vec::new(), Vec::new());
-        let mut at_fault = BTreeSet::new();
+        let mut calls_that_noticed = HashSet::new();
         for report in reports {
             let message = Message(&report.message);
-            let stacks = [&report.stacks.allocated, &report.stacks.freed, &report.stacks.noticed];
-            let stacks = stacks.map(|places| symbols.up_to_main(places));
-            if is_own_abort(message, &stacks) && report.processes.is_subset(&at_fault) {
-                continue;
+            let stacks = report.stacks.clone().map(|places| symbols.up_to_main(&places));
+            let calls = report.processes.iter().map(|&process| (process, last_call(&stacks.noticed)));
+            match message.signal() {
+                Some("SIGABRT") if calls.clone().any(|call| calls_that_noticed.contains(&call)) => continue,
+                Some(_) => {}
+                None => calls_that_noticed.extend(calls),
             }
-            at_fault.extend(&report.processes);
             if !is_private_operator(message, &stacks) {
                 // Each report is judged alone, since those of one fault may differ in their outer frames.
-                let is_known = suppressions.cover(message.kind(), stacks.iter().flatten());
+                let is_known = suppressions.cover(message.kind(), stacks.items());
                 let list = if is_known { &mut suppressed } else { &mut faults };
                 list.push(Finding::new(report, stacks.map(from_the_call)));
             }

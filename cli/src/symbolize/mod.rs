@@ -89,7 +89,7 @@ fn refuse_to_overwrite_log(path: &Path) -> Result<(), Failure> {
 
 /// Says why frames that are shown have no lines.
 fn explain_offsets(verdict: &Verdict, symbols: &Symbols, trust_paths: bool) {
-    let frames = verdict.faults.iter().flat_map(|finding| finding.frames());
+    let frames = verdict.faults.iter().flat_map(|finding| finding.stacks.items());
     let bare = frames.filter(|frame| frame.line.is_none()).map(|frame| (&frame.module, frame.build_id.as_deref()));
     for (module, id) in bare.collect::<BTreeSet<_>>() {
         let module = printable(module);
@@ -131,7 +131,7 @@ impl Symbolize {
         }
 
         let (mut reports, cut) = tally::tally(&reader.entries);
-        for place in reports.iter_mut().flat_map(|report| report.stacks.places()) {
+        for place in reports.iter_mut().flat_map(|report| report.stacks.each_mut()).flatten() {
             if !place.edition.as_deref().is_some_and(is_hex) {
                 place.edition = (!self.trust_paths).then(|| UNKNOWN_BUILD.into());
             }

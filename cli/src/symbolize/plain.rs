@@ -3,6 +3,7 @@
 use super::entry::{Entry, Promise, Seen, Writer};
 use crate::faults::message::{KINDS, NOTICED_BY};
 use crate::faults::stacks::{Line, is_signature};
+use crate::text::unescaped;
 
 const TAG: &str = "s2alloc";
 const TOTAL: &str = "in all, the ";
@@ -54,7 +55,7 @@ fn writer(tail: &str) -> Writer {
     let (program, rest) = text.split_at(end.unwrap_or(0));
     let field = |label| Some(rest.split_once(label)?.1);
     Writer {
-        program: Some(program.into()).filter(|_| !program.is_empty()),
+        program: Some(String::from_utf8_lossy(&unescaped(program)).into()).filter(|_| !program.is_empty()),
         process: field(", process ").and_then(number),
         time: field(", at ")
             .and_then(|time| time.split_inclusive('Z').next())

@@ -7,7 +7,7 @@ use super::entry::{Entry, Seen, Writer};
 use super::envelope::Object;
 use super::plain;
 use crate::faults::message::Message;
-use crate::faults::stacks::{Stacks, is_signature, module_path};
+use crate::faults::stacks::{Stacks, is_signature};
 use crate::symbols::Place;
 
 /// The newest version of the format that can be read.
@@ -34,6 +34,7 @@ struct Fields {
     signature: Option<String>,
     allocated: Vec<Frame>,
     freed: Vec<Frame>,
+    written: Vec<Frame>,
     noticed: Vec<Frame>,
 }
 
@@ -45,7 +46,7 @@ pub enum Record {
 
 fn places(frames: Vec<Frame>) -> Vec<Place> {
     let place = |Frame { module, offset, build_id }| Place {
-        module: module_path(&module.unwrap_or_default()),
+        module: module.unwrap_or_default().into(),
         edition: build_id,
         offset,
     };
@@ -77,8 +78,9 @@ impl Record {
         };
         entry.writer = Writer { program: fields.program, process: fields.process, time: fields.time };
         entry.body.signature = fields.signature.or(entry.body.signature);
-        let [allocated, freed, noticed] = [fields.allocated, fields.freed, fields.noticed].map(places);
-        entry.body.stacks = Stacks { allocated, freed, noticed, is_access: Message(&entry.message).is_access() };
+        let Fields { allocated, freed, written, noticed, .. } = fields;
+        let is_access = Message(&entry.message).is_access();
+        entry.body.stacks = Stacks { allocated, freed, written, noticed, is_access }.map(places);
         Some(Self::Entry(entry.into()))
     }
 

@@ -78,7 +78,7 @@ impl Fault<'_> {
     /// The fullest of its reports speaks for all.
     fn report(&self) -> Option<Report> {
         let entries = || self.entries.iter();
-        let rank = |entry: &&&Entry| (matches!(entry.seen, Seen::InAll(_)), Reverse(entry.body.stacks.frame_count()));
+        let rank = |entry: &&&Entry| (matches!(entry.seen, Seen::InAll(_)), Reverse(entry.body.stacks.items().count()));
         let fullest = entries().min_by_key(rank)?;
         let signature = fullest.body.signature.clone();
         Some(Report {

@@ -9,12 +9,12 @@ static volatile char sink;
 static void each_once(void) {
     block = malloc(24); /* use after free: allocated */
     free(block);        /* use after free: freed */
-    sink = block[8];    /* use after free: noticed */
+    sink = block[8];    /* use after free: accessed */
 
     char copy[64];
     volatile size_t length = 40;
     block = malloc(24);          /* over-read: allocated */
-    memcpy(copy, block, length); /* over-read: noticed */
+    memcpy(copy, block, length); /* over-read: accessed */
     free(block);
 }
 
@@ -34,10 +34,6 @@ static void stale_reads(int count) {
 int main(int argc, char **argv) {
     if (argc == 1) {
         each_once();
-    } else if (strcmp(argv[1], "two-reads") == 0) {
-        free(block = malloc(24));
-        sink = block[0]; /* first read */
-        sink = block[1]; /* second read */
     } else if (strcmp(argv[1], "past-the-end") == 0) {
         block = malloc(32);
         sink = block[32]; /* past the end */

@@ -1,4 +1,4 @@
-/* `crashes CASE` dies, with no fault in the heap. */
+/* `crashes CASE` dies, in most cases with no fault in the heap. */
 #include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,6 +22,13 @@ int main(int argc, char **argv) {
         pthread_join(thread, NULL);
     } else if (strcmp(name, "abort") == 0) {
         abort(); /* abort */
+    } else if (strcmp(name, "fault-and-abort") == 0) {
+        free(argv[0]);
+        abort();
+    } else if (strcmp(name, "unfreed") == 0) {
+        char *volatile block = malloc(10);
+        block[10] = 0;
+        exit(0);
     }
     assert(strcmp(name, "first") != 0);  /* first */
     assert(strcmp(name, "second") != 0); /* second */

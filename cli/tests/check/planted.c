@@ -13,8 +13,8 @@ static inline char *hide(char *pointer) {
 
 SEPARATE void overflow(const char *name) {
     char *copy = malloc(strlen(name)); /* overflow: allocated */
-    strcpy(hide(copy), name);
-    free(copy); /* overflow: noticed */
+    strcpy(hide(copy), name); /* overflow: accessed */
+    free(copy);               /* overflow: noticed */
     hide(NULL);
 }
 
@@ -30,7 +30,8 @@ SEPARATE void write_after_free(void) {
     char *block = malloc(100); /* write after free: allocated */
     char *alias = hide(block);
     free(block); /* write after free: freed */
-    alias[8] ^= 'x'; /* A plain store could equal the byte of a mark. */
+    /* A plain store could equal the byte of a mark. */
+    alias[8] ^= 'x'; /* write after free: accessed */
     hide(alias);
 }
 

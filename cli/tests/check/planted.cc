@@ -19,7 +19,7 @@ struct Account {
 [[gnu::noinline]] void overflow(std::size_t count) {
     {
         std::vector<int> values(count); // overflow: allocated
-        hide(values.data())[count] = 7;
+        hide(values.data())[count] = 7; // overflow: accessed
         hide(values.data());
     } // overflow: noticed
     hide<int>(nullptr);
@@ -37,7 +37,7 @@ struct Account {
     auto account = std::make_unique<Account>(); // write after free: allocated
     Account *alias = hide(account.get());
     account.reset(); // write after free: freed
-    alias->balance = 100;
+    alias->balance = 100; // write after free: accessed
     hide(alias);
 }
 

@@ -9,7 +9,7 @@ static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
 #[inline(never)]
 fn overflow(len: usize) {
     let mut bytes = Vec::<u8>::with_capacity(len); // overflow: allocated
-    unsafe { black_box(bytes.as_mut_ptr()).add(len).write_volatile(7) };
+    unsafe { black_box(bytes.as_mut_ptr()).add(len).write_volatile(7) }; // overflow: accessed
     drop(bytes); // overflow: noticed
     black_box(());
 }
@@ -29,7 +29,7 @@ fn write_after_free() {
     let alias = black_box(text.as_mut_ptr());
     drop(text); // write after free: freed
     // A plain store could equal the byte of a mark.
-    unsafe { alias.write_volatile(alias.read_volatile() ^ b'x') };
+    unsafe { alias.write_volatile(alias.read_volatile() ^ b'x') }; // write after free: accessed
 }
 
 fn recurse(depth: usize) -> usize {
@@ -43,7 +43,7 @@ fn main() {
             let mut large = vec![1u8; 1 << 20]; // bad access: allocated
             let alias = black_box(large.as_mut_ptr());
             drop(large); // bad access: freed
-            unsafe { alias.write_volatile(2) }; // bad access: noticed
+            unsafe { alias.write_volatile(2) }; // bad access: accessed
         }
         _ => {
             overflow(black_box(21));

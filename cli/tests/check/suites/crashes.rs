@@ -41,10 +41,20 @@ fn a_test_that_expects_its_children_to_die_still_passes() {
 
 #[test]
 fn the_abort_that_follows_a_report_is_no_crash_of_its_own() {
-    let (outcome, document) = checked_with(&["-o", "on_error=abort"], &compile("shop.c", &["-O0"]), &["0"]);
+    let cases =
+        [("shop.c", "0", "double free"), ("accesses.c", "1", "bad access"), ("crashes.c", "unfreed", "overflow")];
+    for (file, argument, kind) in cases {
+        let (outcome, document) = checked_with(&["-o", "on_error=abort"], &compile(file, &["-O0"]), &[argument]);
+        assert!(counts(&document) == [(kind, 1)] && !document["signal"].is_null(), "{outcome}");
+    }
+}
+
+#[test]
+fn the_programs_own_abort_after_a_fault_is_a_crash() {
+    let (outcome, document) = checked(&compile("crashes.c", &["-O0"]), &["fault-and-abort"]);
     assert_eq!(
-        (counts(&document), &document["signal"]),
-        (vec![("double free", 1)], &libc::SIGABRT.into()),
+        (outcome.status.code(), counts(&document)),
+        (Some(FAULTS_FOUND), vec![("invalid free", 1), ("crash", 1)]),
         "{outcome}"
     );
 }

@@ -65,7 +65,7 @@ fn a_stripped_program_gets_its_lines_from_the_debug_file_of_its_own_build() {
 #[test]
 fn without_trace_the_call_that_noticed_has_its_line_and_both_formats_agree() {
     let folder = tempfile::tempdir_in(common::scratch("check")).unwrap();
-    let program = folder.path().join(OsStr::from_bytes(b"sh\xffp \\x41\n"));
+    let program = folder.path().join("shöp \\x41\n");
     succeed(Command::new("cp").args([&compile("shop.c", &["-O0", "-Wl,--build-id"]), &program]));
     let found = [FORMATS[0], FORMATS[1], "redact", "redact,log_format=json"].map(|options| {
         let (outcome, document) = symbolized(&log_of(&program, options), &[]);
