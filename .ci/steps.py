@@ -18,11 +18,13 @@ RELEASE = Step("release", minutes=10)
 LINT = Step("lint", minutes=15)
 PACKAGING = Step("packaging", minutes=10, after=RELEASE)
 INSTRUCTIONS = Step("instructions", minutes=5, after=RELEASE)
+COMPILER = Step("compiler", minutes=15, after=RELEASE)
 
 QUICK = [
     TESTS,
     RELEASE,
     Step("programs --short", minutes=10, after=RELEASE),
+    COMPILER,
     LINT,
     PACKAGING,
     INSTRUCTIONS,
@@ -32,6 +34,9 @@ ALL = [
     TESTS,
     RELEASE,
     Step("programs", minutes=20, after=RELEASE),  # which does all that `--short` does
+    COMPILER,
+    Step("compiled-programs", minutes=25, after=COMPILER),
+    Step("compiler-aarch64", minutes=20, after=COMPILER),
     Step("ignored-tests", minutes=15, after=TESTS),
     Step("model", minutes=15),
     Step("musl", minutes=15),

@@ -5,6 +5,7 @@
 //! Paths are followed into the functions whose callers are all known.
 
 use std::collections::{HashMap, HashSet};
+use std::iter;
 
 use super::access::{self, Access, Size};
 use super::freeing::Freeing;
@@ -13,6 +14,8 @@ use crate::{graph, libc};
 
 /// How many phis and selects to look through for where a pointer comes from.
 const MOST_CHOICES: usize = 32;
+/// How many offsets to look through. In code that cannot run, a pointer may be an offset from itself.
+const MOST_OFFSETS: usize = 256;
 /// How many roots to carry from block to block. This bounds the time and memory that a huge function takes.
 const MOST_ROOTS: usize = 256;
 
@@ -194,12 +197,10 @@ impl<'m> Flow<'m> {
     }
 }
 
-fn root(mut pointer: Value<'_>) -> Value<'_> {
+fn root<'m>(pointer: Value<'m>) -> Value<'m> {
     // An offset from null is a whole address.
-    while let Some(base) = pointer.offset_from().filter(|base| !base.is_constant() || is_in_global(*base)) {
-        pointer = base;
-    }
-    pointer
+    let base = |of: &Value<'m>| of.offset_from().filter(|&base| !base.is_constant() || is_in_global(base));
+    iter::successors(Some(pointer), base).take(MOST_OFFSETS).last().unwrap_or(pointer)
 }
 
 fn is_in_global(constant: Value<'_>) -> bool {
