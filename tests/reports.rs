@@ -22,7 +22,7 @@ fn empty_folder(name: &str) -> PathBuf {
 }
 
 #[test]
-fn a_report_is_one_line_with_the_finding_the_call_and_the_next_step() {
+fn a_reports_first_line_has_the_finding_the_call_and_the_next_step() {
     // The overflows show one byte: the rest of the canary stays secret.
     let cases = [
         ("overflow", 24, "overflow", "of 24 bytes: 1 byte changed at offset 24, to 41; noticed by free"),
@@ -45,8 +45,9 @@ fn a_report_is_one_line_with_the_finding_the_call_and_the_next_step() {
     for (name, size, kind, finding) in cases {
         let outcome = case(name).arg(size).run();
         let address = outcome.assert_report(kind).address;
-        let step = "to see where, run the program under `s2alloc check`";
-        assert_eq!(outcome.stderr, format!("s2alloc: {kind}: block {address:#x} {finding}; {step}\n"));
+        let first = outcome.stderr.lines().next().unwrap();
+        assert!(first.starts_with(&format!("s2alloc: {kind}: block {address:#x} {finding}; in ")), "{outcome}");
+        assert!(first.ends_with("or the program under `s2alloc check`"), "{outcome}");
     }
 }
 

@@ -19,17 +19,10 @@ fn hex(text: &str) -> usize {
     usize::from_str_radix(text.trim_start_matches("0x"), 16).unwrap()
 }
 
-/// The modules and offsets under a title.
-fn stack<'a>(outcome: &'a Outcome, title: &str) -> Vec<(&'a str, usize)> {
-    let lines = outcome.stderr.lines().skip_while(|line| *line != format!("  {title} at:")).skip(1);
-    let frames = lines.map_while(|line| line.strip_prefix("    #")?.split_once(' ')?.1.rsplit_once('+'));
-    frames.map(|(module, offset)| (module, hex(offset))).collect()
-}
-
 /// Asserts that a stack starts in the program, and has the calls that the program named, in order.
 #[track_caller]
 fn assert_has_expected_calls(outcome: &Outcome, title: &str) {
-    let frames = stack(outcome, title);
+    let frames = outcome.stack(title);
     let own = |module: &str| module.contains("/stacks-");
     assert!(frames.first().is_some_and(|frame| own(frame.0)), "{title}\n{outcome}");
     let expected: Vec<_> = outcome.stdout.lines().rev().filter_map(|line| line.strip_prefix("expect=")).collect();
@@ -108,7 +101,7 @@ fn an_access_to_a_freed_large_block_is_explained_once_and_takes_its_course() {
         for title in ["allocated", "freed", "accessed"] {
             assert_has_expected_calls(&outcome, title);
         }
-        assert_eq!(stack(&outcome, "accessed")[0].1, outcome.value("access"), "{outcome}");
+        assert_eq!(outcome.stack("accessed")[0].1, outcome.value("access"), "{outcome}");
     }
 }
 
@@ -119,7 +112,7 @@ fn a_run_into_a_guard_page_is_explained() {
             let outcome = case("run_into_guard").arg(size).hooks(hooks).run();
             outcome.assert_signal(libc::SIGSEGV);
             assert!(outcome.stderr.starts_with("s2alloc: bad access: "), "{outcome}");
-            assert!(outcome.stderr.contains("guard page") && !stack(&outcome, "accessed").is_empty(), "{outcome}");
+            assert!(outcome.stderr.contains("guard page") && !outcome.stack("accessed").is_empty(), "{outcome}");
         }
     }
 }

@@ -37,7 +37,8 @@ pub struct BlockHooks {
     pub ids: Ids,
     /// For `watchpoints=on`.
     pub watches: Watches,
-    pub(super) stacks: BlockStacks,
+    /// For `trace`, and guarded blocks.
+    pub stacks: BlockStacks,
     pub(super) excuses: Excuses,
     pub(super) uses: Option<Uses>,
     pub(super) profile: Option<Profile>,

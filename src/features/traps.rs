@@ -14,7 +14,13 @@ use crate::sys::page_size;
 pub fn explain(trap: &Trap) -> Verdict {
     let Some(hooks) = PROCESS.get() else { return Verdict::Foreign };
     let common = hooks.heap.common;
-    let address = trap.address.filter(|_| trap.signal == libc::SIGSEGV);
+    // A program with a handler of its own may be probing memory on purpose, so unless asked we speak only of samples.
+    let is_wanted = |&address: &usize| {
+        trap.is_fatal
+            || common.options.is_on(Key::Trace)
+            || hooks.heap.large.index.find(address).is_some_and(is_guarded)
+    };
+    let address = trap.address.filter(|_| trap.signal == libc::SIGSEGV).filter(is_wanted);
     if let Some(fault) = address.and_then(|address| trace::bad_access(hooks.heap, address, trap.is_write)) {
         let goes_on = !aborts(&common.options) && can_go_on(hooks, &fault);
         // A copy or a compiled check may have reported this very access, and a loop goes on into the next page.

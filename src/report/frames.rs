@@ -22,7 +22,7 @@ pub struct NamedFrame {
 }
 
 /// What tells a module's file from any other that has had its path. `s2alloc check` compares these as text.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Edition<Id = &'static [u8]> {
     /// The linker's build ID.
     BuildId(Id),
@@ -55,6 +55,11 @@ pub enum Occasion {
     /// The store that did the damage, if the CPU has recorded it.
     Written,
     Noticed,
+}
+
+impl Occasion {
+    /// In the order of a report.
+    pub const ALL: [Self; 4] = [Self::Allocated, Self::Freed, Self::Written, Self::Noticed];
 }
 
 /// The stacks of one fault.

@@ -83,8 +83,7 @@ pub fn report<const N: usize>(
     if let Detail::Lost { blocks, bytes } = fault.detail {
         write!(out, r#","blocks":{blocks},"bytes":{bytes}"#)?;
     }
-    let occasions = [Occasion::Allocated, Occasion::Freed, Occasion::Written, Occasion::Noticed];
-    for (occasion, title) in occasions.into_iter().zip(["allocated", "freed", "written", "noticed"]) {
+    for (occasion, title) in Occasion::ALL.into_iter().zip(["allocated", "freed", "written", "noticed"]) {
         write!(out, r#","{title}":["#)?;
         for (depth, NamedFrame { path, edition, offset, .. }) in stacks.frames(occasion).enumerate() {
             let id = if let Edition::BuildId(id) = edition { id.len() } else { 0 };

@@ -129,6 +129,7 @@ pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stack
         message
             .push(b"; to see source lines, run `s2alloc symbolize` on this log, or the program under `s2alloc check`");
         let _ = write!(message, "\n  signature: {signature:016x}");
+        let _ = plain::builds(message, stacks);
         let _ = plain::stacks(message, stacks, entry.is_access(), false);
     }
     message.end_with(b"\n");

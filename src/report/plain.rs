@@ -31,22 +31,30 @@ pub fn origin(out: &mut dyn Write, Origin { program, process, thread, time }: Or
     write!(out, "; in {}, process {process}, thread {thread}, at {time}", Escaped(program))
 }
 
-/// Writes the stacks that are known, each on lines of its own. A line before each run of frames in one module tells its
-/// build ID, or `for_check` whatever stands in for that.
+/// Writes a line for each module in the stacks that has a build ID. A path that two builds have had gets none.
+pub fn builds(out: &mut dyn Write, stacks: &impl Stacks) -> fmt::Result {
+    let frames = || Occasion::ALL.into_iter().flat_map(|occasion| stacks.frames(occasion)).enumerate();
+    for (index, NamedFrame { path, edition, .. }) in frames() {
+        let mut alike = frames().filter(|(_, other)| other.path == path);
+        if matches!(edition, Edition::BuildId(_)) && alike.all(|(at, other)| at >= index && other.edition == edition) {
+            write!(out, "\n  build ID {edition}: {}", Escaped(path))?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes the stacks that are known, each on lines of its own. In one `for_check`, a line before each run of frames in one
+/// module tells its edition.
 pub fn stacks(out: &mut dyn Write, stacks: &impl Stacks, is_access: bool, for_check: bool) -> fmt::Result {
     let noticed = if is_access { "accessed" } else { "noticed" };
-    let occasions = [Occasion::Allocated, Occasion::Freed, Occasion::Written, Occasion::Noticed];
-    for (occasion, title) in occasions.into_iter().zip(["allocated", "freed", "written", noticed]) {
+    for (occasion, title) in Occasion::ALL.into_iter().zip(["allocated", "freed", "written", noticed]) {
         let mut last = None;
         for (depth, NamedFrame { path, edition, offset, .. }) in stacks.frames(occasion).enumerate() {
             if depth == 0 {
                 write!(out, "\n  {title} at:")?;
             }
-            match edition {
-                _ if last.replace(edition).is_some_and(|last| core::ptr::eq(last, edition)) => {}
-                _ if for_check => write!(out, "\n    edition: {edition}")?,
-                Edition::BuildId(_) => write!(out, "\n    build ID: {edition}")?,
-                _ => out.write_str("\n    build ID: none")?,
+            if for_check && last.replace(edition) != Some(edition) {
+                write!(out, "\n    edition: {edition}")?;
             }
             write!(out, "\n    #{depth} {}+{offset:#x}", Escaped(path))?;
         }

@@ -62,6 +62,13 @@ impl Outcome {
         self.stderr.lines().filter_map(Report::parse).collect()
     }
 
+    /// The modules and offsets of the first stack that has this title, such as `allocated`.
+    pub fn stack(&self, title: &str) -> Vec<(&str, usize)> {
+        let lines = self.stderr.lines().skip_while(|line| *line != format!("  {title} at:")).skip(1);
+        let frames = lines.map_while(|line| line.strip_prefix("    #")?.split_once(' ')?.1.rsplit_once("+0x"));
+        frames.map(|(module, offset)| (module, usize::from_str_radix(offset, 16).unwrap())).collect()
+    }
+
     /// The number in the child's last `name=NUMBER` on standard output, decimal or `0x` hex.
     #[track_caller]
     pub fn value(&self, name: &str) -> usize {

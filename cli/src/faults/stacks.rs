@@ -3,6 +3,7 @@
 //! Lines may be lost or belong to another report, so each is taken only in its turn: a stack is cut short rather than
 //! given a wrong frame, and a frame never gets another module's build ID.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -15,8 +16,10 @@ const TITLES: [&str; 5] = ["allocated at:", "freed at:", "written at:", "noticed
 /// The last stack, which has either of the last two titles.
 const NOTICED: usize = 3;
 const SIGNATURE: &str = "signature: ";
-/// A log has the first, and the folder of `check` the second.
-const EDITIONS: [&str; 2] = ["build ID: ", "edition: "];
+/// A log names each module's build before the stacks.
+const BUILD: &str = "build ID ";
+/// The folder of `check` has this before each run of frames in one module.
+const EDITION: &str = "edition: ";
 const SIGNATURE_DIGITS: usize = 16;
 
 pub fn is_signature(text: &str) -> bool {
@@ -29,6 +32,10 @@ pub enum Line<'a> {
     Signature(&'a str),
     /// An index into `TITLES`.
     Title(usize),
+    Build {
+        id: &'a str,
+        module: &'a str,
+    },
     Edition(&'a str),
     Frame {
         depth: usize,
@@ -40,7 +47,7 @@ pub enum Line<'a> {
 impl<'a> Line<'a> {
     /// Whether `text` starts as such a line does.
     pub fn starts(text: &str) -> bool {
-        TITLES.iter().chain(&EDITIONS).chain([&SIGNATURE]).any(|start| text.starts_with(start))
+        TITLES.iter().chain(&[SIGNATURE, BUILD, EDITION]).any(|start| text.starts_with(start))
             || text.strip_prefix('#').is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
     }
 
@@ -49,12 +56,18 @@ impl<'a> Line<'a> {
         let text = text.trim_end();
         let (before, value) = text.split_at(text.rfind(' ')? + 1);
         let title = |(index, title): (usize, &&str)| Some((text.strip_suffix(title)?, Self::Title(index)));
-        let edition = |label: &&str| Some((before.strip_suffix(label)?, Self::Edition(value)));
         let signature = before.strip_suffix(SIGNATURE).filter(|_| is_signature(value));
         (signature.map(|prefix| (prefix, Self::Signature(value))))
             .or_else(|| TITLES.iter().enumerate().find_map(title))
-            .or_else(|| EDITIONS.iter().find_map(edition))
+            .or_else(|| Some((before.strip_suffix(EDITION)?, Self::Edition(value))))
             .or_else(|| Self::frame(text))
+            .or_else(|| Self::build(text))
+    }
+
+    fn build(text: &'a str) -> Option<(&'a str, Self)> {
+        let (prefix, rest) = text.split_once(BUILD)?;
+        let (id, module) = rest.split_once(": ").filter(|(id, _)| is_hex(id))?;
+        Some((prefix, Self::Build { id, module }))
     }
 
     /// Both a prefix and a path may hold what looks like a frame's number. The one before an absolute path is right.
@@ -118,6 +131,8 @@ impl<Item> Stacks<Item> {
 pub struct Body {
     pub signature: Option<String>,
     pub stacks: Stacks,
+    /// Build IDs, by module.
+    builds: HashMap<String, String>,
     /// Which of the stacks is being read.
     current: Option<usize>,
     /// That of the next frame.
@@ -131,6 +146,9 @@ impl Body {
     pub fn add(&mut self, line: Line) -> bool {
         match (line, self.current) {
             (Line::Signature(signature), None) if self.signature.is_none() => self.signature = Some(signature.into()),
+            (Line::Build { id, module }, None) if !self.builds.contains_key(module) => {
+                self.builds.insert(module.into(), id.into());
+            }
             (Line::Title(title), current) if Some(title.min(NOTICED)) > current => {
                 (self.current, self.edition, self.has_gap) = (Some(title.min(NOTICED)), None, false);
                 self.stacks.is_access = title > NOTICED;
@@ -143,9 +161,10 @@ impl Body {
                 }
                 self.has_gap |= depth > stack.len();
                 if !self.has_gap {
+                    let build = self.builds.get(module).cloned();
                     let module = OsString::from_vec(unescaped(module)).into();
                     let same_run = stack.last().filter(|last| last.module == module);
-                    let edition = self.edition.take().or_else(|| same_run?.edition.clone());
+                    let edition = build.or(self.edition.take()).or_else(|| same_run?.edition.clone());
                     stack.push(Place { module, edition, offset });
                 }
             }

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use arrayvec::ArrayString;
 
 use super::figures::FAULTS;
-use crate::features::sweep;
+use crate::features::{profile, sweep};
 use crate::heap::Heap;
 use crate::heap::small::arena::Arena;
 use crate::heap::small::class::CLASSES;
@@ -195,6 +195,7 @@ pub fn publish(heap: &Heap) {
     set(Word::Sweeps, sweeps);
     set(Word::Held, held);
     set(Word::LongestPause, longest_pause);
+    set(Word::Accounts, address(&profile::ACCOUNTS));
 
     BEACON[Word::Itself as usize].store(address(&BEACON), Release);
 }

@@ -43,8 +43,8 @@ fn a_double_free_names_the_stack_of_the_first() {
     for stack in [StackId(1), StackId(2)] {
         allocator.free(None, disown(address), Claim::default(), Call { stack, ..CALL });
     }
-    let (block, location) = (take_reports()[0].block.unwrap(), allocator.heap.locate(address).unwrap());
-    assert_eq!(allocator.hooks.stacks.describe(location, block).freed, StackId(1));
+    assert_eq!(kinds_reported(), [Kind::DoubleFree]);
+    assert_eq!(allocator.hooks.stacks.of(allocator.heap.locate(address).unwrap())[1], StackId(1));
 }
 
 #[test]
