@@ -19,6 +19,8 @@ LINT = Step("lint", minutes=15)
 PACKAGING = Step("packaging", minutes=10, after=RELEASE)
 INSTRUCTIONS = Step("instructions", minutes=5, after=RELEASE)
 COMPILER = Step("compiler", minutes=15, after=RELEASE)
+# The options of `s2alloc check`.
+CHECK = "strict,trace,verify,on_error=log,guard_budget=8192,watchpoints,mismatch,crashes"
 
 QUICK = [
     TESTS,
@@ -37,6 +39,7 @@ ALL = [
     COMPILER,
     Step("compiled-programs", minutes=25, after=COMPILER),
     Step("compiler-aarch64", minutes=20, after=COMPILER),
+    Step("everyday", minutes=15, after=RELEASE),
     Step("ignored-tests", minutes=15, after=TESTS),
     Step("model", minutes=15),
     Step("musl", minutes=15),
@@ -45,6 +48,7 @@ ALL = [
     Step("programs --short sweep=on", minutes=10, after=RELEASE),
     Step("programs --short strict", minutes=10, after=RELEASE),
     Step("programs --short contexts=on", minutes=10, after=RELEASE),
+    Step(f"programs --short {CHECK}", minutes=15, after=RELEASE),
     Step("targets", minutes=10),
     Step("rust-version", minutes=10),
     PACKAGING,

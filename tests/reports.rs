@@ -67,11 +67,18 @@ fn a_report_with_its_stacks_is_one_write() {
     assert!(emulated() || ours.recv(&mut first).is_err());
 }
 
+/// How many messages a log has.
+fn first_lines(log: &str) -> usize {
+    log.lines().filter(|line| !line.starts_with(' ')).count()
+}
+
 #[test]
 fn a_report_needs_no_system_call_but_write() {
     if !emulated() {
         let outcome = case("only_write_allowed").options("on_error=log").run();
         assert!(outcome.status.success() && outcome.reports().len() == 6, "{outcome}");
+        let outcome = case("only_write_allowed").run();
+        assert!(outcome.reports().len() == 1 && !outcome.stack("noticed").is_empty(), "{outcome}");
     }
 }
 
@@ -101,7 +108,7 @@ fn a_log_file_is_named_by_the_process_and_opened_for_each_report() {
     for (suffix, kind) in [(".old", "overflow"), ("", "double free")] {
         let path = folder.join(format!("log.{}{suffix}", outcome.value("pid")));
         let text = fs::read_to_string(&path).unwrap();
-        assert!(text.starts_with(&format!("s2alloc: {kind}: ")) && text.lines().count() == 1, "{text}");
+        assert!(text.starts_with(&format!("s2alloc: {kind}: ")) && first_lines(&text) == 1, "{text}");
         assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o077, 0);
     }
 }
@@ -137,8 +144,8 @@ fn an_overflow_in_every_request_is_counted_but_fills_neither_memory_nor_the_log(
     for profile in PROFILES {
         for size in [200, 5000, 100_000] {
             let outcome = case("faulty_requests").arg(size).options(&format!("{profile},on_error=log")).run();
-            assert!(outcome.status.success() && outcome.stderr.lines().count() <= 11, "{outcome}");
-            assert!(outcome.stderr.ends_with(&format!("was seen {} times\n", outcome.value("requests"))), "{outcome}");
+            assert!(outcome.status.success() && first_lines(&outcome.stderr) <= 11, "{outcome}");
+            assert!(outcome.stderr.contains(&format!("was seen {} times;", outcome.value("requests"))), "{outcome}");
         }
     }
 }

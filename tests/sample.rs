@@ -71,6 +71,7 @@ fn samples_come_at_random_intervals_in_every_lane() {
 fn memory_and_mappings_are_bounded() {
     if !qemu_lacks("figures of the guest's own memory") {
         case("bounded").run().assert_clean();
+        case("addresses_give_way").run().assert_clean();
     }
 }
 

@@ -245,6 +245,13 @@ fn a_watch_takes_its_time_as_people_write_it_and_ends_with_its_reader() {
         assert_eq!(lines.filter(|line| line.contains(", process ")).take(2).count(), 2, "{words}");
         assert!(child.wait().unwrap().success(), "{words}");
     }
+    let other = Subject::start(case("small"));
+    let mut both = s2alloc("stats").arg("--watch").args([subject.id(), other.id()].map(|id| id.to_string())).command();
+    let mut child = both.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().contains(&format!(", process {},", subject.id())));
+    drop(lines);
+    assert!(child.wait().unwrap().success());
     for words in ["", "--watch", "nginx", "0", "1 --watch 0", "1 --watch=-1", "1 --watch nan", "1 --json --prometheus"]
     {
         let outcome = s2alloc("stats").args(words.split_whitespace()).run();

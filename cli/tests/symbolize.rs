@@ -125,6 +125,9 @@ fn shapes(log: &str) -> Vec<(&'static str, Vec<u8>)> {
         ("kubectl", each_line(log, |index, line| format!("[pod/shop-7d9/app] {} {line}", time(index)))),
         ("CRI", each_line(log, cri)),
         ("json-file", each_line(log, docker)),
+        ("Loki", each_line(log, |index, line| json!({"line": line, "timestamp": time(index)}).to_string())),
+        ("json-pretty", each_line(log, |_, line| format!("{:#}", json!({"MESSAGE": line, "_PID": "12"})))),
+        ("logfmt", each_line(log, |index, line| format!("time={} msg={} app=shop", time(index), json!(line)))),
         ("numbered", each_line(log, |index, line| format!("{index:6}\t{line}"))),
         ("unindented", each_line(log, |_, line| line.trim().into())),
         ("Windows", format!("\u{feff}{}", log.replace('\n', "\r\n"))),
@@ -373,4 +376,10 @@ fn suppressed_faults_are_only_counted() {
     let outcome = run_on(&[PLAIN], &["--suppressions", file.path().to_str().unwrap()]);
     let ending = "s2alloc: suppressed 1 distinct fault, 125 in all\ns2alloc: 1 distinct fault, 2 in all\n";
     assert!(outcome.stdout.ends_with(ending) && !outcome.stdout.contains("overflow"), "{outcome}");
+}
+
+#[test]
+fn first_lines_alone_are_not_counted_beside_their_total() {
+    let log: String = PLAIN.split_inclusive('\n').filter(|line| line.starts_with("s2alloc")).collect();
+    assert_eq!(counts(&faults(&[log])), COUNTS);
 }

@@ -1,5 +1,6 @@
 //! The functions that the passes leave alone.
 
+use crate::graph;
 use crate::llvm::{Function, Module};
 
 /// The programmer's annotation, and the mark that stands for it.
@@ -8,8 +9,9 @@ const UNTOUCHED: &str = "disable_sanitizer_instrumentation";
 
 /// Gives an attribute to each function that is exempt for another reason.
 pub fn mark(module: Module<'_>) {
-    // They may run before there is a thread pointer.
-    module.resolvers().for_each(|resolver| resolver.attributes().add(UNTOUCHED));
+    // These, and what they call, may run before there is a thread pointer.
+    let early = graph::reachable(module.resolvers(), |function| function.calls().filter_map(|call| call.callee()));
+    early.into_iter().filter(|function| function.has_body()).for_each(|function| function.attributes().add(UNTOUCHED));
 
     let table = module.global(c"llvm.global.annotations").and_then(|global| global.operands().pop());
     for row in table.map(|table| table.operands()).unwrap_or_default() {

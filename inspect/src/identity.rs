@@ -16,7 +16,7 @@ const LONGEST_PATH: usize = 512;
 static PROCESS: AtomicUsize = AtomicUsize::new(0);
 static BINARY: SetOnce<ArrayVec<u8, LONGEST_PATH>> = SetOnce::new();
 
-/// Asks the kernel what the other functions tell. Call it at the start, and in the child of a fork.
+/// Asks the kernel what the other functions tell. Call it at the start.
 pub fn note() {
     PROCESS.store(process_id(), Relaxed);
     // If the loader was the command, the link leads to that.
@@ -27,6 +27,11 @@ pub fn note() {
             BINARY.set(path);
         }
     }
+}
+
+/// Notes the new ID in the child of a fork, which is that of its only thread.
+pub fn note_child() {
+    PROCESS.store(thread(), Relaxed);
 }
 
 /// The ID of the process, as it was last noted.
@@ -67,7 +72,7 @@ pub fn command() -> &'static [u8] {
 
 /// The path of the program's binary.
 pub fn binary() -> &'static [u8] {
-    BINARY.get().map_or_else(command, |binary| binary)
+    BINARY.get().map_or_else(command, ArrayVec::as_slice)
 }
 
 /// The address of `argc` on the first stack. Every frame of the first thread lies below it.

@@ -136,7 +136,7 @@ impl BlockHooks {
             return None;
         };
         self.stacks.note(Location::Large(large), self.stack_of_guarded(large, false, call), StackId::default());
-        if self.heap.common.options.is_on(Key::Watchpoints) && trace::can_name_hits() {
+        if self.heap.common.options.is_on(Key::Watchpoints) && self.see_every_call() && trace::can_name_hits() {
             self.watches.begin(self.heap, &self.excuses, large, call.stack);
         }
         address
@@ -205,6 +205,11 @@ impl BlockHooks {
         if let Location::Large(large) = location {
             self.watches.end(self.heap, &self.excuses, Some(large));
         }
+    }
+
+    /// Gives up the addresses of freed guarded blocks, when the system refuses others.
+    pub fn make_space(&self) {
+        self.guarded.iter().for_each(|guarded| guarded.unmap_freed(self.heap));
     }
 
     /// Looks at every watchpoint for the last time.

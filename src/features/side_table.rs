@@ -33,7 +33,7 @@ impl<T> SideTable<T> {
 /// The target of `link`, from `make` if there is none. The loser of a race wastes its own.
 pub fn follow_or_make<T>(link: &Link<T>, make: impl FnOnce() -> Option<T>) -> Option<&'static T> {
     if link.get().is_none() {
-        link.replace(None, meta::place(make()?)?);
+        link.replace(None, Some(meta::place(make()?)?));
     }
     link.get()
 }

@@ -139,6 +139,7 @@ impl Allocator {
         if self.heap.is_hopeless(wanted) {
             return false;
         }
+        self.hooks.make_space();
         self.shrink(own, Pressure::Refused, call);
         true
     }

@@ -57,7 +57,7 @@ keys! {
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
         "Percent of sub-bags with a guard page";
     GuardSpacing "guard_spacing" ValueKind::Size(ALL, "none"), [ALL, ALL, 64 * K, ALL],
-        "Most bytes of small blocks between guard pages, or two slots if that is more; it is never over 1m";
+        "Most bytes of small blocks between guard pages, or one slot if that is more; it is never over 1m";
     GuardMethod "guard_method" ValueKind::Choice(&["auto", "mprotect", "markers"]), [0; 4],
         "How guards are made first: mprotect lets debuggers and mlockall reach the heap; markers cost less; auto \
         is mprotect, but with sweep only for a small heap";

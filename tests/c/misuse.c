@@ -237,7 +237,10 @@ static void fill_after_free(void) {
     }
     for (size_t i = 0; i < COUNT(blocks); i++) {
         release(blocks[i]);
-        memset(blocks[i], (int)INDEX, SIZE);
+        /* Not by memset, which strict would stop. */
+        for (size_t at = 0; at < SIZE; at++) {
+            ((volatile unsigned char *)blocks[i])[at] = (unsigned char)INDEX;
+        }
     }
     churn(NULL);
 }

@@ -1,4 +1,6 @@
 /* Guarded samples: what they catch, what they cost, and how they live with a program's own handler. */
+#include <sys/resource.h>
+
 #include "workload.h"
 
 static volatile unsigned char sink;
@@ -105,8 +107,19 @@ static void bounded(void) {
     for (size_t i = 0; i < BLOCKS; i++) {
         blocks[i] = allocate_filled(48, 1);
     }
-    CHECK_AT_MOST("mappings", growth(mappings, mapping_count()), 8000);
+    /* Up to three each for 1,024 that are live, 2,048 that wait and 128 in quarantine. */
+    CHECK_AT_MOST("mappings", growth(mappings, mapping_count()), 10000);
     CHECK_AT_MOST("resident", growth(resident, resident_bytes()), 1024 * page_size() + 8 * MIB);
+}
+
+/* The freed samples have 128 MiB of addresses, which a block needs. */
+static void addresses_give_way(void) {
+    struct rlimit limit = {192 * MIB, 192 * MIB};
+    CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
+    for (size_t i = 0; i < 5000; i++) {
+        release(allocate(48));
+    }
+    release(allocate(128 * MIB));
 }
 
 static void correct_calls(void) {
@@ -133,4 +146,5 @@ static void farthest_guard(void) {
 }
 
 MAIN(CASE(read_past_the_end), CASE(write_before_the_start), CASE(read_after_free), CASE(write_into_the_slack),
-     CASE(double_free), CASE(own_handler), CASE(intervals), CASE(bounded), CASE(correct_calls), CASE(farthest_guard))
+     CASE(double_free), CASE(own_handler), CASE(intervals), CASE(bounded), CASE(addresses_give_way),
+     CASE(correct_calls), CASE(farthest_guard))

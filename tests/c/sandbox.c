@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "workload.h"
 
@@ -23,8 +24,11 @@ static void enter_sandbox(void) {
         ON_CALL(SYS_madvise, on_madvise),
         ON_CALL(SYS_futex, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_write, SECCOMP_RET_ALLOW),
-        /* The rest are for this program and glibc's threads to end. */
+        /* The rest are for this program to fork, and for it and glibc's threads to end. */
         ON_CALL(SYS_rt_sigprocmask, SECCOMP_RET_ALLOW),
+        ON_CALL(SYS_clone, SECCOMP_RET_ALLOW),
+        ON_CALL(SYS_set_robust_list, SECCOMP_RET_ALLOW),
+        ON_CALL(SYS_wait4, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_exit, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_exit_group, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
@@ -76,6 +80,16 @@ static void before_the_first_call(void) {
     work_hard(1);
 }
 
+static void forks(void) {
+    int status;
+    enter_sandbox();
+    if (fork() == 0) {
+        work_hard(1);
+        _exit(0);
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
 static void double_free(void) {
     unsigned char *block = allocate(100);
     enter_sandbox();
@@ -89,4 +103,4 @@ static void forbidden_call(void) {
     syscall(SYS_getpid);
 }
 
-MAIN(CASE(threads), CASE(before_the_first_call), CASE(double_free), CASE(forbidden_call))
+MAIN(CASE(threads), CASE(before_the_first_call), CASE(forks), CASE(double_free), CASE(forbidden_call))

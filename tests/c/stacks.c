@@ -197,10 +197,13 @@ static void countless_stacks(void) {
     opaque(NULL);
 }
 
+/* glibc's other name for it, under which s2alloc does not hide its handler. */
+int __sigaction(int, const struct sigaction *, struct sigaction *);
+
 static void handler_in_force(void) {
     struct sigaction action;
     release(allocate(24));
-    CHECK(sigaction(SIGSEGV, NULL, &action) == 0);
+    CHECK(__sigaction(SIGSEGV, NULL, &action) == 0);
     say("installed=%d", action.sa_handler != SIG_DFL);
 }
 
@@ -219,7 +222,7 @@ static void own_handler(int number, siginfo_t *info, void *context) {
 static void install_own_handler(void) {
     release(allocate(24));
     struct sigaction action = {.sa_sigaction = own_handler, .sa_flags = SA_SIGINFO};
-    CHECK(numbers[0] == 0 || sigaction(SIGSEGV, &action, &displaced) == 0);
+    CHECK(numbers[0] == 0 || (numbers[0] == 2 ? __sigaction : sigaction)(SIGSEGV, &action, &displaced) == 0);
 }
 
 /* Its first instruction is the access. */

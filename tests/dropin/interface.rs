@@ -19,6 +19,9 @@ const OPERATORS: &str = "_Znwm _Znam _ZnwmSt11align_val_t _ZnamSt11align_val_t _
     _ZdlPvm _ZdaPvm _ZdlPvSt11align_val_t _ZdaPvSt11align_val_t _ZdlPvmSt11align_val_t \
     _ZdaPvmSt11align_val_t";
 
+/// What code from `s2alloc cc` uses.
+const COMPILED: &str = "__s2alloc_path_v1 __s2alloc_shadow_v1 __s2alloc_read_v1 __s2alloc_write_v1";
+
 /// `readelf` comes with the linker that a C compiler needs.
 fn readelf(option: &str) -> String {
     let mut command = Command::new("readelf");
@@ -38,7 +41,7 @@ fn the_library_exports_its_interface_and_nothing_else() {
         .filter(|name| !name.starts_with("s2alloc_"))
         .filter(|name| !OPTIONAL_NAMES.split(' ').any(|optional| optional == *name))
         .collect();
-    assert_eq!(exported, C_NAMES.split(' ').chain(OPERATORS.split(' ')).collect());
+    assert_eq!(exported, [C_NAMES, OPERATORS, COMPILED].iter().flat_map(|names| names.split(' ')).collect());
 }
 
 #[test]

@@ -125,6 +125,7 @@ fn only_the_listed_system_calls_are_made_after_start() {
     }
     program("sandbox.c forbidden_call").run().assert_signal(libc::SIGSYS);
     passes("sandbox.c threads");
+    passes("sandbox.c forks");
     passes("sandbox.c before_the_first_call");
     passes_with("no_guard_markers,no_dontunmap,key_tls", "sandbox.c threads");
     for errno in [libc::EPERM, libc::EINVAL] {

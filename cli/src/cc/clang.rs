@@ -14,7 +14,7 @@ const OVERRIDE: &str = "S2ALLOC_CLANG";
 /// A plugin fits one major version of LLVM.
 const MAJOR: &str = "19";
 /// The sanitizers that replace `malloc`.
-const RIVALS: [&str; 5] = ["address", "hwaddress", "leak", "memory", "thread"];
+const RIVALS: [&str; 6] = ["address", "hwaddress", "leak", "memory", "scudo", "thread"];
 
 /// The compiler, for C or for C++.
 pub struct Clang {

@@ -104,6 +104,10 @@ fn compiling(plugin: &Path, passes: Passes) -> Vec<OsString> {
             flags.extend(["-mllvm".into(), format!("-s2alloc-{name}=0").into()]);
         }
     }
+    if passes.uses {
+        // Otherwise LLVM takes a new block to be readable for good, and hoists loads from it past its `free`.
+        flags.extend(["-mllvm".into(), "-use-dereferenceable-at-point-semantics=1".into()]);
+    }
     let flags = flags.into_iter().flat_map(|flag| ["-Xclang".into(), flag]);
     ["--start-no-unused-arguments".into()]
         .into_iter()

@@ -44,6 +44,11 @@ impl Rule {
                 KINDS.join(", ")
             ));
         }
+        // valgrind says what a pattern names, and here any may name anything.
+        let pattern = ["fun:", "obj:", "src:"]
+            .iter()
+            .find_map(|tag| pattern.strip_prefix(tag).filter(|rest| !rest.starts_with(':')))
+            .unwrap_or(pattern);
         // LeakSanitizer's anchors say what holds here anyway, and C++ may name the global namespace.
         match pattern.trim_start_matches(['^', ':']).trim_end_matches('$') {
             "" => Err(format!("no pattern follows `{name}:`; `{name}:*` covers every such fault")),
@@ -90,11 +95,12 @@ fn names(frame: &Frame) -> Vec<String> {
     let mut names = Vec::new();
     if let Some(function) = &frame.function {
         let name = without_parameters(function);
-        names.extend([function.clone(), name.into()]);
+        names.extend([function.clone(), name.into(), format!("{name}()")]);
         names.extend((!name.contains("operator") && !name.starts_with('<')).then(|| as_written(name)));
     }
     let unversioned = frame.module.rfind(".so.").map(|at| &frame.module[..at + ".so".len()]);
-    let paths = [Some(frame.module.as_str()), unversioned, frame.file.as_deref()];
+    let place = frame.file.as_ref().zip(frame.line).map(|(file, line)| format!("{file}:{line}"));
+    let paths = [Some(frame.module.as_str()), unversioned, frame.file.as_deref(), place.as_deref()];
     names.extend(paths.into_iter().flatten().flat_map(tails).map(String::from));
     names
 }
@@ -105,7 +111,7 @@ impl Suppressions {
         for path in paths {
             let file = fs::read(path)
                 .map_err(|error| Failure::new(Cause::Usage, format!("cannot read {}: {error}", path.display())))?;
-            for (line, number) in decoded(&file).lines().zip(1..) {
+            for (line, number) in decoded(&file).replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
                 match Rule::parse(line) {
                     Ok(rule) => rules.extend(rule),
                     Err(mistake) => mistakes.push(printable(&format!("{}:{number}: {mistake}", path.display()))),
@@ -183,6 +189,11 @@ mod tests {
             ("libfo", "f", false),
             ("read.cc", "f", true),
             ("third_party/*", "f", true),
+            ("read.cc:1", "f", true),
+            ("read.cc:2", "f", false),
+            ("f()", "f", true),
+            ("fun:f", "f", true),
+            ("obj::f", "obj::f", true),
             ("ead.cc", "f", false),
         ];
         for (pattern, function, expected) in cases {

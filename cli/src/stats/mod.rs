@@ -21,6 +21,9 @@ pub const HELP: &str = "The process needs no option, and is neither stopped nor 
                         /proc, which takes the right to ptrace it. If a process cannot be read, the others still\n\
                         are, and the exit status is 125.";
 
+/// A greater number after `--watch` is less likely to be seconds than a process.
+const LONGEST_LIKELY: u32 = 300;
+
 #[derive(Args)]
 pub struct Stats {
     /// Print a JSON object for each process, one a line
@@ -68,6 +71,15 @@ impl Stats {
         if self.processes.is_empty() {
             let ids = text.split(',').map(parse_id).collect::<Result<_, _>>();
             self.processes = ids.map_err(|_| Failure::new(Cause::Usage, "give the ID of a process to watch"))?;
+            return Ok(Some(Duration::from_secs(1)));
+        }
+        // In `--watch $(pidof NAME)`, it is one of several.
+        let name = |id| Process::open(id).ok().map(|process| process.name);
+        if let Ok(id) = parse_id(text)
+            && name(id).is_some_and(|own| id > LONGEST_LIKELY || name(self.processes[0]) == Some(own))
+            && !self.processes.contains(&id)
+        {
+            self.processes.insert(0, id);
             return Ok(Some(Duration::from_secs(1)));
         }
         let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());

@@ -9,7 +9,7 @@ use crate::text::escaped;
 pub type Object = Map<String, Value>;
 
 /// The fields in which Docker, journald and the common shippers keep the text.
-const CONTENTS: [&str; 5] = ["log", "MESSAGE", "message", "msg", "textPayload"];
+const CONTENTS: [&str; 7] = ["log", "MESSAGE", "message", "msg", "textPayload", "line", "body"];
 /// Those that tell one stream from another.
 const SOURCES: [&str; 8] =
     ["stream", "_HOSTNAME", "_PID", "_STREAM_ID", "CONTAINER_ID", "container_id", "container_name", "host"];
@@ -36,6 +36,18 @@ impl Envelope {
             content: content.into(),
             is_partial: tag == "P",
         })
+    }
+
+    /// A line of logfmt, or of JSON that has been laid out with a field on each line.
+    pub fn from_field(line: &str) -> Option<Self> {
+        let content = CONTENTS.iter().find_map(|field| {
+            let value = match line.trim_start().strip_prefix('"') {
+                Some(rest) => rest.strip_prefix(field)?.strip_prefix('"')?.trim_start().strip_prefix(':')?,
+                None => line.split_once(&format!(" {field}=")).filter(|(before, _)| !before.contains(": "))?.1,
+            };
+            serde_json::Deserializer::from_str(value).into_iter::<String>().next()?.ok()
+        })?;
+        Some(Self { source: String::new(), content, is_partial: false })
     }
 
     pub fn from_json(prefix: &str, object: &Object) -> Option<Self> {

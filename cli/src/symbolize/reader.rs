@@ -79,6 +79,14 @@ impl Reader {
                 return self.envelope(stream, envelope, true);
             }
         }
+        if let Some(envelope) = Envelope::from_field(line).filter(|_| may_open && !line.contains(START)) {
+            self.envelope(stream, envelope, true);
+            // Output without a newline may have a report after it.
+            if let Some((_, rest)) = line.rsplit_once('"') {
+                self.text(stream, rest, is_whole);
+            }
+            return;
+        }
         let starts: Vec<_> = line.match_indices(START).map(|(at, _)| at).chain([line.len()]).collect();
         for record in starts.windows(2).filter_map(|pair| Record::salvage(&line[pair[0]..pair[1]])) {
             self.record(record);

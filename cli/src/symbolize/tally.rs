@@ -60,7 +60,11 @@ impl Run<'_> {
         let fits = match entry.seen {
             Seen::Few => self.fault == fault && self.count < NUMBERED - 1,
             Seen::SoFar(count) => self.fault == fault && self.count < count,
-            Seen::InAll(count) if entry.body.signature.is_some() => self.fault == fault && self.count <= count,
+            Seen::InAll(count) if entry.body.signature.is_some() => {
+                // A log that has been through `grep` has only first lines, which have no signature.
+                let may_be_same = self.first.body.signature.is_none() && first.noticed_by() == message.noticed_by();
+                (self.fault == fault || may_be_same) && self.count <= count
+            }
             // In version 0.1.0 a total names only the kind and the first call.
             Seen::InAll(count) => first.kind() == message.kind() && (NUMBERED..count).contains(&self.count),
         };

@@ -1,7 +1,12 @@
 /* `accesses CASE` makes mistakes that change nothing, so only a guard can show them. */
+#define _GNU_SOURCE
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static char *volatile block;
 static volatile char sink;
@@ -38,6 +43,20 @@ int main(int argc, char **argv) {
         block = malloc(32);
         sink = block[32]; /* past the end */
         free(block);
+    } else if (strcmp(argv[1], "one-shot-handler") == 0) {
+        sigaction(SIGSEGV, &(struct sigaction){.sa_handler = _exit, .sa_flags = SA_RESETHAND}, NULL);
+        stale_reads(3);
+    } else if (strcmp(argv[1], "raw-fork") == 0) {
+        int status;
+        block = malloc(5);
+        pid_t child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+        free(block);
+        if (child == 0) {
+            _exit(0);
+        }
+        if (wait(&status) != child || status != 0) {
+            return 1;
+        }
     } else {
         stale_reads(atoi(argv[1]));
     }

@@ -37,7 +37,22 @@ struct Counted {
     }
 };
 
+// A variable that a loop may update is kept in a register, and so is loaded before the loop.
+APART static int sum_if_kept(const int *values, int count, int is_deleted) {
+    char *sum = new char(0);
+    if (is_deleted) delete sum;
+    for (int i = 0; i < count; i++) {
+        if (values[i] > is_deleted) *sum += values[i];
+    }
+    if (is_deleted) return 0;
+    int result = *sum;
+    delete sum;
+    return result;
+}
+
 static void references_past_a_delete() {
+    int values[] = {1, 0, 1, 0};
+    CHECK(sum_if_kept((int *)opaque(values), unknown(4), unknown(1)) == 0);
     CHECK(read_if_kept(*new int(1), unknown(0)) == 0);
     CHECK(read_one(*new int(1), *new int(2), unknown(1)) == 1);
     CHECK(add_if_kept(*new int(1), unknown(0), unknown(4)) == 6);

@@ -43,6 +43,13 @@ fn a_static_program_gets_the_archive() {
 }
 
 #[test]
+fn a_resolver_may_have_a_helper_in_a_static_program() {
+    let program = folder("resolver").join("program");
+    printed(&mut wrapper("cc").args(["-static", "-o"]).args([&program, &source("resolver.c")]).command());
+    Run::plain(&program).run().assert_clean();
+}
+
+#[test]
 fn a_partial_link_leaves_the_library_to_the_last() {
     let folder = folder("partial");
     let object = output(lines("-r"), folder.join("all.o"));

@@ -8,9 +8,9 @@ use core::ffi::{c_int, c_void};
 use core::mem::{transmute, zeroed};
 use core::ptr::{null_mut, with_exposed_provenance, with_exposed_provenance_mut};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use libc::{SA_ONSTACK, SA_SIGINFO, SIG_DFL, SIG_IGN, sigaction, siginfo_t};
+use libc::{SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, sigaction, siginfo_t};
 use linux_raw_sys::general::{__NR_madvise, MADV_GUARD_REMOVE};
 use rustix::mm::{MprotectFlags, mprotect};
 use s2alloc_linux::process::{keeping_errno, kernel_page};
@@ -33,6 +33,8 @@ static OBSERVER: SetOnce<fn(&Trap) -> Verdict> = SetOnce::new();
 /// The stack on which the observer runs, or null while a thread has it. The one that Rust gives its handlers leaves
 /// about 4 KiB.
 static SPARE: AtomicPtr<GuardedStack> = AtomicPtr::new(null_mut());
+/// Whether the action for SIGSEGV is one that the kernel resets when it runs.
+static RUNS_ONCE: AtomicBool = AtomicBool::new(false);
 
 /// Names the observer, and answers whether it is the first.
 pub fn observe(observer: fn(&Trap) -> Verdict) -> bool {
@@ -68,6 +70,9 @@ pub fn go_in_front(signal: c_int) -> Option<()> {
     (is_default || signal == libc::SIGSEGV).then_some(())?;
     let displaced = (theirs.sa_sigaction, !is_default && theirs.sa_flags & SA_SIGINFO != 0);
     let index = DISPLACED.iter().position(|place| place.set(displaced) || place.get() == Some(&displaced))?;
+    if signal == libc::SIGSEGV {
+        RUNS_ONCE.store(theirs.sa_flags & SA_RESETHAND != 0, Relaxed);
+    }
     let mut ours = theirs;
     ours.sa_sigaction = ENTRIES[index] as usize;
     ours.sa_flags |= SA_SIGINFO | if is_default { SA_ONSTACK } else { 0 };
@@ -128,6 +133,11 @@ unsafe extern "C" fn entry<const INDEX: usize>(signal: c_int, info: *mut siginfo
         let mut verdict = Verdict::Foreign;
         keeping_errno(|| on_spare_stack(&mut || verdict = show(INDEX, trap)));
         if verdict == Verdict::Excused && trap.address.is_some_and(open) {
+            // The program's handler has not had its one turn.
+            if let Some(action) = RUNS_ONCE.load(Relaxed).then(|| current(signal)).flatten() {
+                // SAFETY: this is the action that has just run.
+                unsafe { exchange(signal, Some(&sigaction { sa_sigaction: ENTRIES[INDEX] as usize, ..action })) };
+            }
             return;
         }
     }

@@ -22,7 +22,7 @@ pub struct Trap {
     pub is_on_stack: bool,
     /// Whether the program has no handler, so that the process is about to end.
     pub is_fatal: bool,
-    /// Whether it comes again when the handler returns. Otherwise it was raised.
+    /// Whether it is sure to come again when the handler returns.
     pub(super) recurs: bool,
 }
 
@@ -57,6 +57,6 @@ impl Trap {
         #[cfg(target_arch = "aarch64")]
         let (stack, is_write) = (saved(offset_of!(libc::mcontext_t, sp)), None);
         let is_on_stack = is_access && stack.is_some_and(|stack| stack.abs_diff(detail) < FRAME);
-        Some(Self { signal, address: is_access.then_some(detail), is_write, is_on_stack, is_fatal, recurs: code > 0 })
+        Some(Self { signal, address: is_access.then_some(detail), is_write, is_on_stack, is_fatal, recurs: is_access })
     }
 }

@@ -89,6 +89,11 @@ impl FaultWatch {
         self.is_detoured
     }
 
+    /// Whether the handler's code may go before the process does.
+    pub fn may_be_unloaded(&self) -> bool {
+        self.may_be_unloaded
+    }
+
     /// Goes in front of the action for SIGSEGV, if that can be done.
     pub fn stay_in_front(&mut self) {
         handler::go_in_front(SIGSEGV);

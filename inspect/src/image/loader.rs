@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 use linux_raw_sys::general::__NR_getcwd;
-use s2alloc_linux::process::{auxiliary, thread_pointer};
+use s2alloc_linux::process::{auxiliary, has_one_thread, thread_pointer};
 use s2alloc_linux::syscall::syscall;
 
 use super::file::Image;
@@ -19,6 +19,8 @@ static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 static LISTING: AtomicUsize = AtomicUsize::new(0);
 /// Whether one of them did when this process was forked, in which case the lock is held for ever.
 static LOADER_STUCK: AtomicBool = AtomicBool::new(false);
+/// See [`spare_children`].
+static SPARES_CHILDREN: AtomicBool = AtomicBool::new(false);
 /// The thread that is forking, or zero. The holder of the loader's lock may be waiting for it, or be gone.
 static FORKER: AtomicUsize = AtomicUsize::new(0);
 
@@ -28,7 +30,10 @@ fn program() -> Option<Image<'static>> {
     // SAFETY: the program's headers are there, for as long as the process lasts.
     let headers: &[Elf64_Phdr] = unsafe { core::slice::from_raw_parts(with_exposed_provenance(first), count) };
     let own = headers.iter().find(|header| header.p_type == libc::PT_PHDR);
-    Some(Image { bias: own.map_or(0, |own| first.wrapping_sub(own.p_vaddr as usize)), name: &[], headers })
+    // A static program has no header for its headers. They follow the file's own, at the start of its first segment.
+    let start = || headers.iter().find(|header| header.p_type == libc::PT_LOAD && header.p_offset == 0);
+    let linked = own.map(|own| own.p_vaddr as usize).or_else(|| Some(start()?.p_vaddr as usize + first % 4096));
+    Some(Image { bias: linked.map_or(0, |linked| first.wrapping_sub(linked)), name: &[], headers })
 }
 
 /// Whether this code is part of the program.
@@ -79,12 +84,14 @@ pub fn each(mut visit: &mut dyn FnMut(&Image) -> bool) {
         // SAFETY: the loader describes an image that it keeps loaded, and passes on our own pointer.
         unsafe {
             let info = &*info;
+            let visit = &mut *visit.cast::<&mut dyn FnMut(&Image) -> bool>();
+            // A static glibc allocates before it has described the program.
             if info.dlpi_phdr.is_null() {
-                return 0;
+                return (text(info.dlpi_name).is_empty() && program().is_some_and(|program| visit(&program))).into();
             }
             let headers = core::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
             let image = Image { bias: info.dlpi_addr as usize, name: text(info.dlpi_name), headers };
-            (*visit.cast::<&mut dyn FnMut(&Image) -> bool>())(&image).into()
+            visit(&image).into()
         }
     }
     if !LOADER_STUCK.load(SeqCst) && FORKER.load(SeqCst) != thread_pointer() {
@@ -110,9 +117,15 @@ pub fn freeze() {
     FORKER.store(thread_pointer(), SeqCst);
 }
 
+/// Gives up new stacks in the child of a fork, where taking one might hang. Before glibc 2.35 that needs the loader's
+/// lock, which any other thread of the parent may have held, as for a C++ exception.
+pub fn spare_children() {
+    SPARES_CHILDREN.store(FIND_OBJECT.load(SeqCst) == 0 && has_glibc([2, 0]) && program_has_loader(), SeqCst);
+}
+
 /// Undoes [`freeze`], after a fork.
 pub fn thaw(in_child: bool) {
-    if in_child && LISTING.load(SeqCst) != 0 {
+    if in_child && (LISTING.load(SeqCst) != 0 || SPARES_CHILDREN.load(SeqCst) && !has_one_thread()) {
         LOADER_STUCK.store(true, SeqCst);
     }
     FORKER.store(0, SeqCst);

@@ -9,6 +9,8 @@ mod takeover;
 pub use detour::{Detour, detour_libc, detour_own};
 pub use file::Image;
 pub(crate) use loader::{containing, is_never_unloaded};
-pub use loader::{each, freeze, prepare, program_has_loader, program_holds_allocator, thaw, working_directory};
+pub use loader::{
+    each, freeze, prepare, program_has_loader, program_holds_allocator, spare_children, thaw, working_directory,
+};
 pub use symbols::{definition, leads_to};
 pub use takeover::{take_over_libc, watch_for_sandbox};

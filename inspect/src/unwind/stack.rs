@@ -17,6 +17,9 @@ use s2alloc_linux::syscall::syscall;
 const PAGE: usize = 4096;
 /// A stack pointer further than this below the top of the thread's stack is on another stack.
 const DEEPEST: usize = 256 << 20;
+/// The kernel puts no other mapping so close to the top of the first stack. It need not be asked about that, which a
+/// sandbox with one thread may not allow.
+const SURELY_FIRST: usize = 1 << 20;
 
 /// What it takes to find a frame's caller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,15 +69,21 @@ fn is_readable(address: usize) -> bool {
     matches!(outcome, Err(Errno::AGAIN | Errno::TIMEDOUT))
 }
 
-/// The page that ends the stack on which this thread began, if `sp` could be on it. libc puts a
-/// thread's control block just above its stack, and the kernel its random bytes above the first.
+/// An address above every frame of the first stack.
 #[inline]
-fn top_page(sp: usize) -> Option<usize> {
+fn first_top() -> usize {
     static FIRST: AtomicUsize = AtomicUsize::new(0);
     if FIRST.load(Relaxed) == 0 {
         FIRST.store(auxiliary(libc::AT_RANDOM), Relaxed);
     }
-    let above = [thread_pointer(), FIRST.load(Relaxed)].map(|top| top.wrapping_sub(sp));
+    FIRST.load(Relaxed)
+}
+
+/// The page that ends the stack on which this thread began, if `sp` could be on it. libc puts a
+/// thread's control block just above its stack, and the kernel its random bytes above the first.
+#[inline]
+fn top_page(sp: usize) -> Option<usize> {
+    let above = [thread_pointer(), first_top()].map(|top| top.wrapping_sub(sp));
     let distance = above[0].min(above[1]);
     (distance < DEEPEST).then(|| (sp + distance) / PAGE)
 }
@@ -87,6 +96,9 @@ fn own_stack_end(sp: usize) -> Option<usize> {
     /// Its length is prime, since stacks lie at even distances.
     static CHECKED: [AtomicUsize; 509] = [const { AtomicUsize::new(0) }; 509];
 
+    if first_top().wrapping_sub(sp) < SURELY_FIRST {
+        return Some(first_top().next_multiple_of(PAGE));
+    }
     let top = top_page(sp)?;
     let entry = &CHECKED[top as u32 as usize % CHECKED.len()];
     let known = entry.load(Relaxed);

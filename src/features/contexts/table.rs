@@ -53,7 +53,7 @@ fn key(first: u64, depth: u64, class: Class) -> ContextKey {
 fn exact(context: Context, class: Class) -> ContextKey {
     match context {
         Context::Site { site, depth } => key(site as u64, depth as u64 % (1 << 48), class),
-        Context::Path { site, path } => key(site as u64, WHOLE_PATH | (path ^ path >> 32) % WHOLE_PATH, class),
+        Context::Path { site, path } => key(site as u64, WHOLE_PATH | ((path ^ path >> 32) % WHOLE_PATH), class),
         Context::Named(name) => key(name, NAMED, class),
     }
 }

@@ -98,7 +98,9 @@ impl Marks {
     /// Gives every block its state, once the roots have been seen.
     pub fn classify(&self, memory: &mut StoppedMemory) {
         self.follow(memory, State::Reached, 0);
-        for (location, block, _) in self.blocks().filter(|(.., state)| *state == State::Unseen) {
+        // A large block that cannot be found is in the middle of a `realloc`.
+        let is_lost = |block: Block, state| state == State::Unseen && self.heap.locate(block.address).is_some();
+        for (location, block, _) in self.blocks().filter(|&(_, block, state)| is_lost(block, state)) {
             self.set(location, block, State::Direct);
             self.follow(memory, State::Indirect, block.address);
         }

@@ -116,7 +116,7 @@ impl Profile {
                 break sample;
             }
             let (place, account, estimates) = Default::default();
-            list.replace(first, meta::place(Sample { place, account, estimates, next: first })?);
+            list.replace(first, Some(meta::place(Sample { place, account, estimates, next: first })?));
         };
         sample.account.set(Some(account));
         for (column, estimate) in [bytes, bytes.saturating_mul(PARTS) / size.max(1)].into_iter().enumerate() {

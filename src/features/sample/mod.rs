@@ -14,6 +14,7 @@ use crate::defence::random::below;
 use crate::heap::Heap;
 use crate::heap::large::record::Large;
 use crate::heap::request::Request;
+use crate::heap::space::policy::Pressure;
 use crate::options::{Key, Options};
 use crate::report::StackId;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
@@ -100,9 +101,18 @@ impl Guarded {
         let place = &self.waiting[self.freed.fetch_add(1, Relaxed) % self.waiting.len()];
         loop {
             let oldest = place.get();
-            if place.replace(oldest, large) {
+            if place.replace(oldest, Some(large)) {
                 return oldest;
             }
         }
+    }
+
+    /// Ends the wait of all the freed ones, and unmaps them.
+    pub fn unmap_freed(&self, heap: &Heap) {
+        let taken = |place: &Link<Large>| place.get().filter(|&large| place.replace(Some(large), None));
+        let supply = &heap.large.supply;
+        self.waiting.iter().filter_map(taken).for_each(|large| supply.hold_back(large));
+        supply.unmap_spares(Pressure::Refused);
+        supply.unmap_kept(GROUP);
     }
 }

@@ -10,9 +10,9 @@ use crate::features::{trace, verify};
 use crate::heap::Heap;
 use crate::heap::large::record::Large;
 use crate::heap::lookup::Location;
-use crate::report::{Call, Entry, Fault, Kind, StackId};
+use crate::report::{Block, Call, Entry, Fault, Kind, StackId};
 use crate::sys::atomic::{AtomicU32, AtomicUsize, Relaxed};
-use crate::sys::{ALIGNMENT, Lock};
+use crate::sys::{ALIGNMENT, Lock, process};
 
 /// The debug registers that every CPU has.
 const REGISTERS: usize = 4;
@@ -25,6 +25,19 @@ struct Watch {
     large: &'static Large,
     address: usize,
     is_after: bool,
+    /// The number of the process that has the watchpoint. A child inherits none, though no fork handler may tell it so.
+    owner: u64,
+}
+
+/// A watch that is no longer listed, and what was true of its block then.
+struct Ended {
+    watch: Watch,
+    block: Block,
+    is_damaged: bool,
+}
+
+fn this_process() -> u64 {
+    process::facts().lineage.as_ref().map_or(0, |lineage| lineage.number())
 }
 
 /// The watchpoints in force, oldest first.
@@ -47,40 +60,52 @@ impl Watches {
             (block.size == 0 || !end.is_multiple_of(ALIGNMENT)).then(|| (end, 1 << end.trailing_zeros().min(3)));
         let before = (!trace::starts_in_system(stack)).then_some((block.address - WORD, WORD));
         for (address, len) in after.into_iter().chain(before).take_while(|_| self.spent.load(Relaxed) < ALLOWANCE) {
-            let (mut watches, is_after) = (self.watches.lock(), address == end);
-            if watches.is_full() {
-                let Some(oldest) = watches.iter().position(|watch| !watch.is_after).or(is_after.then_some(0)) else {
-                    return;
-                };
-                self.read(heap, excuses, watches.remove(oldest));
+            let is_after = address == end;
+            let oldest = |watches: &[Watch]| {
+                let oldest = watches.iter().position(|watch| !watch.is_after).or(is_after.then_some(0));
+                oldest.filter(|_| watches.len() == REGISTERS)
+            };
+            self.take(heap, oldest).into_iter().for_each(|ended| self.read(heap, excuses, ended));
+            let mut watches = self.watches.lock();
+            if !watches.is_full() {
+                let point = Watchpoint::new(address, len);
+                let is_hopeless = point.is_none() && self.spent.load(Relaxed) == 0;
+                self.spent.fetch_add(if is_hopeless { ALLOWANCE } else { 1 }, Relaxed);
+                watches.extend(point.map(|point| Watch { point, large, address, is_after, owner: this_process() }));
             }
-            let point = Watchpoint::new(address, len);
-            let is_hopeless = point.is_none() && self.spent.load(Relaxed) == 0;
-            self.spent.fetch_add(if is_hopeless { ALLOWANCE } else { 1 }, Relaxed);
-            watches.extend(point.map(|point| Watch { point, large, address, is_after }));
         }
     }
 
     /// Ends the watches of a block that is about to be freed, or with none, all of them.
     pub fn end(&self, heap: &Heap, excuses: &Excuses, of: Option<&Large>) {
-        if self.spent.load(Relaxed) != 0 {
-            let mut watches = self.watches.lock();
-            while let Some(at) =
-                watches.iter().position(|watch| of.is_none_or(|large| core::ptr::eq(large, watch.large)))
-            {
-                self.read(heap, excuses, watches.remove(at));
-            }
+        let is_its = |watch: &Watch| of.is_none_or(|large| core::ptr::eq(large, watch.large));
+        while self.spent.load(Relaxed) != 0
+            && let Some(ended) = self.take(heap, |watches| watches.iter().position(is_its))
+        {
+            self.read(heap, excuses, ended);
         }
     }
 
-    /// Acts on the first hit that was not libc's, whose functions read whole words past the ends of strings.
-    fn read(&self, heap: &Heap, excuses: &Excuses, Watch { point, large, address, .. }: Watch) {
-        let Some(stack) = point.hits().find_map(trace::keep_unless_in_system) else { return };
-        drop(point);
-        if verify::large_overflow(heap, large).is_some() {
-            self.writers.make_at(Location::Large(large)).inspect(|writer| writer.store(stack.0, Relaxed));
-        } else if !excuses.has(large.block().address) {
-            let fault = Fault::new(Kind::OverRead, address, Some(large.block()));
+    /// Takes out the watch that is picked. Its block cannot be freed until then.
+    fn take(&self, heap: &Heap, pick: impl FnOnce(&[Watch]) -> Option<usize>) -> Option<Ended> {
+        let mut watches = self.watches.lock();
+        if watches.first().is_some_and(|watch| watch.owner != this_process()) {
+            watches.drain(..).for_each(core::mem::forget);
+        }
+        let at = pick(&watches)?;
+        let watch = watches.remove(at);
+        let is_damaged = watch.point.hits().next().is_some() && verify::large_overflow(heap, watch.large).is_some();
+        Some(Ended { block: watch.large.block(), is_damaged, watch })
+    }
+
+    /// Acts on the first hit that was not libc's, whose functions read whole words past the ends of strings. Naming a hit
+    /// takes the loader's lock, whose holder may be allocating, so no lock is held here.
+    fn read(&self, heap: &Heap, excuses: &Excuses, Ended { watch, block, is_damaged }: Ended) {
+        let Some(stack) = watch.point.hits().find_map(trace::keep_unless_in_system) else { return };
+        if is_damaged {
+            self.writers.make_at(Location::Large(watch.large)).inspect(|writer| writer.store(stack.0, Relaxed));
+        } else if !excuses.has(block.address) {
+            let fault = Fault::new(Kind::OverRead, watch.address, Some(block));
             heap.common.report(fault, Call { entry: Entry::Watchpoint, stack });
         }
     }

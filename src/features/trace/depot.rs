@@ -66,7 +66,8 @@ impl Depot {
                 return None;
             }
             let frames = meta::fill(walk.frames().len(), |index| walk.frames()[index])?;
-            let is_new = self.stacks[place].replace(None, meta::place(KeptStack { hash: walk.hash() | 1, frames })?);
+            let is_new =
+                self.stacks[place].replace(None, Some(meta::place(KeptStack { hash: walk.hash() | 1, frames })?));
             // The hash comes last, so a number always has its frames. The loser of a race stores the
             // winner's, since after a fork the winner may be gone.
             self.hashes[place].store(self.stacks[place].get()?.hash, Release);

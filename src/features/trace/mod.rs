@@ -12,6 +12,7 @@ mod module;
 mod site;
 mod walk;
 
+use s2alloc_inspect::signals::is_sandboxed;
 use s2alloc_inspect::{FaultWatch, Trap, Verdict, identity, image};
 
 pub use access::bad_access;
@@ -24,12 +25,14 @@ use super::side_table::{SideTable, follow_or_make};
 use crate::options::{Key, Options};
 use crate::report::{NamedFrame, Occasion, StackId, Stacks};
 use crate::sys::hooks::Hook;
-use crate::sys::{Link, Lock};
+use crate::sys::{Link, Lock, meta};
 
 /// Places in the depot with `trace=on`: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
 pub const PLACES: usize = 1 << 19;
 /// Those for a heap profile.
 const PROFILE_PLACES: usize = 1 << 16;
+/// The metadata that a report's stack may take. A sandbox might kill for mapping more.
+const ROOM_FOR_STACK: usize = 8 << 10;
 /// Marks the number of a stack that has a place of its own, outside the depot.
 const PLACED: u32 = 1 << 31;
 
@@ -60,6 +63,9 @@ pub fn prepare() {
 pub fn start(options: &Options, observer: Option<fn(&Trap) -> Verdict>) {
     prepare();
     let is_tracing = options.is_on(Key::Trace);
+    if !is_tracing {
+        image::spare_children();
+    }
     let places = if is_tracing { Some(PLACES) } else { options.is_on(Key::HeapProfile).then_some(PROFILE_PLACES) };
     let make = || {
         Some(Tracer {
@@ -71,7 +77,9 @@ pub fn start(options: &Options, observer: Option<fn(&Trap) -> Verdict>) {
     let Some((tracer, observer)) = follow_or_make(&TRACER, make).zip(observer) else { return };
     let Some(mut watch) = FaultWatch::new(observer, options.is_on(Key::Crashes)) else { return };
     let is_manual = !watch.is_automatic();
-    if is_manual && !is_tracing && (tracer.sites.knows_allocator() || !is_starting(&walk(tracer))) {
+    // A handler that another has gone in front of cannot be removed, so a plugin installs none unless it is asked to.
+    let is_wanted = !is_tracing && (options.is_on(Key::Crashes) || !watch.may_be_unloaded());
+    if is_manual && is_wanted && (tracer.sites.knows_allocator() || !is_starting(&walk(tracer))) {
         watch.stay_in_front();
     }
     *WATCH.lock() = Some((watch, is_manual && is_tracing));
@@ -178,12 +186,14 @@ pub struct FaultStacks {
 }
 
 impl FaultStacks {
-    /// Those that have been kept, and the caller's in place of a stack that `noticed` and was not. Taking that makes no
-    /// system call but those of the heap itself.
+    /// Those that have been kept, and the caller's in place of a stack that `noticed` and was not. As a rule, taking that
+    /// makes no system call on the first thread, and otherwise none but those of the heap itself.
     #[inline(never)]
     pub fn new([allocated, freed]: [StackId; 2], written: StackId, noticed: Option<StackId>) -> Self {
         let make = || Some(Tracer { sites: Sites::late()?, depot: None, placed: SideTable::default() });
-        let tracer = (noticed == Some(StackId::default())).then(|| follow_or_make(&TRACER, make)).flatten();
+        let has_room = || !is_sandboxed() || meta::unused().len() >= ROOM_FOR_STACK;
+        let tracer =
+            (noticed == Some(StackId::default()) && has_room()).then(|| follow_or_make(&TRACER, make)).flatten();
         Self { kept: [allocated, freed, written, noticed.unwrap_or_default()], own: tracer.map_or(Walk::EMPTY, walk) }
     }
 }
@@ -213,7 +223,7 @@ pub fn freeze() {
 /// Undoes [`freeze`], after a fork.
 pub fn thaw(in_child: bool) {
     if in_child {
-        identity::note();
+        identity::note_child();
     }
     image::thaw(in_child);
     WATCH.thaw();

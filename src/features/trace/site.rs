@@ -9,6 +9,8 @@ use super::module::{Module, Modules};
 use crate::sys::{Link, meta, mix};
 
 const BUCKETS: usize = 1 << 15;
+/// Those for reports alone, which as a rule fit in metadata that is mapped already.
+const LATE_BUCKETS: usize = 1 << 7;
 
 /// What a frame means to a walk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,7 +91,7 @@ impl Site {
 /// A hash table of sites, which only grows. No address has two in one module, since stacks are told
 /// apart by their sites.
 pub struct Sites {
-    buckets: &'static [Link<Site>; BUCKETS],
+    buckets: &'static [Link<Site>],
     modules: Modules,
     budget: ByteBudget,
     knows_allocator: bool,
@@ -98,18 +100,23 @@ pub struct Sites {
 impl Sites {
     /// Those of a process that is starting. Unless it `may_ask`, no later module takes a system call.
     pub fn new(may_ask: bool) -> Option<Self> {
-        Self::of(Modules::at_start(may_ask))
+        Self::of(Modules::at_start(may_ask), BUCKETS)
     }
 
     /// Those of a process that may be in a sandbox, and hold any lock.
     pub fn late() -> Option<Self> {
-        Self::of(Modules::none())
+        Self::of(Modules::none(), LATE_BUCKETS)
     }
 
-    fn of(modules: Modules) -> Option<Self> {
+    fn of(modules: Modules, buckets: usize) -> Option<Self> {
         let own = with_frame(|frame| frame.code().with_image(|image| modules.of(image)));
         let knows_allocator = own.is_some_and(|module| module.is_allocator);
-        Some(Self { buckets: meta::zeroed()?, modules, budget: ByteBudget::new(16 << 20), knows_allocator })
+        Some(Self {
+            buckets: meta::zeroed_slice(buckets)?,
+            modules,
+            budget: ByteBudget::new(16 << 20),
+            knows_allocator,
+        })
     }
 
     /// The module that holds `address`. This takes the loader's lock.
@@ -132,7 +139,7 @@ impl Sites {
 
     #[inline(always)]
     fn bucket(&self, pc: usize) -> &Link<Site> {
-        &self.buckets[(mix(0, pc) >> (u64::BITS - BUCKETS.ilog2())) as usize]
+        &self.buckets[(mix(0, pc) >> (u64::BITS - BUCKETS.ilog2())) as usize & (self.buckets.len() - 1)]
     }
 
     /// The site of `code`, if that is in a module. `callee` is the site before it in this walk.
@@ -154,7 +161,7 @@ impl Sites {
             let site = code.with_image(|image| self.describe(image, code))?;
             self.budget.spend(size_of::<Site>())?;
             let site = meta::place(Site { next: first, ..site })?;
-            if bucket.replace(first, site) {
+            if bucket.replace(first, Some(site)) {
                 return Some(site);
             }
         }

@@ -232,6 +232,19 @@ impl Supply {
         self.discard(large);
     }
 
+    /// Unmaps the free kept mappings of a group other than 0, which so loses its hold on their addresses.
+    pub fn unmap_kept(&self, group: usize) {
+        let (mut lists, doomed) = (self.lists.lock(), List::<Large>::default());
+        for list in lists.kept {
+            while let Some(large) = list.iter().find(|large| large.group.load(Relaxed) == group) {
+                lists.set_listed(large, false);
+                doomed.push_back(large);
+            }
+        }
+        drop(lists);
+        core::iter::from_fn(|| doomed.pop_front()).for_each(|large| self.discard(large));
+    }
+
     /// Unmaps runs of kept mappings that any request may have, as far as `pressure` calls for. A refusal ends the quarantine.
     pub fn unmap_spares(&self, pressure: Pressure) {
         if pressure == Pressure::Refused {

@@ -43,7 +43,7 @@ impl Tallies {
         loop {
             let next = self.next.get();
             made.next.set(next);
-            if self.next.replace(next, made) {
+            if self.next.replace(next, Some(made)) {
                 return Some(made);
             }
         }

@@ -81,8 +81,6 @@ pub struct Pool {
     recent: [Class; RECENT],
     requests: usize,
     ahead_bytes: usize,
-    /// The pages that have been cut since the last guard.
-    unguarded: usize,
     /// How many sub-bags have lost their memory.
     #[cfg(any(test, feature = "shadow"))]
     pub liftings: usize,
@@ -102,7 +100,6 @@ impl Pool {
             recent: [Class::NONE; RECENT],
             requests: 0,
             ahead_bytes: 0,
-            unguarded: 0,
             #[cfg(any(test, feature = "shadow"))]
             liftings: 0,
         })
@@ -159,7 +156,9 @@ impl Pool {
     /// Cuts one more spare. At the end of a stretch it may be too short to have a slot.
     fn cut(&mut self, class: Class) -> Option<()> {
         let (Common { options, guards, .. }, page, slot_size) = (self.common, page_size(), class.slot_size());
-        let most = (SUB_BAG_BYTES / slot_size).clamp(1, SLOTS);
+        let most = (SUB_BAG_BYTES.min(options.get(Key::GuardSpacing).saturating_sub(page)) / slot_size).clamp(1, SLOTS);
+        // Once guards are scarce, the rest must last for the longest stretches.
+        let spacing = if guards.denied.load(Relaxed) == 0 { options.get(Key::GuardSpacing) } else { usize::MAX };
         let is_growing = self.stocks[class.index()].asked > FIRST;
         let window = usize::from(self.common.classes.plan(class).window);
         let slots = if is_growing { most } else { (FIRST_BYTES / slot_size).max(window + 1).min(most) };
@@ -170,20 +169,15 @@ impl Pool {
         let sub_bag = self.lifted(class, (full.0 + full.1) * page / slot_size)?;
         let random = &mut self.generator.random;
         let guarded = random.chance(options.get(Key::GuardRate));
-        let mut cut = self.frontier.cut((pages + if guarded { for_guard } else { 0 }).min(PAGES), guards, random)?;
+        let mut cut =
+            self.frontier.cut((pages + if guarded { for_guard } else { 0 }).min(PAGES), spacing, guards, random)?;
 
         // A guard anywhere but after a lone slot would leave none.
         let addresses = cut.mapping.range();
         let place = if slots == 1 { addresses.len() / page - 1 } else { random.below(addresses.len() / page) };
-        // Between two guards there must be room for a slot, wherever that starts.
-        let spacing = (options.get(Key::GuardSpacing) / page).max(2 * slot_size.div_ceil(page) + 1);
-        for at in 0..addresses.len() / page {
-            let (has_one, is_due) =
-                (cut.guards & 1 << at != 0, guarded && at == place || self.unguarded + 1 >= spacing);
-            self.unguarded = if has_one || is_due { 0 } else { self.unguarded + 1 };
-            if is_due && !has_one {
-                cut.add(at, guards.install(cut.mapping.pages().part(at * page..(at + 1) * page), Need::RandomGuard));
-            }
+        if guarded && cut.guards & 1 << place == 0 {
+            let pages = cut.mapping.pages().part(place * page..(place + 1) * page);
+            cut.add(place, guards.install(pages, Need::RandomGuard));
         }
         sub_bag.lay_over(&mut self.keeper, cut.mapping)?;
         self.stocks[class.index()].lifted.remove(sub_bag);

@@ -1,6 +1,6 @@
 //! The pool's address space: regions that are mapped as it grows, and cut from one end.
 //!
-//! A region is divided into stretches of under 1 MiB, each ended by a guard that is in place before
+//! A region is divided into stretches of under 1 MiB, or of `guard_spacing`, each ended by a guard that is in place before
 //! any of the stretch is used. Those guards go with the cut that reaches them, so every page that
 //! has been cut belongs to a sub-bag.
 
@@ -46,21 +46,25 @@ pub struct Frontier {
 }
 
 impl Frontier {
-    /// Cuts about `wanted` pages: more to make up for a guard, or fewer at the end of a stretch.
-    pub fn cut(&mut self, wanted: usize, guards: &Guards, random: &mut Random) -> Option<Cut> {
+    /// Cuts about `wanted` pages: more to make up for a guard, or fewer at the end of a stretch. A new
+    /// stretch has at most `spacing` bytes, unless the cut needs more.
+    pub fn cut(&mut self, wanted: usize, spacing: usize, guards: &Guards, random: &mut Random) -> Option<Cut> {
         let page = page_size();
         let rest = match self.rest.take() {
             Some(rest) => rest,
             None => self.map_region(wanted, guards)?,
         };
+        let wanted = (wanted + usize::from(self.ends.0 != GuardKind::None)).min(PAGES - 1);
         if self.stretch == 0 {
-            let (longest, left) = ((REACH / page).max(4), rest.range().len() / page);
-            let drawn = longest - random.below(longest / 8);
+            let (longest, left) = ((REACH.min(spacing) / page).max(4), rest.range().len() / page);
+            // What would be left of a short stretch may be too little for the next slot.
+            let is_own = spacing < REACH && 2 * wanted >= longest;
+            let (longest, spread) = if is_own { (wanted + 1, 1) } else { (longest, longest.div_ceil(8)) };
+            let drawn = longest - random.below(spread);
             self.stretch = if left <= longest { left } else { drawn.min(left - 2) };
             self.ends.1 =
                 guards.install(rest.pages().part((self.stretch - 1) * page..self.stretch * page), Need::StretchGuard);
         }
-        let wanted = (wanted + usize::from(self.ends.0 != GuardKind::None)).min(PAGES - 1);
         let count = if wanted + 1 >= self.stretch { self.stretch } else { wanted };
         let (mapping, rest) = rest.split(count * page);
         let mut cut = Cut { mapping, guards: 0, mappings: 0 };

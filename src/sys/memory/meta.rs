@@ -115,7 +115,7 @@ pub fn zeroed<T: Zeroable>() -> Option<&'static mut T> {
 /// Follows `link`, first making a zero target if there is none. The loser of a race wastes its own.
 pub fn follow<T: Zeroable>(link: &Link<T>) -> Option<&'static T> {
     if link.get().is_none() {
-        link.replace(None, zeroed()?);
+        link.replace(None, Some(zeroed()?));
     }
     link.get()
 }

@@ -42,8 +42,8 @@ impl<T> Link<T> {
     }
 
     /// Changes the link if it still leads to `old`, and answers whether it did.
-    pub fn replace(&self, old: Option<&T>, new: &'static T) -> bool {
-        let old = old.map_or(ptr::null(), ptr::from_ref).cast_mut();
-        self.0.compare_exchange(old, ptr::from_ref(new).cast_mut(), AcqRel, Acquire).is_ok()
+    pub fn replace(&self, old: Option<&T>, new: Option<&'static T>) -> bool {
+        let [old, new] = [old, new].map(|target| target.map_or(ptr::null(), ptr::from_ref).cast_mut());
+        self.0.compare_exchange(old, new, AcqRel, Acquire).is_ok()
     }
 }

@@ -5,7 +5,7 @@ use crate::heap::request::{Claim, Resized};
 use crate::options::Options;
 use crate::report::{Call, Kind, StackId};
 use crate::shadow::memory::{around, disown};
-use crate::shadow::{CALL, Thread, take_reports};
+use crate::shadow::{CALL, Thread};
 use crate::sys::page_size;
 use crate::tests::{kinds_reported, quiet, reported};
 

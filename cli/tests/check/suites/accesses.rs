@@ -37,3 +37,15 @@ fn guard_all_lifts_the_budget() {
     assert!(stale_reads_found(&[], 10_000) < 10_000);
     assert_eq!(stale_reads_found(&["--guard-all"], 10_000), 10_000);
 }
+
+#[test]
+fn a_handler_that_runs_once_is_not_used_up_by_a_bad_access() {
+    let (outcome, document) = checked(&compile("accesses.c", &["-O0"]), &["one-shot-handler"]);
+    assert_eq!((counts(&document), &*outcome.stdout), (vec![("bad access", 3)], "done\n"), "{outcome}");
+}
+
+#[test]
+fn a_child_that_ran_no_fork_handler_may_free_a_watched_block() {
+    let (outcome, document) = checked(&compile("accesses.c", &["-O0"]), &["raw-fork"]);
+    assert!(faults(&document).is_empty() && outcome.status.success(), "{outcome}");
+}
