@@ -112,7 +112,7 @@ impl BlockHooks {
         allocate: impl FnOnce() -> Option<usize>,
     ) -> Option<usize> {
         let address = due.is_guarded.then(|| self.allocate_guarded(request, call)).flatten().or_else(|| {
-            let cost = || self.heap.common.classes.of(request.padded()).map_or(request.size, Class::slot_size);
+            let cost = || self.cost(request);
             let address = self.limit.charge(cost).then(allocate)?;
             match address {
                 Some(address) => self.note_stacks(address, call.stack, StackId::default()),
@@ -127,12 +127,19 @@ impl BlockHooks {
         Some(self.uses.as_ref().map_or(address, |uses| uses.allocated(self.heap, &self.ids, address, request.size)))
     }
 
+    /// What a request counts against the limit.
+    fn cost(&self, request: Request) -> usize {
+        self.heap.common.classes.of(request.padded()).map_or(request.size, Class::slot_size)
+    }
+
+    /// A guarded block counts as a plain one of its size would, so that the limit does not depend on chance.
     #[inline(never)]
     fn allocate_guarded(&self, request: Request, call: Call) -> Option<usize> {
-        self.limit.charge(|| request.size).then_some(())?;
+        let cost = || self.cost(Request::new(request.size));
+        self.limit.charge(cost).then_some(())?;
         let address = self.guarded.as_ref().and_then(|guarded| guarded.allocate(self.heap, request));
         let Some(large) = address.and_then(|address| self.heap.large.index.find(address)) else {
-            self.limit.refund(|| request.size);
+            self.limit.refund(cost);
             return None;
         };
         self.stacks.note(Location::Large(large), self.stack_of_guarded(large, false, call), StackId::default());
@@ -169,6 +176,9 @@ impl BlockHooks {
         let retired = retire(&mut disowned)?;
         let (location, cost) = match &retired {
             Retired::Small(slot) => (Location::Slot(slot.slot()), slot.span().len()),
+            Retired::Large(large) if is_guarded(large) => {
+                (Location::Large(large), self.cost(Request::new(large.block().size)))
+            }
             Retired::Large(large) => (Location::Large(large), large.block().size),
         };
         self.ids.clear(location);

@@ -68,6 +68,10 @@ pub trait Stacks {
     fn frames(&self, occasion: Occasion) -> impl Iterator<Item = NamedFrame>;
     /// Whether they start with the allocator's own.
     fn start_in_allocator(&self) -> bool;
+    /// Whether those that allocated and freed are known only because the block happened to be sampled.
+    fn are_by_chance(&self) -> bool {
+        false
+    }
 }
 
 /// A number that is the same for one bug in any run of one build, on any host. It goes by every frame if `whole`.
@@ -76,7 +80,9 @@ pub trait Stacks {
 /// better is known. Without any stack, blocks of about one size are taken for the same.
 pub fn signature(fault: &Fault, entry: Entry, stacks: &impl Stacks, whole: bool) -> u64 {
     let bytes = |hash, bytes: &[u8]| bytes.iter().fold(hash, |hash, &byte| mix(hash, byte.into()));
-    let is_traced = stacks.frames(Occasion::Allocated).next().is_some();
+    // What any block would have shown must not get a second signature from a sample.
+    let block_counts = !stacks.are_by_chance() || fault.kind == Kind::BadAccess;
+    let is_traced = block_counts && stacks.frames(Occasion::Allocated).next().is_some();
     let is_own_end = fault.kind == Kind::Overflow && matches!(entry, Entry::Free | Entry::Realloc);
     let noticing_counts = !matches!(fault.detail, Detail::Changed(_)) || is_own_end && !is_traced;
     let depth = if whole || stacks.start_in_allocator() { usize::MAX } else { TELLING };
@@ -84,6 +90,7 @@ pub fn signature(fault: &Fault, entry: Entry, stacks: &impl Stacks, whole: bool)
     for occasion in
         [Occasion::Allocated, Occasion::Freed].into_iter().chain(noticing_counts.then_some(Occasion::Noticed))
     {
+        let depth = if block_counts || occasion == Occasion::Noticed { depth } else { 0 };
         for frame in stacks.frames(occasion).filter(|frame| whole || !frame.is_system).take(depth) {
             let module = if let Edition::BuildId(id) = frame.edition { id } else { file_name(frame.path) };
             (hash, is_told) = (mix(bytes(hash, module), frame.offset), true);

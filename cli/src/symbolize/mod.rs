@@ -10,11 +10,12 @@ mod tally;
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::io::{self, BufReader, ErrorKind, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, ValueHint};
+use serde_json::Value;
 
 use crate::failure::{Cause, Failure, warn};
 use crate::faults::{Review, Suppressions, Verdict, json, print};
@@ -77,7 +78,12 @@ fn read(paths: &[PathBuf]) -> (Reader, Vec<String>) {
 /// `--json` is easily taken for a switch, which makes a log its value.
 fn refuse_to_overwrite_log(path: &Path) -> Result<(), Failure> {
     let mut reader = Reader::default();
+    let is_earlier_output = || {
+        let document = File::open(path).ok().and_then(|file| serde_json::from_reader(BufReader::new(file)).ok());
+        document.is_some_and(|document: Value| document["faults"].is_array())
+    };
     if path.is_file()
+        && !is_earlier_output()
         && File::open(path).is_ok_and(|file| reader.read(Box::new(file)).is_ok())
         && !reader.entries.is_empty()
     {

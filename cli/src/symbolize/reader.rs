@@ -11,6 +11,7 @@ use super::envelope::{Envelope, Object, source, uncoloured};
 use super::input::{LONGEST_LINE, each_line};
 use super::plain;
 use super::record::{Record, START};
+use crate::faults::message::NOTICED_BY;
 use crate::faults::stacks::Line;
 
 /// The most envelopes around one line.
@@ -116,7 +117,9 @@ impl Reader {
     }
 
     fn text(&mut self, stream: &Stream, text: &str, is_whole: bool) {
-        if let Some((prefix, line)) = Line::find(text).filter(|_| !plain::is_folded(text)) {
+        // A build ID's line ends in any text, which is the next report's if the line was cut off.
+        let is_alone = |line: &Line| !matches!(line, Line::Build { module, .. } if module.contains(NOTICED_BY));
+        if let Some((prefix, line)) = Line::find(text).filter(|(_, line)| is_alone(line) && !plain::is_folded(text)) {
             // Without its end, an offset or a build ID may have lost digits.
             if is_whole || matches!(line, Line::Signature(_)) {
                 self.follow((stream.name.clone(), source(prefix)), line);

@@ -81,7 +81,8 @@ impl Symbols {
             return vec![bare];
         };
         let mut frames = Vec::new();
-        if let Ok(mut found) = loader.find_frames(offset) {
+        // addr2line adds one to the address.
+        if let Ok(mut found) = loader.find_frames(offset.min(u64::MAX - 1)) {
             while let Ok(Some(addr2line::Frame { function, location, .. })) = found.next() {
                 frames.push(Frame {
                     function: function.and_then(|name| Some(name.demangle().ok()?.into_owned())),

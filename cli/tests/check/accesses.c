@@ -1,5 +1,4 @@
 /* `accesses CASE` makes mistakes that change nothing, so only a guard can show them. */
-#define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>

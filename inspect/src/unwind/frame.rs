@@ -121,8 +121,12 @@ impl LiveCode<'_> {
         let pc = self.pc;
         let function =
             image.unwind_index().and_then(|index| eh_frame::find(|at| image.constant_segment(at), index, pc));
+        // Reading the code takes a system call, which the middle of an ordinary function is spared.
+        let next = pc.wrapping_add(1);
+        let is_ordinary =
+            function.as_ref().is_some_and(|it| it.entry.contains(next as u64) && !it.entry.is_signal_trampoline());
         // SAFETY: this thread has yet to return to that code.
-        let way_out = if unsafe { StackReader::new() }.is_signal_return(pc.wrapping_add(1)) {
+        let way_out = if !is_ordinary && unsafe { StackReader::new() }.is_signal_return(next) {
             WayOut::Signal
         } else {
             function.as_ref().and_then(|function| rule::at(function, pc)).map_or(WayOut::Unknown, WayOut::Caller)

@@ -209,6 +209,10 @@ impl Stacks for FaultStacks {
         })
     }
 
+    fn are_by_chance(&self) -> bool {
+        self.kept[Occasion::Allocated as usize].0 & PLACED != 0
+    }
+
     fn start_in_allocator(&self) -> bool {
         TRACER.get().is_none_or(|tracer| !tracer.sites.knows_allocator())
     }

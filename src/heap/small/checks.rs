@@ -10,7 +10,7 @@ use crate::defence::free_check::{Contents, Form, wipe_range};
 use crate::defence::offset;
 use crate::heap::common::Common;
 use crate::heap::request::Request;
-use crate::heap::space::policy::{self, ALWAYS_READ};
+use crate::heap::space::policy::{self, ALWAYS_READ, READ_IF_MARKED};
 use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState};
 
 /// A longer block may have pages that the program never touched.
@@ -37,7 +37,8 @@ pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &Free) -> bo
     let is_intact = if is_short {
         left.is_intact(isa)
     } else {
-        slot.span().len() > ALWAYS_READ && slot.record() == Record::UNUSED || left.is_intact(isa)
+        let most = if form == Form::ZERO { ALWAYS_READ } else { READ_IF_MARKED };
+        slot.span().len() > most && slot.record() == Record::UNUSED || left.is_intact(isa)
     };
     let is_sound = is_intact && !slot.record().is_live();
     if is_sound {

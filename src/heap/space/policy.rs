@@ -24,6 +24,8 @@ const STEP: usize = 128 << 10;
 /// A slot that has never been used goes unread, since reading would fault its page in twice. But one
 /// of up to this many bytes costs less to read than to ask about, and its page is faulted in beforehand.
 pub const ALWAYS_READ: usize = 128;
+/// Where freed blocks are marked, as in `strict`, it is read up to this size, so that an overflow that lands there is seen.
+pub const READ_IF_MARKED: usize = 512;
 /// Up to this size every page of a run of slots is soon written, so it pays to fault them in at once.
 const POPULATED_SLOT: usize = 4096;
 /// A system call costs as much as a page, so a shelf that has grown by [`GROWING`] bytes has up to this many
@@ -150,6 +152,8 @@ pub struct SpareAddresses {
     bytes: usize,
     /// Those of them that were too scattered to go the last time.
     left: usize,
+    /// Whether some have gone since the heap last grew. Fewer may then stay, since each scattered piece pins a page table.
+    pub is_shrinking: bool,
 }
 
 impl SpareAddresses {
@@ -165,7 +169,7 @@ impl SpareAddresses {
         let is_due = match pressure {
             // Looking takes time, so it waits until a fair part has come since the last look.
             Pressure::Routine => {
-                self.bytes > in_use + SPARE_ADDRESSES.min(held_addresses())
+                self.bytes > in_use + SPARE_ADDRESSES.min(held_addresses()) / if self.is_shrinking { 8 } else { 1 }
                     && self.bytes - self.left > in_use / 2 + mapped / 256 + STEP
             }
 

@@ -186,6 +186,7 @@ impl Pool {
         let is_spare = || found.is_none() || random.chance(spare);
         sub_bag.open(cut.guards, (spare != 0 || found.is_none()).then_some(is_spare));
         sub_bag.mappings.set(cut.mappings);
+        self.spare.is_shrinking = false;
         self.keep(sub_bag);
         found
     }

@@ -22,6 +22,7 @@ pub fn unmap_spares(pool: &mut Pool, pressure: Pressure) {
         pool.frontier.unmap_unused();
     }
     let before = pool.frontier.mapped;
+    pool.spare.is_shrinking = true;
     for sub_bag in pool.directory.every() {
         let spare_at = |address| pool.directory.at(address).filter(|it| it.is_kept_by(&pool.keeper)).map(SubBag::range);
         let run = run_from(sub_bag.range().start, spare_at)
