@@ -36,6 +36,17 @@ static void after_reuse(void) {
     unknown(record->count);
 }
 
+/* Goes on until a live block lies over the field, if one ever does. */
+static void under_a_new_block(void) {
+    struct record *record = stale();
+    for (int i = 0; i < 1000000; i++) {
+        struct record *other = make();
+        if ((uintptr_t)&record->count - (uintptr_t)other < sizeof *other) break;
+        free(other);
+    }
+    unknown(record->count);
+}
+
 /* Goes on until another block has the very address, which only IDs allow. */
 static void in_a_reused_slot(void) {
     struct record *record = stale();
@@ -174,4 +185,5 @@ MAIN(CASE(read_at_once), CASE(write_at_once), CASE(atomic), CASE(after_reuse), C
      CASE(use_free_use), CASE(freed_by_a_callee), CASE(freed_in_a_loop), CASE(freed_by_plain_code),
      CASE(second_in_a_list), CASE(one_of_two), CASE(after_an_empty_copy), CASE(after_realloc), CASE(large),
      CASE(memcpy_from), CASE(memcpy_to), CASE(memset_of), CASE(strlen_of), CASE(printf_of), CASE(write_of),
-     CASE(by_value), CASE(used_by_a_callee), CASE(freed_by_another_thread), CASE(used_by_another_thread))
+     CASE(by_value), CASE(used_by_a_callee), CASE(freed_by_another_thread), CASE(used_by_another_thread),
+     CASE(under_a_new_block))

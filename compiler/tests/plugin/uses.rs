@@ -98,8 +98,9 @@ fn the_environment_overrides_what_the_program_turns_on() {
     if is_aarch64() {
         assert_stale(&run(&program).arg("in_a_reused_slot").run(), COUNT);
     } else {
-        // Its slot has a new block by then, which only the sweep prevents.
-        run(&program).arg("after_reuse").options("sweep=off").run().assert_clean();
+        // Only the sweep keeps a new block out of its slot.
+        assert_stale(&run(&program).arg("under_a_new_block").run(), COUNT);
+        run(&program).arg("under_a_new_block").options("sweep=off").run().assert_clean();
     }
     run(&build("options", "stale.c", "-O2 --s2alloc=paths")).arg("read_at_once").run().assert_clean();
 }
