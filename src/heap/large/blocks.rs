@@ -77,6 +77,8 @@ impl LargeBlocks {
             self.supply.abandon(large, body);
             return None;
         };
+        // The canary is written by reading first, which would fault a fresh page in twice.
+        usable.set_word(place.end() & !7, 0);
         LongCanary::of(self.common.secrets.key, usable, place).write(usable);
         let address = usable.start() + offset;
         let mut home = large.home.lock();
