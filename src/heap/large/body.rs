@@ -198,19 +198,19 @@ impl Body {
         self.cover = install(guards, self.usable_pages(), Need::LargeGuard);
     }
 
-    /// Undoes [`Self::cover`]. The second guard stays where it is, since the next block often wants it there.
+    /// Undoes [`Self::cover`], leaving no usable pages.
     #[must_use]
     pub fn uncover(&mut self, guards: &Guards) -> bool {
-        if !guards.remove(self.mapping.pages().part(page_size()..self.fence), &mut self.cover) {
-            return false;
+        let opened = guards.remove(self.mapping.pages().part(page_size()..self.fence), &mut self.cover)
+            && self.open_back(guards);
+        if opened {
+            // Where advice is refused, there is none to undo.
+            let _ = self.pages().forget_advice();
+            // If no guard could be had, the freed block may have been written to.
+            let clean = self.pages().part(page_size()..usize::MAX).is_some_and(Pages::discard);
+            (self.stale, self.fence) = (if clean { 0 } else { usize::MAX }, page_size());
         }
-        // Where advice is refused, there is none to undo.
-        let _ = self.pages().forget_advice();
-        // If no guard could be had, the freed block may have been written to.
-        let clean = self.pages().part(page_size()..usize::MAX).is_some_and(Pages::discard);
-        self.stale = if clean { 0 } else { usize::MAX };
-        self.usable().filter(|_| !clean).into_iter().for_each(|usable| wipe_touched(Baseline, usable));
-        true
+        opened
     }
 
     /// The bare mapping, with its guards accounted for as gone.

@@ -78,7 +78,7 @@ impl Supply {
         Some(large)
     }
 
-    /// A record, and a mapping of at least `len` bytes that `group` may have. Its guards are not yet in their places.
+    /// A record, and a mapping of at least `len` bytes that `group` may have, with no usable pages yet.
     pub(super) fn acquire_mapping(&self, len: usize, align: usize, group: usize) -> Option<(&'static Large, Body)> {
         if let Some(kept) = self.take_kept(kept_len(len)?, align, group) {
             return Some(kept);
