@@ -7,4 +7,7 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,initfirst");
     // Blocks outlive any `dlclose`, so the code that frees them must too.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    // rustc refers to each export from an object of its own, as plain data, which GNU ld refuses for a thread-local one.
+    // That reference, which nothing uses, is sent elsewhere.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=__s2alloc_path_v1,--defsym=__wrap___s2alloc_path_v1=0");
 }

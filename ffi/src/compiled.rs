@@ -1,6 +1,6 @@
 //! The symbols that code from `s2alloc cc` uses. Their names have a version, so that a mismatch is a link error.
 
-use core::arch::{asm, naked_asm};
+use core::arch::{asm, global_asm, naked_asm};
 use core::ptr::with_exposed_provenance_mut;
 
 use allocator::internal::calls;
@@ -12,6 +12,9 @@ use crate::linker::resolved;
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".tbss")]
 static mut __s2alloc_path_v1: u64 = 0;
+
+// Our own name for it, since `build.rs` has the linker divert references to the other.
+global_asm!(".globl __s2alloc_own_path; .hidden __s2alloc_own_path; .set __s2alloc_own_path, __s2alloc_path_v1");
 
 /// Where the shadow is, and the mask for an index.
 #[repr(C)]
@@ -28,9 +31,9 @@ pub fn start() {
     // of ours, and none of its code reads that yet.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        asm!("mov {}, [rip + __s2alloc_path_v1@GOTTPOFF]", out(reg) offset, options(nomem, nostack));
+        asm!("mov {}, [rip + __s2alloc_own_path@GOTTPOFF]", out(reg) offset, options(nomem, nostack));
         #[cfg(target_arch = "aarch64")]
-        asm!("adrp {0}, :gottprel:__s2alloc_path_v1", "ldr {0}, [{0}, #:gottprel_lo12:__s2alloc_path_v1]", out(reg) offset, options(nomem, nostack));
+        asm!("adrp {0}, :gottprel:__s2alloc_own_path", "ldr {0}, [{0}, #:gottprel_lo12:__s2alloc_own_path]", out(reg) offset, options(nomem, nostack));
         locate_path_word(offset);
         if let Some(geometry) = calls::shadow() {
             with_exposed_provenance_mut::<[usize; 2]>(resolved!("__s2alloc_shadow_v1")).write(geometry);
