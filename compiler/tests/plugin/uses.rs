@@ -96,7 +96,8 @@ fn the_environment_overrides_what_the_program_turns_on() {
     run(&program).arg("read_at_once").options("uses=off").run().assert_clean();
     assert_stale(&run(&program).arg("read_at_once").options("sweep=off").run(), COUNT);
     if is_aarch64() {
-        assert_stale(&run(&program).arg("in_a_reused_slot").run(), COUNT);
+        // The stale block's bounds are gone, so the report gives no offset.
+        assert_stale(&run(&program).arg("in_a_reused_slot").run(), "read of 4 bytes;");
     } else {
         // Only the sweep keeps a new block out of its slot.
         assert_stale(&run(&program).arg("under_a_new_block").run(), COUNT);
