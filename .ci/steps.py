@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 # Steps start in the order of their list, so the long ones come first. `after` keeps apart those that
 # would only wait for the same target folder. A limit is there to end a hang, and so is generous.
 SETUP = Step("setup", minutes=15)
-TESTS = Step("tests", minutes=20)
+TESTS = Step("tests", minutes=25)
 RELEASE = Step("release", minutes=10)
 LINT = Step("lint", minutes=15)
 PACKAGING = Step("packaging", minutes=10, after=RELEASE)

@@ -112,21 +112,8 @@ static void limit(int resource, size_t bytes) {
     CHECK(setrlimit(resource, &(struct rlimit){bytes, bytes}) == 0);
 }
 
-/* A small int that is stored over the low half of a dead pointer leaves a word that points just past a multiple of 4 GiB,
- * and a sweep holds the block that lies there. So the process starts again until its next 2 GiB of mappings span none. */
-static void restart_clear_of_4_gib(const char *name) {
-    void *probe = mmap(NULL, 2 * GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    CHECK(probe != MAP_FAILED && munmap(probe, 2 * GIB) == 0);
-    if ((uintptr_t)probe % (4 * GIB) >= 2 * GIB) {
-        char number[24];
-        snprintf(number, sizeof number, "%zu", numbers[0]);
-        CHECK(execl("/proc/self/exe", "space", name, number, (char *)NULL) == 0);
-    }
-}
-
 /* `room_gives_way RESOURCE`: a block has room to grow, and others lie in quarantine, when a third is wanted. */
 static void room_gives_way(void) {
-    restart_clear_of_4_gib(__func__);
     unsigned char *grown = realloc(allocate(200 * MIB), 280 * MIB);
     CHECK(grown != NULL);
     grown[280 * MIB - 1] = 7;

@@ -67,7 +67,13 @@ fn address_space_and_page_tables_go_back() {
 
 #[test]
 fn unmapping_sub_bags_leaves_their_neighbours_a_guard() {
-    holds(&[SWEEP], "guards_outlast_unmapping");
+    if qemu_lacks("figures and limits of the guest's own") {
+        return;
+    }
+    // It reads up to the guards of many blocks, and that of a sampled one would rightly be reported.
+    for options in PROFILES.iter().chain(&[SWEEP]) {
+        program("space.c guards_outlast_unmapping").options(&format!("{options},sample=0")).run().assert_clean();
+    }
 }
 
 #[test]
