@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <ucontext.h>
 
+#include "clear_of_4_gib.h"
 #include "testing.h"
 
 static void release_all(unsigned char **blocks, size_t count) {

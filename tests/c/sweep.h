@@ -10,11 +10,11 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stddef.h>
-#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 
+#include "clear_of_4_gib.h"
 #include "s2alloc.h"
 #include "testing.h"
 
@@ -22,17 +22,6 @@
 
 #pragma weak s2alloc_stats
 #pragma weak s2alloc_sweep
-
-/* A small int that is stored over the low half of a dead pointer leaves a word that points just past a multiple of 4 GiB,
- * and a sweep holds the block that lies there. So a process that sweeps starts again until there is no such multiple
- * in the 2 GiB under the loader, where its mappings go. Under qemu it can neither do that nor complete a sweep. */
-__attribute__((constructor)) static void restart_clear_of_4_gib(int argc __attribute__((unused)), char **argv) {
-    const char *options = getenv("S2ALLOC_OPTIONS");
-    bool sweeps = options != NULL && strstr(options, "sweep=on") != NULL && getenv("QEMU_SET_ENV") == NULL;
-    if (sweeps && getauxval(AT_BASE) % (4 * GIB) < 2 * GIB) {
-        CHECK(execv("/proc/self/exe", argv) == 0);
-    }
-}
 
 /* The bits of REFUSALS. */
 enum {

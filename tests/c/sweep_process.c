@@ -91,9 +91,10 @@ static void sleepers_with_signals_blocked(void) {
     }
 }
 
+/* The first thread's stack is scanned whole, and what is left there may hold a few of the victims. */
 static void *sweep_and_exit(void *first) {
     join_thread((pthread_t)first);
-    make_victims(1);
+    make_victims(MOST_VICTIMS);
     free_victims();
     expect_reused();
     exit(0);
