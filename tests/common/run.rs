@@ -85,6 +85,15 @@ impl Run {
         self.env("S2ALLOC_OPTIONS", options)
     }
 
+    /// Adds `sample=0` to the options that have been set. A child that reads up to the guards of many blocks needs it,
+    /// since that of a sampled one would rightly be reported.
+    #[track_caller]
+    pub fn unsampled(mut self) -> Self {
+        let options = self.env.iter_mut().rfind(|(name, _)| name == "S2ALLOC_OPTIONS");
+        options.expect("the options are set first").1.push(",sample=0");
+        self
+    }
+
     /// Sets `S2ALLOC_TEST` and preloads the build that obeys it, unless `hooks` is empty.
     pub fn hooks(self, hooks: &str) -> Self {
         if hooks.is_empty() {

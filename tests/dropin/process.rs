@@ -279,9 +279,9 @@ fn malloc_trim_leaves_no_page_to_a_waiting_thread() {
 #[test]
 fn peak_memory_follows_the_largest_phase() {
     // The resident size under qemu includes its translation of the code that walks a sample's stack.
-    let rest = if qemu_lacks("a resident size of the guest's own") { ",sample=0" } else { "" };
-    for profile in FULL_PROFILES {
-        program("giving_back.c phases").options(&format!("{profile}{rest}")).run().assert_clean();
+    for run in in_full_profiles("giving_back.c phases") {
+        let run = if qemu_lacks("a resident size of the guest's own") { run.unsampled() } else { run };
+        run.run().assert_clean();
     }
 }
 

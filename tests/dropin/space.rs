@@ -1,12 +1,20 @@
 //! Memory and address space follow what is live.
 
-use crate::common::{FULL_PROFILES, PROFILES, qemu_lacks};
+use crate::common::{FULL_PROFILES, PROFILES, Run, qemu_lacks};
 use crate::program;
 
 const SWEEP: &str = "sweep=on";
 const CONTEXTS: &str = "contexts=on";
 
-/// Runs a case of `space.c` in every profile, and in `default` with each of `features`.
+/// A case of `space.c` in every profile, and in `default` with each of `features`.
+fn runs(features: &[&str], case: &str) -> Vec<Run> {
+    if qemu_lacks("figures and limits of the guest's own") {
+        return Vec::new();
+    }
+    PROFILES.iter().chain(features).map(|options| program(&format!("space.c {case}")).options(options)).collect()
+}
+
+/// Asserts that each of [`runs`] passes, with no report.
 #[track_caller]
 fn holds(features: &[&str], case: &str) {
     holds_with("", features, case);
@@ -14,10 +22,8 @@ fn holds(features: &[&str], case: &str) {
 
 #[track_caller]
 fn holds_with(hooks: &str, features: &[&str], case: &str) {
-    if !qemu_lacks("figures and limits of the guest's own") {
-        for options in PROFILES.iter().chain(features) {
-            program(&format!("space.c {case}")).options(options).hooks(hooks).run().assert_clean();
-        }
+    for run in runs(features, case) {
+        run.hooks(hooks).run().assert_clean();
     }
 }
 
@@ -67,12 +73,8 @@ fn address_space_and_page_tables_go_back() {
 
 #[test]
 fn unmapping_sub_bags_leaves_their_neighbours_a_guard() {
-    if qemu_lacks("figures and limits of the guest's own") {
-        return;
-    }
-    // It reads up to the guards of many blocks, and that of a sampled one would rightly be reported.
-    for options in PROFILES.iter().chain(&[SWEEP]) {
-        program("space.c guards_outlast_unmapping").options(&format!("{options},sample=0")).run().assert_clean();
+    for run in runs(&[SWEEP], "guards_outlast_unmapping") {
+        run.unsampled().run().assert_clean();
     }
 }
 

@@ -93,8 +93,7 @@ fn a_free_with_the_wrong_size_is_reported() {
 fn a_runaway_meets_a_guard_within_a_mebibyte() {
     for subject in subjects(&PROFILES, &[48, 1000, 20_000, 65_536, 65_537, MIB]) {
         subject.misuse("write_runaway", 0).assert_signal(libc::SIGSEGV);
-        // It reads up to the guards of many blocks, and that of a sampled one would rightly be reported.
-        let outcome = subject.observe("distance_to_guard").options(&format!("{},sample=0", subject.options)).run();
+        let outcome = subject.observe("distance_to_guard").unsampled().run();
         assert!(outcome.assert_clean().value("distance") <= MIB, "{outcome}");
     }
 }
