@@ -32,6 +32,8 @@ use crate::sys::{Lock, process};
 
 /// Room for three stacks of long paths.
 type Message = Text<{ 32 << 10 }>;
+/// Room for the longest line that is not a report, which lists the options.
+const NOTE_BYTES: usize = 1280;
 /// A crash may come within a report, so it tries for the lock only this often.
 const CRASH_TRIES: usize = 1 << 24;
 
@@ -146,10 +148,20 @@ pub fn note(options: &Options, line: fmt::Arguments) {
     note_of(options, line, None);
 }
 
+/// Writes a line to standard error as plain text, whatever the options say. It needs a quarter of [`note`]'s stack.
+#[inline(never)]
+pub fn print(line: fmt::Arguments) {
+    let mut text = Text::<NOTE_BYTES>::new();
+    Sink::Stderr.begin(&mut text, false, false);
+    let _ = text.write_fmt(line);
+    text.end_with(b"\n");
+    log::to_stderr(text.bytes());
+}
+
 /// [`note`], which may be about the fault that has this `tally`.
 #[inline(never)]
 fn note_of(options: &Options, line: fmt::Arguments, tally: Option<&Repeat>) {
-    let (sink, mut note, mut text) = (Sink::of(options), Text::<1280>::new(), Text::<3584>::new());
+    let (sink, mut note, mut text) = (Sink::of(options), Text::<NOTE_BYTES>::new(), Text::<3584>::new());
     let _ = note.write_fmt(line);
     sink.begin(&mut text, false, is_json(options));
     if is_json(options) {

@@ -1,4 +1,6 @@
 //! Gathering the heap's figures, and printing them.
+//!
+//! A caller may have only 4 KiB of stack to spare, so nothing here keeps an array over all classes.
 
 use core::fmt;
 
@@ -9,6 +11,9 @@ use crate::heap::small::class::{CLASSES, Class};
 use crate::report::Kind;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{meta, page_size};
+
+/// How many classes one walk over the sub-bags sums. Fewer take less stack, and more walks.
+const CLASSES_PER_PASS: usize = 32;
 
 /// The faults so far, by kind.
 pub static FAULTS: [AtomicUsize; Kind::ALL.len()] = [const { AtomicUsize::new(0) }; Kind::ALL.len()];
@@ -35,29 +40,73 @@ pub fn count_fault(kind: Kind) {
     FAULTS[kind as usize].fetch_add(1, Relaxed);
 }
 
-/// The live small blocks and their bytes, for each class. Threads that run meanwhile may be counted in part.
-fn sums(heap: &Heap) -> [[usize; 2]; CLASSES] {
-    let mut sums = [[0usize; 2]; CLASSES];
+/// The live blocks of one class, and their bytes. Threads that run meanwhile may be counted in part.
+fn live(heap: &Heap, class: Class) -> (usize, usize) {
+    let (mut blocks, mut bytes) = (0usize, 0usize);
     for tallies in core::iter::successors(Some(heap.small.tallies), |tallies| tallies.next.get()) {
-        let counts = sums.as_flattened_mut().iter_mut().zip(tallies.by_class.as_flattened());
-        counts.for_each(|(sum, count)| *sum = sum.wrapping_add(count.load(Relaxed)));
+        let [more_blocks, more_bytes] = &tallies.by_class[class.index()];
+        blocks = blocks.wrapping_add(more_blocks.load(Relaxed));
+        bytes = bytes.wrapping_add(more_bytes.load(Relaxed));
     }
-    sums.map(|pair| pair.map(|sum| (sum as isize).max(0) as usize))
+    // A block's `free` may have been counted, and not its `malloc`.
+    let at_least_zero = |sum: usize| sum.cast_signed().max(0).cast_unsigned();
+    (at_least_zero(blocks), at_least_zero(bytes))
 }
 
-/// The figures of each class that has sub-bags. This reads every sub-bag's header, and no record.
-pub fn rows(heap: &Heap) -> impl Iterator<Item = Row> + use<> {
-    let mut rows = [Row::default(); CLASSES];
-    for sub_bag in heap.small.directory.every() {
-        let row = &mut rows[sub_bag.class.index()];
-        row.sub_bags += 1;
-        row.slots += sub_bag.usable.get();
-        row.resident_bytes += sub_bag.resident.load(Relaxed).count_ones() as usize * page_size();
+/// The figures of each class that has sub-bags. This reads every sub-bag's header once in each pass, and no record.
+pub fn rows(heap: &Heap) -> Rows<'_> {
+    Rows { heap, next_class: 0, pass: [SubBagSums::default(); CLASSES_PER_PASS] }
+}
+
+/// See [`rows`].
+pub struct Rows<'a> {
+    heap: &'a Heap,
+    next_class: usize,
+    /// The sums of the classes in the current pass.
+    pass: [SubBagSums; CLASSES_PER_PASS],
+}
+
+#[derive(Clone, Copy, Default)]
+struct SubBagSums {
+    sub_bags: usize,
+    slots: usize,
+    resident_pages: usize,
+}
+
+impl Rows<'_> {
+    /// Sums the sub-bags of the classes from `next_class` on.
+    fn start_pass(&mut self) {
+        self.pass.fill(SubBagSums::default());
+        for sub_bag in self.heap.small.directory.every() {
+            let place = sub_bag.class.index().checked_sub(self.next_class);
+            if let Some(sums) = place.and_then(|place| self.pass.get_mut(place)) {
+                sums.sub_bags += 1;
+                sums.slots += sub_bag.usable.get();
+                sums.resident_pages += sub_bag.resident.load(Relaxed).count_ones() as usize;
+            }
+        }
     }
-    for (class, [live_blocks, live_bytes]) in Class::all().zip(sums(heap)) {
-        rows[class.index()] = Row { slot_size: class.slot_size(), live_blocks, live_bytes, ..rows[class.index()] };
+}
+
+impl Iterator for Rows<'_> {
+    type Item = Row;
+
+    fn next(&mut self) -> Option<Row> {
+        while self.next_class < CLASSES {
+            let (class, place) = (Class::new(self.next_class), self.next_class % CLASSES_PER_PASS);
+            if place == 0 {
+                self.start_pass();
+            }
+            self.next_class += 1;
+            let SubBagSums { sub_bags, slots, resident_pages } = self.pass[place];
+            if sub_bags != 0 {
+                let (live_blocks, live_bytes) = live(self.heap, class);
+                let (slot_size, resident_bytes) = (class.slot_size(), resident_pages * page_size());
+                return Some(Row { slot_size, sub_bags, slots, live_blocks, live_bytes, resident_bytes });
+            }
+        }
+        None
     }
-    rows.into_iter().filter(|row| row.sub_bags != 0)
 }
 
 /// The slots that arenas hold free.
@@ -72,8 +121,13 @@ fn metadata_in_use() -> usize {
 
 /// The figures of the whole heap.
 pub fn gather(heap: &Heap) -> Stats {
-    let (small, large, sweeps) = (sums(heap), heap.large.tally(), sweep::figures());
-    let [small_blocks, small_bytes]: [usize; 2] = [0, 1].map(|column| small.iter().map(|sums| sums[column]).sum());
+    let (mut small_blocks, mut small_bytes) = (0, 0);
+    for class in Class::all() {
+        let (blocks, bytes) = live(heap, class);
+        small_blocks += blocks;
+        small_bytes += bytes;
+    }
+    let (large, sweeps) = (heap.large.tally(), sweep::figures());
     let faults = |kind: Kind| FAULTS[kind as usize].load(Relaxed);
     Stats {
         live_blocks: small_blocks + large.blocks,
@@ -104,7 +158,7 @@ pub fn describe(heap: &Heap, mut line: impl FnMut(fmt::Arguments)) {
         "{:>8} {:>9} {:>11} {:>11} {:>13} {:>13}",
         "slot", "sub-bags", "slots", "live", "live bytes", "resident"
     ));
-    for Row { slot_size, sub_bags, slots, live_blocks, live_bytes, resident_bytes } in rows(heap) {
+    for Row { slot_size, sub_bags, slots, live_blocks, live_bytes, resident_bytes } in &mut rows(heap) {
         line(format_args!(
             "{slot_size:>8} {sub_bags:>9} {slots:>11} {live_blocks:>11} {live_bytes:>13} {resident_bytes:>13}"
         ));

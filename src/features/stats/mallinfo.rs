@@ -3,9 +3,8 @@
 use core::ffi::c_int;
 use core::fmt::{self, Write};
 
-use super::figures::{describe, free_slots, gather, rows};
+use super::figures::{Row, describe, free_slots, gather, rows};
 use crate::heap::Heap;
-use crate::options::Options;
 use crate::report;
 
 /// `struct mallinfo` or `struct mallinfo2`: `arena`, `ordblks`, `smblks`, `hblks`, `hblkhd`,
@@ -29,7 +28,9 @@ pub fn narrow(heap: Option<&Heap>) -> Mallinfo<c_int> {
 
 /// `malloc_stats`, which prints to standard error.
 pub fn print(heap: Option<&Heap>) {
-    heap.inspect(|heap| describe(heap, |line| report::note(&Options::default(), line)));
+    if let Some(heap) = heap {
+        describe(heap, report::print);
+    }
 }
 
 struct Pieces<W>(W);
@@ -45,9 +46,10 @@ pub fn write_xml(heap: Option<&Heap>, write: impl FnMut(&[u8]) -> bool) -> bool 
     let (mut out, all) = (Pieces(write), heap.map(gather).unwrap_or_default());
     let mut document = || {
         writeln!(out, "<malloc version=\"s2alloc-1\">")?;
-        for row in heap.into_iter().flat_map(rows) {
-            let (size, slots, live, bytes) = (row.slot_size, row.slots, row.live_blocks, row.live_bytes);
-            writeln!(out, "<class size=\"{size}\" slots=\"{slots}\" live=\"{live}\" bytes=\"{bytes}\"/>")?;
+        if let Some(heap) = heap {
+            for Row { slot_size: size, slots, live_blocks: live, live_bytes: bytes, .. } in &mut rows(heap) {
+                writeln!(out, "<class size=\"{size}\" slots=\"{slots}\" live=\"{live}\" bytes=\"{bytes}\"/>")?;
+            }
         }
         writeln!(out, "<total type=\"live\" count=\"{}\" size=\"{}\"/>", all.live_blocks, all.live_bytes)?;
         writeln!(out, "<total type=\"mmap\" count=\"{}\" size=\"{}\"/>", all.large_blocks, all.large_bytes)?;
