@@ -3,7 +3,7 @@
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-unset LD_PRELOAD S2ALLOC_OPTIONS S2ALLOC_LIBRARY S2ALLOC_TEST
+unset LD_PRELOAD S2ALLOC_OPTIONS S2ALLOC_LIBRARY S2ALLOC_TEST S2ALLOC_TEST_LIBRARY
 # Most builds here start from nothing, and those are quicker without it.
 export CARGO_INCREMENTAL=0
 

@@ -1,26 +1,29 @@
-//! The examples do what they say, built as their first lines tell a user to build them.
+//! The examples do what they say.
 
 mod common;
 
 use std::path::PathBuf;
-use std::process::Command;
+use std::sync::LazyLock;
 
 use common::Run;
 
+/// The examples are built as a user's package, which spares compiling the workspace's dev-dependencies once more.
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut targets = String::new();
+    for name in ["c_library", "contexts", "object_ids", "quickstart"] {
+        let source = common::root().join(format!("examples/{name}.rs"));
+        targets += &format!("[[bin]]\nname = '{name}'\npath = {source:?}\n");
+    }
+    if !common::is_release() {
+        return common::build_dependent("examples", &targets, "dev");
+    }
+    // The workspace's release profile, in which the examples' first lines tell a user to run them.
+    targets += "[profile.lto]\ninherits = 'release'\ndebug = false\ncodegen-units = 1\nlto = 'fat'\npanic = 'abort'\n";
+    common::build_dependent("examples", &targets, "lto")
+});
+
 fn example(name: &str) -> PathBuf {
-    let libc = if cfg!(target_env = "musl") { "musl" } else { "gnu" };
-    let triple = format!("{}-unknown-linux-{libc}", std::env::consts::ARCH);
-    // The library's target directory already holds the dependencies. Built together, they link side by side.
-    let dir = common::scratch("library");
-    let build = Command::new(env!("CARGO"))
-        .current_dir(common::root())
-        .args(["build", "--quiet", "--release", "-p", "s2alloc", "--examples", "--target", &triple])
-        .arg("--target-dir")
-        .arg(&dir)
-        .output()
-        .expect("cargo starts");
-    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
-    dir.join(triple).join("release/examples").join(name)
+    BUILT.join(name)
 }
 
 #[test]

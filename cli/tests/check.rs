@@ -53,23 +53,12 @@ fn succeed(command: &mut Command) {
 /// Builds `planted.rs` with Cargo, with S2Alloc as its global allocator or on the C library's `malloc`.
 fn build_rust(profile: &str, global: bool) -> PathBuf {
     let name = if global { "planted-global" } else { "planted" };
-    let (folder, target) = (common::scratch(&format!("check/{name}-{profile}")), common::scratch("check/target"));
-    let manifest = format!(
-        "[workspace]\n\
-         [package]\nname = '{name}'\nedition = '2024'\n\
-         [[bin]]\nname = '{name}'\npath = {:?}\n\
-         [features]\nglobal = ['dep:s2alloc']\n\
-         [dependencies]\ns2alloc = {{ path = {:?}, optional = true }}\n\
-         [profile.release]\ndebug = true\n",
-        source("planted.rs"),
-        common::root(),
+    let features = if global { "['global']" } else { "[]" };
+    let targets = format!(
+        "[[bin]]\nname = '{name}'\npath = {:?}\n[features]\nglobal = []\ndefault = {features}\n",
+        source("planted.rs")
     );
-    fs::write(folder.join("Cargo.toml"), manifest).unwrap();
-    fs::copy(common::root().join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(folder).args(["build", "--offline", "--profile", profile, "--target-dir"]).arg(&target);
-    succeed(cargo.args(["--features", if global { "global" } else { "" }]));
-    target.join(profile.replace("dev", "debug")).join(name)
+    common::build_dependent(name, &targets, profile).join(name)
 }
 
 /// Runs the words under `check`, and reads the JSON.

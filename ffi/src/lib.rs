@@ -1,6 +1,6 @@
 //! s2alloc as a C library: `malloc` and its kin, C++'s operators, and the `s2alloc_` functions.
 //!
-//! A release build aborts on panic, and so needs neither `std` nor any library but libc.
+//! The `release` and `checked` builds abort on panic, and so need neither `std` nor any library but libc.
 #![cfg_attr(panic = "abort", no_std)]
 
 mod api;

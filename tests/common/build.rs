@@ -54,30 +54,64 @@ pub fn run_tool(command: &mut Command) {
     assert!(output.status.success(), "{command:?} failed:\n{messages}");
 }
 
-/// Each variant has a target directory of its own: the cargo that runs us may have locked its own.
-fn build_library(variant: &str, features: &str) -> PathBuf {
-    let dir = scratch(variant);
+/// The Cargo profile in which the library is built: `checked`, unless `S2ALLOC_TEST_PROFILE` names another.
+fn profile() -> String {
+    env::var("S2ALLOC_TEST_PROFILE").unwrap_or("checked".into())
+}
+
+/// Whether the library under test is built as users build it: with fat LTO, and no assertions.
+pub fn is_release() -> bool {
+    profile() == "release"
+}
+
+/// Runs `cargo build` for the target under test, and gives the folder of what it built.
+fn cargo_build(package: &Path, profile: &str, target_dir: &Path, arguments: &[&str]) -> PathBuf {
     run_tool(
         Command::new(env!("CARGO"))
-            .current_dir(root())
-            .args(["build", "--quiet", "--release", "-p", "s2alloc-ffi"])
-            .args(["--features", features, "--target", &triple()])
+            .current_dir(package)
+            .args(["build", "--quiet", "--profile", profile, "--target", &triple()])
+            .args(arguments)
             .arg("--target-dir")
-            .arg(&dir),
+            .arg(target_dir),
     );
-    dir.join(triple()).join("release/libs2alloc.so")
+    target_dir.join(triple()).join(if profile == "dev" { "debug" } else { profile })
 }
 
-/// The release build of `libs2alloc.so`. `libs2alloc.a` lies beside it.
+/// Each variant has a target directory of its own: the cargo that runs us may have locked its own.
+fn build_library(variant: &str, features: &str) -> PathBuf {
+    let arguments = ["-p", "s2alloc-ffi", "--features", features];
+    cargo_build(root(), &profile(), &scratch(variant), &arguments).join("libs2alloc.so")
+}
+
+/// `libs2alloc.so`, with `libs2alloc.a` beside it. `S2ALLOC_TEST_LIBRARY` may name one that is built already.
 pub fn library() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| build_library("library", ""))
+    PATH.get_or_init(|| env::var_os("S2ALLOC_TEST_LIBRARY").map_or_else(|| build_library("library", ""), PathBuf::from))
 }
 
-/// The release build with the `test-hooks` feature, which obeys `S2ALLOC_TEST`.
+/// The library with the `test-hooks` feature, which obeys `S2ALLOC_TEST`.
 pub fn hooked_library() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     PATH.get_or_init(|| build_library("hooked-library", "test-hooks"))
+}
+
+/// Builds a user's package that depends on the crate, and gives the folder of what it built.
+///
+/// `targets` is the part of its manifest that says what to build. All such packages share one target directory, so
+/// that the crate is compiled once for each profile.
+pub fn build_dependent(name: &str, targets: &str, profile: &str) -> PathBuf {
+    let package = scratch(&format!("dependents/{name}-{profile}"));
+    let manifest = format!(
+        "[workspace]\n\
+         [package]\nname = '{name}'\nedition = '2024'\n\
+         [dependencies]\nlibc = {{ version = '0.2', default-features = false }}\ns2alloc = {{ path = {:?} }}\n\
+         [profile.release]\ndebug = true\n\
+         {targets}",
+        root(),
+    );
+    fs::write(package.join("Cargo.toml"), manifest).expect("the manifest can be written");
+    fs::copy(root().join("Cargo.lock"), package.join("Cargo.lock")).expect("the lock file can be copied");
+    cargo_build(&package, profile, &scratch("dependents/target"), &["--offline"])
 }
 
 fn compiler(source: &Path) -> Command {

@@ -18,7 +18,10 @@ mod outcome;
 mod run;
 mod strictness;
 
-pub use build::{compile, compile_with, emulated, hooked_library, library, root, run_tool, scratch, triple};
+pub use build::{
+    build_dependent, compile, compile_with, emulated, hooked_library, is_release, library, root, run_tool, scratch,
+    triple,
+};
 pub use outcome::{Outcome, Report};
 pub use run::{Run, case};
 pub use strictness::has_long_quarantine;

@@ -1,26 +1,14 @@
 //! A Rust `cdylib` that has `S2Alloc` and large thread-locals, in a host that loads and unloads it.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::common::{self, FULL_PROFILES, Run, qemu_lacks};
 
 static PLUGIN: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (dir, root) = (common::scratch("plugin"), common::root());
-    let source = root.join("tests/c/plugin.rs");
-    let manifest = format!(
-        "[package]\nname = 'plugin'\nedition = '2024'\n\
-         [lib]\npath = {source:?}\ncrate-type = ['cdylib']\n\
-         [dependencies]\ns2alloc = {{ path = {root:?} }}\n[workspace]\n"
-    );
-    fs::write(dir.join("Cargo.toml"), manifest).unwrap();
-    fs::copy(root.join("Cargo.lock"), dir.join("Cargo.lock")).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--offline", "--target-dir", "target", "--target", &common::triple()]);
-    common::run_tool(cargo.current_dir(&dir));
-    dir.join("target").join(common::triple()).join("debug/libplugin.so")
+    let source = common::root().join("tests/c/plugin.rs");
+    let targets = format!("[lib]\npath = {source:?}\ncrate-type = ['cdylib']\n");
+    common::build_dependent("plugin", &targets, "dev").join("libplugin.so")
 });
 
 fn host(case: &str) -> Run {

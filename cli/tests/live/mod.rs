@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 
 use s2alloc::internal::beacon::{MAGIC, Word};
@@ -31,20 +31,9 @@ pub fn compile(file: &str, flags: &[&str]) -> PathBuf {
 
 /// `subject.rs`, with its symbols.
 pub static RUST_PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-    // The tests of `check` build the allocator there too.
-    let (folder, target) =
-        (common::scratch(concat!("live/", env!("CARGO_CRATE_NAME"))), common::scratch("check/target"));
-    let (name, source, root) = (concat!("subject-", env!("CARGO_CRATE_NAME")), source("subject.rs"), common::root());
-    let manifest = format!(
-        "[workspace]\n[package]\nname = '{name}'\nedition = '2024'\n\
-         [[bin]]\nname = '{name}'\npath = {source:?}\n\
-         [dependencies]\ns2alloc = {{ path = {root:?} }}\n"
-    );
-    fs::write(folder.join("Cargo.toml"), manifest).unwrap();
-    fs::copy(root.join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    common::run_tool(cargo.current_dir(folder).args(["build", "--offline", "--target-dir"]).arg(&target));
-    target.join("debug").join(name)
+    let name = concat!("subject-", env!("CARGO_CRATE_NAME"));
+    let targets = format!("[[bin]]\nname = '{name}'\npath = {:?}\n", source("subject.rs"));
+    common::build_dependent(name, &targets, "dev").join(name)
 });
 
 /// Whether to leave out what needs a tool that is not installed. If so, prints the reason.
