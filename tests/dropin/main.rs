@@ -10,6 +10,7 @@ mod plugin;
 mod process;
 mod secrets;
 mod space;
+mod stack_depth;
 mod stress;
 
 use common::{FULL_PROFILES, Run};
