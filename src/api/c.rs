@@ -10,7 +10,8 @@ use core::ptr::with_exposed_provenance_mut;
 use super::global::S2Alloc;
 use super::realloc::reallocate;
 use crate::features::stats::mallinfo;
-use crate::front::{self, Aligned, Caller, Plain, Zeroed};
+use crate::front::{self, Caller};
+use crate::heap::request::Request;
 use crate::sys::{Disowned, page_size, process};
 
 /// Stands for the allocator whose options C's calls start the heap with.
@@ -43,18 +44,18 @@ macro_rules! allocating {
 allocating! {
     /// `malloc`.
     fn malloc(size, _, _, caller) {
-        front::allocate(Plain { size }, caller)
+        front::malloc::<false>(size, caller)
     }
 
     /// `calloc`.
     fn calloc(count, size, _, caller) {
-        front::allocate(Zeroed { size: count.saturating_mul(size) }, caller)
+        front::malloc::<true>(count.saturating_mul(size), caller)
     }
 
     /// `realloc`.
     fn realloc(pointer, size, _, caller) {
         match (pointer, size) {
-            (0, _) => front::allocate(Plain { size }, caller),
+            (0, _) => front::malloc::<false>(size, caller),
             (_, 0) => {
                 // SAFETY: the caller gives the block up.
                 front::free(unsafe { Disowned::new(pointer) });
@@ -67,7 +68,7 @@ allocating! {
 
     /// `memalign` and `aligned_alloc`, which round an odd alignment up.
     fn memalign(align, size, _, caller) {
-        if align > 1 << 63 { fail(libc::EINVAL) } else { front::allocate(Aligned { size, align }, caller) }
+        if align > 1 << 63 { fail(libc::EINVAL) } else { front::allocate(Request::new(size).aligned(align), caller) }
     }
 
     /// `posix_memalign`, which on failure leaves its output alone.
@@ -75,7 +76,7 @@ allocating! {
         if !align.is_power_of_two() || align < size_of::<Pointer>() {
             return libc::EINVAL as usize;
         }
-        let address = front::allocate(Aligned { size, align }, caller);
+        let address = front::allocate(Request::new(size).aligned(align), caller);
         if address == 0 {
             return libc::ENOMEM as usize;
         }
@@ -91,13 +92,13 @@ allocating! {
 
     /// `valloc`.
     fn valloc(size, _, _, caller) {
-        front::allocate(Aligned { size, align: page_size() }, caller)
+        front::allocate(Request::new(size).aligned(page_size()), caller)
     }
 
     /// `pvalloc`.
     fn pvalloc(size, _, _, caller) {
         let size = size.max(1).checked_next_multiple_of(page_size()).unwrap_or(usize::MAX);
-        front::allocate(Aligned { size, align: page_size() }, caller)
+        front::allocate(Request::new(size).aligned(page_size()), caller)
     }
 }
 
@@ -123,7 +124,7 @@ pub unsafe fn free_sized(pointer: Pointer, align: usize, size: usize) {
 
 /// `malloc` in a named context.
 pub fn malloc_in(allocator: &S2Alloc, context: u64, size: usize) -> Pointer {
-    with_exposed_provenance_mut(front::allocate_named(Plain { size }, context, &allocator.options))
+    with_exposed_provenance_mut(front::allocate_named(Request::new(size), context, &allocator.options))
 }
 
 /// Starts the heap now, so that bad options are named even if nothing is ever allocated.

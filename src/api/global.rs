@@ -6,7 +6,7 @@ use core::arch::asm;
 use core::ptr::with_exposed_provenance_mut;
 
 use super::realloc::reallocate;
-use crate::front::{self, Aligned, Caller, Plain, Zeroed};
+use crate::front::{self, Caller};
 use crate::heap::request::Request;
 use crate::options::{Options, Profile};
 use crate::sys::Disowned;
@@ -61,8 +61,8 @@ unsafe impl GlobalAlloc for S2Alloc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         with_exposed_provenance_mut(match align {
-            ..=16 => front::allocate(Plain { size }, self.here()),
-            _ => front::allocate(Aligned { size, align }, self.here()),
+            ..=16 => front::malloc::<false>(size, self.here()),
+            _ => front::allocate(Request::new(size).aligned(align), self.here()),
         })
     }
 
@@ -71,7 +71,7 @@ unsafe impl GlobalAlloc for S2Alloc {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         with_exposed_provenance_mut(match align {
-            ..=16 => front::allocate(Zeroed { size }, self.here()),
+            ..=16 => front::malloc::<true>(size, self.here()),
             _ => front::allocate(Request::new(size).aligned(align).zeroed(true), self.here()),
         })
     }

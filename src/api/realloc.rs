@@ -5,12 +5,12 @@ use core::ptr::{self, with_exposed_provenance_mut};
 
 use crate::features::ids::untag;
 use crate::front::lanes::PLAIN;
-use crate::front::thread::ThreadState;
 use crate::front::{self, Caller};
 use crate::heap::request::{Claim, Resized};
+use crate::heap::small::class::Checks;
 use crate::options::Options;
-use crate::sys::local::{self, Job};
-use crate::sys::{Disowned, Tuned};
+use crate::sys::Disowned;
+use crate::sys::local::{Own, in_lane};
 
 /// Resizes a block, and answers with its address, tagged if `pointer` was. On failure the block is intact.
 ///
@@ -19,7 +19,8 @@ use crate::sys::{Disowned, Tuned};
 #[inline(always)]
 pub unsafe fn reallocate(pointer: usize, claim: impl Into<Claim> + Copy, size: usize, caller: Caller) -> usize {
     let Caller { options, site, stack } = caller;
-    local::run::<PLAIN, _>(Reallocate { pointer, size, claim }, |job| job.in_other_lanes(site, stack, options))
+    in_lane::<PLAIN, _, _>(Reallocate { pointer, size, claim }, Reallocate::plain)
+        .unwrap_or_else(|call| call.with_features(site, stack, options))
 }
 
 /// A call to [`reallocate`], whose caller's promise it stands for.
@@ -37,13 +38,28 @@ impl<C: Into<Claim> + Copy> Reallocate<C> {
         unsafe { Disowned::new(self.pointer) }
     }
 
+    #[inline(always)]
+    fn plain(own: Own, call: Self) -> usize {
+        let found = own.attempt(
+            #[inline(always)]
+            |isa, thread| {
+                thread.cache.try_resize(isa, Some(Checks::DEFAULT), &mut call.disown(), call.claim.into(), call.size)
+            },
+        );
+        match found {
+            Some(Resized::To(address)) => address,
+            Some(Resized::MustMove(old_size)) => call.complete_in_lane(Some(old_size)),
+            _ => call.complete_in_lane(None),
+        }
+    }
+
     #[inline(never)]
-    fn in_other_lanes(self, site: usize, stack: usize, options: &Options) -> usize {
+    fn with_features(self, site: usize, stack: usize, options: &Options) -> usize {
         let found = front::try_resize(self.disown(), self.claim.into(), self.size);
         self.complete(found, Caller { options, site, stack })
     }
 
-    /// The rest of the work, after an attempt has `found` so much.
+    /// Finishes `realloc` from what any attempt has `found`: resizes in place, or allocates, copies and frees.
     #[inline(always)]
     fn complete(self, found: Option<Resized>, caller: Caller) -> usize {
         let Self { pointer, size, claim } = self;
@@ -69,24 +85,5 @@ impl<C: Into<Claim> + Copy> Reallocate<C> {
     #[inline(never)]
     fn complete_in_lane(self, must_move: Option<usize>) -> usize {
         self.complete(must_move.map(Resized::MustMove), Caller::UNKNOWN)
-    }
-}
-
-impl<C: Into<Claim> + Copy> Job for Reallocate<C> {
-    type Output = usize;
-    type Found = Resized;
-
-    #[inline(always)]
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<Resized> {
-        own.try_resize(isa, LANE, &mut self.disown(), self.claim.into(), self.size)
-    }
-
-    #[inline(always)]
-    fn finish(self, found: Option<Resized>) -> usize {
-        match found {
-            Some(Resized::To(address)) => address,
-            Some(Resized::MustMove(old_size)) => self.complete_in_lane(Some(old_size)),
-            _ => self.complete_in_lane(None),
-        }
     }
 }

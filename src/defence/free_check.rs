@@ -8,7 +8,7 @@ use core::ops::Range;
 use super::random::below;
 use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Span};
+use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState, Span};
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;
@@ -59,6 +59,17 @@ impl<'a> Contents<'a> {
             Some((place.offset + 8 * below(value as u32, words), value))
         };
         Self { span, wiped: form.wiped, mark }
+    }
+
+    /// What a free slot with this record should hold, in a class that leaves `form` in its slots.
+    #[inline(always)]
+    pub fn left_by(isa: impl Isa, key: &MacKey, form: Form, span: Span<'a>, record: Record) -> Self {
+        // Apart, each arm knows its form when it is compiled.
+        if form != Form::ZERO && record.state() == SlotState::Freed {
+            Self::of(isa, key, form, span, record.place())
+        } else {
+            Self::of(isa, key, Form::ZERO, span, record.place())
+        }
     }
 
     /// The mark's offset and value, if there is one.

@@ -20,7 +20,8 @@ pub fn positions(len: usize, size: usize, align: usize) -> usize {
 #[inline(always)]
 pub fn draw(random: u32, span: Span, size: usize, align: usize) -> usize {
     let first = span.start().wrapping_neg() & (align - ALIGNMENT);
-    // This is `positions` times `align`, which takes fewer instructions to find.
-    let reach = ((span.len() - first - size - 1) | (align - 1)) + 1;
+    // This is `positions` times `align`. A span's length is a multiple of 16, which at that alignment leaves less to do.
+    let room = span.len() - first - (size & !(ALIGNMENT - 1));
+    let reach = if align == ALIGNMENT { room } else { ((room - 1) | (align - 1)) + 1 };
     first + (below(random, reach) & !(align - 1))
 }

@@ -56,16 +56,9 @@ impl Random {
         (bits as u32, (bits >> 32) as u32)
     }
 
-    /// Four draws of 16 bits.
-    #[inline(always)]
-    pub fn four(&mut self) -> [u16; 4] {
-        let bits = self.0.next_u64();
-        [0, 16, 32, 48].map(|shift| (bits >> shift) as u16)
-    }
-
-    /// Dice for the next few draws.
-    pub fn dice(&mut self) -> Dice {
-        Dice(self.0.next_u64() | 1)
+    /// A generator for the next batch of blocks.
+    pub fn for_blocks(&mut self) -> BlockRng {
+        BlockRng(self.0.next_u64() | 1)
     }
 
     /// A number below `bound`.
@@ -80,16 +73,25 @@ impl Random {
 }
 
 /// A generator that takes one multiplication. It is weaker still than [`Random`], so each serves one batch of blocks.
-pub struct Dice(u64);
+pub struct BlockRng(u64);
 
-impl Dice {
+/// The random bits for one block. The top ones of each field are the best.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Draw {
+    /// For its slot. They lie below those that an offset uses, which are 13 at most.
+    pub slot: u32,
+    /// For its offset.
+    pub offset: u32,
+}
+
+impl BlockRng {
     /// A multiplier with a good spectral score, from Steele and Vigna's tables.
     const MULTIPLIER: u64 = 0xf135_7aea_2e62_a9c5;
 
-    /// 32 bits, of which the top ones are the best.
+    /// The bits for the next block.
     #[inline(always)]
-    pub fn roll(&mut self) -> u32 {
+    pub fn draw(&mut self) -> Draw {
         self.0 = self.0.wrapping_mul(Self::MULTIPLIER);
-        (self.0 >> 32) as u32
+        Draw { offset: (self.0 >> 32) as u32, slot: (self.0 >> 16) as u32 }
     }
 }

@@ -1,6 +1,6 @@
 //! A heap's key and random stream, and generators that go back to that stream for a new seed.
 
-use super::random::{Random, Stream};
+use super::random::{BlockRng, Random, Stream};
 use crate::sys::MacKey;
 
 /// A generator makes at most about this many draws on one seed.
@@ -33,6 +33,14 @@ impl Secrets {
     pub fn fork(&self, in_child: bool) {
         self.stream.fork(self.key, in_child);
     }
+}
+
+/// What the hot path needs of the secrets. Each thread has its own.
+pub struct ThreadSecrets {
+    /// The heap's key.
+    pub key: &'static MacKey,
+    /// It draws blocks' slots and offsets, and is replaced whenever a bin is refilled.
+    pub rng: BlockRng,
 }
 
 /// A generator with a countdown to its next seed.

@@ -4,7 +4,7 @@ use s2alloc_inspect::compiled::GranuleMap;
 
 use super::uses::{FREED, LIVE};
 
-/// One thread's part of those features. It stays with the seat, so short-lived threads are sampled too.
+/// One thread's part of those features. It stays with the cache, so short-lived threads are sampled too.
 pub struct LaneHooks {
     /// The allocations that may pass before one is guarded.
     pub(super) calls: usize,
@@ -20,21 +20,19 @@ impl LaneHooks {
         self.calls != 0 && size <= self.bytes
     }
 
-    /// Notes a block that has been admitted, in a lane that `counts` or `marks`.
+    /// Notes a block that has been admitted.
     #[inline(always)]
-    pub fn allocated(&mut self, address: usize, size: usize, counts: bool, marks: bool) {
-        if counts {
-            (self.calls, self.bytes) = (self.calls - 1, self.bytes - size);
-        }
-        if let (true, Some(shadow)) = (marks, self.shadow) {
+    pub fn allocated(&mut self, address: usize, size: usize) {
+        (self.calls, self.bytes) = (self.calls - 1, self.bytes - size);
+        if let Some(shadow) = self.shadow {
             shadow.fill(address, size, LIVE);
         }
     }
 
     /// Notes a sound block that is about to be freed, by this attempt or by the general path.
     #[inline(always)]
-    pub fn freeing(&self, address: usize, size: usize, marks: bool) {
-        if let (true, Some(shadow)) = (marks, self.shadow) {
+    pub fn freeing(&self, address: usize, size: usize) {
+        if let Some(shadow) = self.shadow {
             shadow.fill(address, size, FREED);
         }
     }

@@ -75,7 +75,7 @@ impl BlockHooks {
         self.uses.is_some()
     }
 
-    /// What a new seat needs for those.
+    /// What a new thread needs for those.
     pub fn for_lane(&self) -> LaneHooks {
         LaneHooks {
             calls: self.guarded.as_ref().map_or(usize::MAX, |guarded| guarded.countdown(self.heap)),

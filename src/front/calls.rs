@@ -1,38 +1,27 @@
-//! `malloc` and `free`: an attempt in the thread's lane (see `lanes.rs`), and if that fails, the general path.
+//! `malloc` and `free`. Each tries three ways in turn:
 //!
-//! [`local::run`] lends a job the thread's state for its `attempt`, and then calls its `finish`. The attempt
-//! reaches the cache through `ThreadState`, in `thread.rs`. In `default`:
-//!
-//! | Call | The attempt, which does the whole job or changes nothing | Otherwise |
-//! | --- | --- | --- |
-//! | `malloc` | `Cache::try_allocate`, `Bin::allocate` | `Allocator::allocate`, `Heap::allocate` |
-//! | `free` | `Cache::claim`, `Cache::try_free`, `Bin::free` | `Allocator::free`, `Heap::retire`, `Heap::recycle` |
+//! | Way | `malloc` | `free` | Who takes it |
+//! | --- | --- | --- | --- |
+//! | An attempt on the thread's bin | `Cache::try_allocate` | `Cache::try_free` | A thread with a lane |
+//! | A refill or a flush, in the core alone | `Cache::allocate` | `Cache::free` | One in a plain lane |
+//! | The general path, with every feature | `Allocator::allocate` | `Allocator::free` | Any |
 
-use super::current::heap;
+use super::current::{current, heap};
 use super::general::Allocator;
-use super::lanes::{ANY, COMPILED, DEFAULT_WITH_CONTEXTS, GENERAL, PLAIN, SAMPLED, STRICT};
+use super::lanes::{ANY, DEFAULT, FAST, FEATURES, checks_of};
 use super::life::start;
-use super::serve::{serve, serve_allocation};
-use super::thread::ThreadState;
+use super::serve::{finish_call, serve, serve_allocation, with_own};
 use crate::features::contexts::Origin;
 use crate::features::faults::call;
 use crate::features::{sweep, unload};
 use crate::heap::request::{Claim, Request};
 use crate::options::{Key, Options, Profile};
 use crate::report::Entry;
-use crate::sys::local::{self, Job};
-use crate::sys::{Disowned, Tuned, process};
+use crate::sys::local::{Own, in_lane};
+use crate::sys::{Disowned, process};
 
 /// For a call that cannot be the first, or that is a mistake if it is.
 const NO_OPTIONS: &Options = &Options::new(Profile::Default);
-
-/// Runs a job in whichever of these lanes the thread is in, or else `$otherwise`.
-macro_rules! in_lanes {
-    ($lane:ident $(, $more:ident)*: $job:expr, $otherwise:expr) => {
-        local::run::<$lane, _>($job, |job| in_lanes!($($more),*: job, $otherwise))
-    };
-    (: $job:expr, $otherwise:expr) => { $otherwise($job) };
-}
 
 /// Who is allocating.
 #[derive(Clone, Copy)]
@@ -46,117 +35,87 @@ pub struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// For a thread whose lane has no use for call sites.
+    /// For a thread in a plain lane, which has no use for call sites.
     pub const UNKNOWN: Self = Self { options: NO_OPTIONS, site: 0, stack: 0 };
 }
 
-/// A kind of request that fits in two registers, and so gets code of its own.
-pub trait Shape: Copy {
-    /// The request in full.
-    fn request(self) -> Request;
-}
-
-macro_rules! shapes {
-    ($($(#[$doc:meta])* $name:ident($($field:ident),+) => $request:expr;)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy)]
-        pub struct $name { $(pub $field: usize),+ }
-
-        impl Shape for $name {
-            #[inline(always)]
-            fn request(self) -> Request {
-                let Self { $($field),+ } = self;
-                $request
-            }
-        }
-    )*};
-}
-
-shapes! {
-    /// As `malloc` asks.
-    Plain(size) => Request::new(size);
-    /// As `calloc` asks.
-    Zeroed(size) => Request::new(size).zeroed(true);
-    /// As `aligned_alloc` asks.
-    Aligned(size, align) => Request::new(size).aligned(align);
-    /// As `realloc` asks when it must copy.
-    Replacing(size, old_size) => Request::new(size).replacing(old_size);
-}
-
-impl Shape for Request {
-    #[inline(always)]
-    fn request(self) -> Request {
-        self
-    }
-}
-
-/// Allocates a block. On failure `errno` is `ENOMEM`.
+/// Allocates `size` bytes at the usual alignment, which are zero if `ZEROED`. On failure `errno` is `ENOMEM`.
 #[inline(always)]
-pub fn allocate<S: Shape>(shape: S, caller: Caller) -> usize {
-    #[inline(never)]
-    fn in_other_lanes<S: Shape>(shape: S, site: usize, stack: usize, options: &Options) -> usize {
-        let origin = Origin::Site { site, stack };
-        let slowly = |_| allocate_slowly(&shape.request(), origin, options);
-        let with_contexts =
-            |_| in_lanes!(DEFAULT_WITH_CONTEXTS, COMPILED, GENERAL: AllocateFor { shape, origin }, slowly);
-        in_lanes!(SAMPLED, STRICT: Allocate(shape), with_contexts)
+pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
+    /// A plain lane wipes every freed block, so it serves `calloc` too.
+    #[inline(always)]
+    fn plain<const LANE: usize>(own: Own, size: usize) -> usize {
+        let attempt = own.attempt(
+            #[inline(always)]
+            |isa, thread| thread.cache.try_allocate(isa, checks_of(LANE), Request::new(size)),
+        );
+        attempt.unwrap_or_else(|| refill_and_allocate(size))
     }
-    local::run::<PLAIN, _>(Allocate(shape), |_| in_other_lanes(shape, caller.site, caller.stack, caller.options))
+
+    #[inline(never)]
+    fn with_features<const ZEROED: bool>(size: usize, site: usize, stack: usize, options: &Options) -> usize {
+        let origin = Origin::Site { site, stack };
+        let attempt = in_lane::<FEATURES, _, _>(
+            (size, &origin),
+            #[inline(always)]
+            |own, (size, origin)| try_allocate(own, Request::new(size).zeroed(ZEROED), *origin),
+        );
+        attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(&Request::new(size).zeroed(ZEROED), origin, options))
+    }
+
+    in_lane::<FAST, _, _>(size, plain::<FAST>)
+        .or_else(|size| in_lane::<DEFAULT, _, _>(size, plain::<DEFAULT>))
+        .unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
+}
+
+/// Finishes `malloc` in a plain lane, where no feature needs to see a small block.
+#[cold]
+#[inline(never)]
+fn refill_and_allocate(size: usize) -> usize {
+    let (request, call) = (Request::new(size), Entry::Malloc.into());
+    if let Some(allocator) = current()
+        && let Some(class) = allocator.heap.common.classes.of(size)
+        && let Some(address) = with_own(allocator, |own| own?.cache.allocate(class, request, call))
+    {
+        allocator.heap.make_room(call);
+        finish_call(allocator);
+        return address;
+    }
+    allocate_slowly(&request, Origin::Site { site: 0, stack: 0 }, NO_OPTIONS)
+}
+
+/// Allocates a block for any request. On failure `errno` is `ENOMEM`.
+#[inline(always)]
+pub fn allocate(request: Request, caller: Caller) -> usize {
+    allocate_for(&request, Origin::Site { site: caller.site, stack: caller.stack }, caller.options)
 }
 
 /// Allocates a block in a named context.
+#[inline(always)]
+pub fn allocate_named(request: Request, name: u64, options: &Options) -> usize {
+    allocate_for(&request, Origin::Named(name), options)
+}
+
 #[inline(never)]
-pub fn allocate_named<S: Shape>(shape: S, name: u64, options: &Options) -> usize {
-    local::run::<ANY, _>(AllocateFor { shape, origin: Origin::Named(name) }, |job| {
-        allocate_slowly(&shape.request(), job.origin, options)
-    })
+fn allocate_for(request: &Request, origin: Origin, options: &Options) -> usize {
+    let attempt = in_lane::<ANY, _, _>(
+        (request, &origin),
+        #[inline(always)]
+        |own, (request, origin)| try_allocate(own, *request, *origin),
+    );
+    attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(request, origin, options))
 }
 
-/// An allocation in a lane that has no contexts.
-struct Allocate<S>(S);
-
-impl<S: Shape> Job for Allocate<S> {
-    type Output = usize;
-    type Found = usize;
-
-    #[inline(always)]
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
-        own.try_allocate(isa, LANE, None, self.0.request())
-    }
-
-    #[inline(always)]
-    fn finish(self, found: Option<usize>) -> usize {
-        #[inline(never)]
-        fn slowly(shape: impl Shape) -> usize {
-            allocate_slowly(&shape.request(), Origin::Site { site: 0, stack: 0 }, NO_OPTIONS)
-        }
-        found.unwrap_or_else(|| slowly(self.0))
-    }
-}
-
-/// An allocation that may have a context.
-struct AllocateFor<S> {
-    shape: S,
-    origin: Origin,
-}
-
-impl<S: Shape> Job for AllocateFor<S> {
-    type Output = usize;
-    type Found = usize;
-
-    #[inline(always)]
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<usize> {
-        let context = match LANE {
-            DEFAULT_WITH_CONTEXTS => self.origin.context(None, true, true, heap),
-            _ => self.origin.context(own.contexts.name, own.cache.common.options.is_on(Key::Contexts), true, heap),
-        };
-        own.try_allocate(isa, LANE, context, self.shape.request())
-    }
-
-    #[inline(always)]
-    fn finish(self, found: Option<usize>) -> usize {
-        found.unwrap_or_else(|| allocate_slowly(&self.shape.request(), self.origin, NO_OPTIONS))
-    }
+/// An attempt with the features.
+#[inline(always)]
+fn try_allocate(own: Own, request: Request, origin: Origin) -> Option<usize> {
+    own.attempt(
+        #[inline(always)]
+        |isa, thread| {
+            let context = origin.context(thread.contexts.name, thread.has_site_contexts, true, heap);
+            thread.try_allocate(isa, context, request)
+        },
+    )
 }
 
 #[inline(never)]
@@ -180,7 +139,7 @@ pub fn out_of_memory() -> usize {
 /// Frees a block, unless the pointer is null.
 #[inline(always)]
 pub fn free(disowned: Disowned) {
-    FreeBlock::<false>(disowned, 0).run();
+    free_claiming(disowned, ());
 }
 
 /// Frees a block that must have this size and alignment, unless the pointer is null.
@@ -189,36 +148,50 @@ pub fn free_sized(disowned: Disowned, size: usize, align: usize) {
     if disowned.pointer() & align.saturating_sub(1) != 0 {
         free_slowly(disowned, Some(size), Some(align));
     } else {
-        FreeBlock::<true>(disowned, size).run();
+        free_claiming(disowned, size);
     }
 }
 
-/// A block, and the size that the caller says it has, if `SIZED`.
-struct FreeBlock<const SIZED: bool>(Disowned, usize);
-
-impl<const SIZED: bool> FreeBlock<SIZED> {
+/// Frees a block whose size is `claimed`, or not if that is `()`.
+#[inline(always)]
+fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
     #[inline(always)]
-    fn run(self) {
-        if self.0.pointer() != 0 {
-            let slowly = |job: Self| job.finish(None);
-            in_lanes!(PLAIN, SAMPLED, STRICT, DEFAULT_WITH_CONTEXTS, COMPILED, GENERAL: self, slowly);
-        }
+    fn plain<const LANE: usize, C: Into<Claim> + Copy>(own: Own, (mut disowned, claimed): (Disowned, C)) {
+        let attempt = own.attempt(
+            #[inline(always)]
+            |isa, thread| thread.cache.try_free(isa, checks_of(LANE), &mut disowned, claimed.into().size),
+        );
+        attempt.unwrap_or_else(|| flush_and_free(disowned, claimed.into().size));
+    }
+
+    #[inline(always)]
+    fn with_features<C: Into<Claim> + Copy>(own: Own, (mut disowned, claimed): (Disowned, C)) {
+        let attempt = own.attempt(
+            #[inline(always)]
+            |isa, thread| thread.try_free(isa, &mut disowned, claimed.into().size),
+        );
+        attempt.unwrap_or_else(|| free_slowly(disowned, claimed.into().size, None));
+    }
+
+    if disowned.pointer() != 0
+        && let Err(arguments) = in_lane::<FAST, _, _>((disowned, claimed), plain::<FAST, C>)
+        && let Err(arguments) = in_lane::<DEFAULT, _, _>(arguments, plain::<DEFAULT, C>)
+        && let Err((disowned, _)) = in_lane::<FEATURES, _, _>(arguments, with_features)
+    {
+        free_slowly(disowned, claimed.into().size, None);
     }
 }
 
-impl<const SIZED: bool> Job for FreeBlock<SIZED> {
-    type Output = ();
-    type Found = ();
-
-    #[inline(always)]
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<()> {
-        own.try_free(isa, LANE, &mut self.0, SIZED.then_some(self.1))
+/// Finishes `free` in a plain lane, where no feature needs to see a sound small block.
+#[cold]
+#[inline(never)]
+fn flush_and_free(mut disowned: Disowned, size: Option<usize>) {
+    if let Some(allocator) = current().filter(|allocator| allocator.parked.is_none())
+        && with_own(allocator, |own| own?.cache.free(&mut disowned, size, Entry::Free.into())).is_some()
+    {
+        return finish_call(allocator);
     }
-
-    #[inline(always)]
-    fn finish(self, freed: Option<()>) {
-        freed.unwrap_or_else(|| free_slowly(self.0, SIZED.then_some(self.1), None));
-    }
+    free_slowly(disowned, size, None);
 }
 
 #[inline(never)]

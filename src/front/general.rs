@@ -16,7 +16,8 @@ use crate::heap::space::policy::Pressure;
 use crate::heap::{Heap, Retired};
 use crate::options::{Key, Options};
 use crate::report::Call;
-use crate::sys::{Disowned, MacKey, Seat, Tenancy, meta};
+use crate::sys::atomic::Relaxed;
+use crate::sys::{CellOwner, Disowned, MacKey, ThreadCell, meta};
 
 /// Finished threads' caches beyond this many are emptied.
 const WARM_CACHES: usize = 4;
@@ -116,9 +117,9 @@ impl Allocator {
         self.contexts.visit_shared(visit);
     }
 
-    fn flush(&self, cache: &mut Cache, contexts: &mut ContextCache, call: Call) {
-        contexts.flush(&self.heap.small, call);
-        cache.flush(&self.heap.small, call);
+    fn empty(&self, cache: &mut Cache, contexts: &mut ContextCache, call: Call) {
+        contexts.empty(&self.heap.small, call);
+        cache.empty(call);
     }
 
     /// Gives back all free memory, and answers whether there was any.
@@ -127,7 +128,7 @@ impl Allocator {
     }
 
     fn shrink(&self, own: Own, pressure: Pressure, call: Call) -> bool {
-        self.visit_caches(own, |cache, contexts| self.flush(cache, contexts, call));
+        self.visit_caches(own, |cache, contexts| self.empty(cache, contexts, call));
         self.heap.trim(pressure, call)
     }
 
@@ -148,40 +149,39 @@ impl Allocator {
     pub fn verify(&self, own: Own, call: Call) -> usize {
         let mut faults = 0;
         self.visit_caches(own, |cache, contexts| {
-            faults += verify::free_slots(self.heap.common, cache.slots().chain(contexts.slots()), call)
+            let mut check = |slot: &_| faults += verify::free_slot(self.heap.common, slot, call);
+            cache.for_each_slot(&mut check);
+            contexts.for_each_slot(check);
         });
         faults + verify::heap(self.heap, call)
     }
 
-    /// Hands in the slots that a thread has freed, so that none waits where no patrol or sweep can see it.
-    pub fn hand_in_freed(&self, own: &mut ThreadState, call: Call) {
-        own.cache.hand_in_freed(&self.heap.small, call);
-        own.contexts.hand_in_freed(&self.heap.small, call);
+    fn flush(&self, cache: &mut Cache, contexts: &mut ContextCache, call: Call) {
+        cache.flush(call);
+        contexts.flush(&self.heap.small, call);
     }
 
-    /// Does so for `own` and every other thread that is not in the allocator now.
-    pub fn hand_in_all_freed(&self, own: Own, call: Call) {
-        self.visit_caches(own, |cache, contexts| {
-            cache.hand_in_freed(&self.heap.small, call);
-            contexts.hand_in_freed(&self.heap.small, call);
-        });
+    /// Flushes the bins of `own` and of every other thread that is not in the allocator now, so that no freed slot waits
+    /// where a sweep cannot see it.
+    pub fn flush_all(&self, own: Own, call: Call) {
+        self.visit_caches(own, |cache, contexts| self.flush(cache, contexts, call));
     }
 
-    /// A seat for a thread, whose cache trades with the least busy arena.
-    pub fn admit_thread(&'static self) -> Option<Tenancy<ThreadState>> {
+    /// A cell for a thread, whose cache uses the least busy arena.
+    pub fn admit_thread(&'static self) -> Option<CellOwner<ThreadState>> {
         let small = &self.heap.small;
         let (contexts, hooks) = (self.contexts.new_cache(), self.hooks.for_lane());
-        let make = || Some(ThreadState { cache: Cache::new(small)?, contexts, hooks });
+        let make = || Some(ThreadState::new(Cache::new(small)?, contexts, hooks));
         self.threads.admit(make, |thread| thread.cache.arena = small.join(thread.cache.arena))
     }
 
-    /// Takes back a finished thread's seat.
-    pub fn dismiss_thread(&self, tenancy: Tenancy<ThreadState>, call: Call) {
-        self.threads.vacate(tenancy, |thread, vacancies| {
+    /// Takes back a finished thread's cell.
+    pub fn dismiss_thread(&self, owner: CellOwner<ThreadState>, call: Call) {
+        self.threads.vacate(owner, |thread, vacancies| {
             thread.contexts.name = None;
-            self.hand_in_freed(thread, call);
+            self.flush(&mut thread.cache, &mut thread.contexts, call);
             if vacancies >= WARM_CACHES {
-                self.flush(&mut thread.cache, &mut thread.contexts, call);
+                self.empty(&mut thread.cache, &mut thread.contexts, call);
             }
             self.heap.small.leave(thread.cache.arena);
         });
@@ -205,13 +205,15 @@ impl Allocator {
 
     /// Makes a thawed child of a fork go its own way: it abandons other threads' caches, and the picks that its
     /// parent has made in advance.
-    pub fn part_from_parent(&self, seat: Option<&'static Seat<ThreadState>>, own: Own, call: Call) {
-        self.threads.keep_only(seat);
+    pub fn part_from_parent(&self, cell: Option<&'static ThreadCell<ThreadState>>, own: Own, call: Call) {
+        self.threads.keep_only(cell);
         if let Some(own) = own {
             own.cache.arena = self.heap.small.join(own.cache.arena);
-            self.flush(&mut own.cache, &mut own.contexts, call);
+            self.empty(&mut own.cache, &mut own.contexts, call);
         }
-        self.threads.visit_vacant(|thread| self.flush(&mut thread.cache, &mut thread.contexts, call));
-        self.contexts.visit_shared(|cache, contexts| self.flush(cache, contexts, call));
+        self.threads.visit_vacant(|thread| self.empty(&mut thread.cache, &mut thread.contexts, call));
+        self.contexts.visit_shared(|cache, contexts| self.empty(cache, contexts, call));
+        // Only the abandoned caches still have a part of it.
+        self.heap.small.bin_budget.store(0, Relaxed);
     }
 }

@@ -14,7 +14,7 @@ use crate::features::{self, leaks, settle, stats, sweep, trace, unload};
 use crate::options::{Key, Options};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
-use crate::sys::{Lock, MacKey, Seat, local, meta};
+use crate::sys::{Lock, MacKey, ThreadCell, local, meta};
 
 static STARTING: Lock<()> = Lock::new(());
 /// Held while a fork handler is being registered, which may allocate under a lock that `fork` needs.
@@ -74,7 +74,7 @@ fn end() {
 
 /// Gives the heap up for good. The answer is its free memory that is still mapped, which nothing will use again.
 pub fn abandon() -> impl Iterator<Item = Range<usize>> {
-    let allocator = current().inspect(|allocator| allocator.threads.close());
+    let allocator = current();
     CURRENT.set(None);
     local::leave();
     features::life::abandon();
@@ -124,14 +124,14 @@ impl ForkHandler for Forks {
         report::thaw(in_child);
         trace::thaw(in_child);
         // Beneath a signal handler there may be a call half done. Such a child is treated as one of `_Fork` is.
-        let parts = in_child && !process::has_interrupted() && !local::seat().is_some_and(Seat::is_busy);
+        let parts = in_child && !process::has_interrupted() && !local::cell().is_some_and(ThreadCell::is_busy);
         current().inspect(|allocator| allocator.thaw(parts));
         sweep::thaw(in_child);
         STARTING.thaw();
         REGISTERING.thaw();
         if let Some(allocator) = current().filter(|_| parts) {
             forget_doom_of_others();
-            with_own(allocator, |own| allocator.part_from_parent(local::seat(), own, Entry::Malloc.into()));
+            with_own(allocator, |own| allocator.part_from_parent(local::cell(), own, Entry::Malloc.into()));
             abort_if_doomed();
         }
     }

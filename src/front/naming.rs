@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 
 use super::current::current;
 use super::lanes::lane_of;
-use super::serve::{take_seat, with_own};
+use super::serve::{take_cache, with_own};
 use crate::sys::{Lock, local, process};
 
 /// While this lives, the thread's allocations belong to a named context.
@@ -35,7 +35,7 @@ fn set_name(name: Option<u64>) -> Option<u64> {
         return before.filter(|early| early.0 == me).map(|early| early.1);
     };
     if local::count_call().is_some() {
-        take_seat(allocator);
+        take_cache(allocator);
     }
     local::change_lane(lane_of(&allocator.hooks, name.is_some()));
     with_own(allocator, |own| core::mem::replace(&mut own?.contexts.name, name))

@@ -27,7 +27,7 @@ pub fn trim() -> bool {
     let Some(allocator) = current() else { return false };
     let call = call(allocator.options(), Entry::Trim);
     if let Some(parked) = &allocator.parked {
-        serve(allocator, |own| allocator.hand_in_all_freed(own, call));
+        serve(allocator, |own| allocator.flush_all(own, call));
         sweep::tidy(parked);
     }
     serve(allocator, |own| allocator.trim(own, call))

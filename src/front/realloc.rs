@@ -1,39 +1,32 @@
 //! The two halves of `realloc`: resizing a block without copying it, and allocating one to copy it to.
 
-use super::calls::{Caller, Replacing, allocate, allocate_named};
+use super::calls::{Caller, allocate, allocate_named, malloc};
 use super::current::current;
 use super::lanes::ANY;
 use super::life::start;
 use super::serve::serve;
-use super::thread::ThreadState;
 use crate::features::faults::call;
 use crate::features::ids::untag;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::options::Options;
 use crate::report::Entry;
-use crate::sys::local::{self, Job};
-use crate::sys::{ALIGNMENT, Disowned, Tuned};
+use crate::sys::Disowned;
+use crate::sys::local::in_lane;
 
 /// The attempt of [`resize_slowly`], for a thread in any lane.
 #[inline(always)]
 pub fn try_resize(disowned: Disowned, claim: Claim, size: usize) -> Option<Resized> {
-    local::run::<ANY, _>(TryResize(disowned, claim, size), |_| None)
-}
-
-struct TryResize(Disowned, Claim, usize);
-
-impl Job for TryResize {
-    type Output = Option<Resized>;
-    type Found = Resized;
-
-    #[inline(always)]
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, own: &mut ThreadState) -> Option<Resized> {
-        own.try_resize(isa, LANE, &mut self.0, self.1, self.2)
-    }
-
-    fn finish(self, found: Option<Resized>) -> Option<Resized> {
-        found
-    }
+    let attempt = in_lane::<ANY, _, _>(
+        (disowned, size),
+        #[inline(always)]
+        |own, (mut disowned, size)| {
+            own.attempt(
+                #[inline(always)]
+                |isa, thread| thread.try_resize(isa, &mut disowned, claim, size),
+            )
+        },
+    );
+    attempt.ok()?
 }
 
 /// Checks a block, and makes it `size` bytes long if that takes no copying.
@@ -49,10 +42,10 @@ pub fn resize_slowly(disowned: Disowned, claim: Claim, size: usize, options: &Op
 /// whoever resizes it.
 #[inline(always)]
 pub fn allocate_instead(pointer: usize, old_size: usize, size: usize, align: Option<usize>, caller: Caller) -> usize {
-    let request = || Request::new(size).aligned(align.unwrap_or(1)).replacing(old_size);
+    let request = Request::new(size).aligned(align.unwrap_or(1)).replacing(old_size);
     match current().and_then(|allocator| allocator.contexts.name_of(allocator.heap, untag(pointer))) {
-        Some(name) => allocate_named(request(), name, caller.options),
-        None if align.is_some_and(|align| align > ALIGNMENT) => allocate(request(), caller),
-        None => allocate(Replacing { size, old_size }, caller),
+        Some(name) => allocate_named(request, name, caller.options),
+        None if request.padded() == size => malloc::<false>(size, caller),
+        None => allocate(request, caller),
     }
 }

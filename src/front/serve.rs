@@ -1,4 +1,4 @@
-//! What surrounds each call that takes the general path: the thread's seat before it, and any sweep or abort after.
+//! What surrounds each call that takes the general path: the thread's cache before it, and any sweep or abort after.
 
 use super::current::current;
 use super::general::{Allocator, Own};
@@ -7,35 +7,34 @@ use super::thread::ThreadState;
 use crate::features::faults::abort_if_doomed;
 use crate::features::sweep;
 use crate::report::Entry;
-use crate::sys::Tenancy;
-use crate::sys::local::{self, AnyThread, Tenant};
+use crate::sys::CellOwner;
+use crate::sys::local::{self, AnyThread, ThreadLocal};
 
 /// The calls after which a thread gets a cache. Until then it costs nothing.
 const QUIET_CALLS: usize = 48;
 
-impl Tenant for AnyThread {
+impl ThreadLocal for AnyThread {
     type Value = ThreadState;
 
-    fn retire(tenancy: Tenancy<ThreadState>) {
-        current()
-            .into_iter()
-            .zip(Some(tenancy))
-            .for_each(|(allocator, tenancy)| allocator.dismiss_thread(tenancy, Entry::ThreadExit.into()));
+    fn retire(owner: CellOwner<ThreadState>) {
+        if let Some(allocator) = current() {
+            allocator.dismiss_thread(owner, Entry::ThreadExit.into());
+        }
         abort_if_doomed();
     }
 }
 
 /// Gives this thread a cache.
 #[cold]
-pub fn take_seat(allocator: &'static Allocator) {
-    if let Some(tenancy) = allocator.admit_thread() {
-        local::sit(tenancy);
+pub fn take_cache(allocator: &'static Allocator) {
+    if let Some(owner) = allocator.admit_thread() {
+        local::adopt(owner);
         local::change_lane(lane_of(&allocator.hooks, false));
     }
 }
 
 /// Lends `work` the thread's state, once any other thread has done with it. There is none for a thread that has no
-/// seat, or for a signal handler that has interrupted a call.
+/// cache, or for a signal handler that has interrupted a call.
 #[inline]
 pub fn with_own<R>(allocator: &Allocator, work: impl FnOnce(Own) -> R) -> R {
     local::with(|| allocator.threads.await_visit(), work)
@@ -45,14 +44,20 @@ pub fn with_own<R>(allocator: &Allocator, work: impl FnOnce(Own) -> R) -> R {
 #[inline]
 pub fn serve<R>(allocator: &'static Allocator, work: impl FnOnce(Own) -> R) -> R {
     if local::count_call().is_some_and(|calls| calls >= QUIET_CALLS) {
-        take_seat(allocator);
+        take_cache(allocator);
     }
     let result = with_own(allocator, work);
+    finish_call(allocator);
+    result
+}
+
+/// Does what must wait until no lock is held: any sweep that is due, and the abort after a report.
+#[inline]
+pub fn finish_call(allocator: &'static Allocator) {
     if let Some(parked) = &allocator.parked {
         sweep::poll(parked);
     }
     abort_if_doomed();
-    result
 }
 
 /// [`serve`] for an allocation of `size` bytes. If that fails, a sweep may free what it needs.
@@ -75,7 +80,7 @@ pub fn sweep_now() -> bool {
     else {
         return false;
     };
-    serve(allocator, |own| allocator.hand_in_all_freed(own, Entry::Sweep.into()));
+    serve(allocator, |own| allocator.flush_all(own, Entry::Sweep.into()));
     parked.be_thorough();
     let complete = sweep::run(parked);
     abort_if_doomed();

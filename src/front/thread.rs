@@ -1,76 +1,99 @@
-//! What a thread keeps, and the attempts that need nothing else. Each does its whole job or changes nothing.
+//! What a thread keeps, and its attempts with the features. Each does its whole job or fails.
 
-use super::lanes::{COUNTING, MARKING, WITH_CONTEXTS, checks_of};
 use crate::features::contexts::{Context, ContextCache};
 use crate::features::countdown::LaneHooks;
 use crate::heap::cache::thread::Cache;
 use crate::heap::request::{Claim, Request, Resized};
+use crate::heap::small::class::Checks;
 use crate::heap::small::sub_bag::FreeRoute;
+use crate::options::Key;
 use crate::sys::{Disowned, Isa};
 
-/// The value in a thread's seat. Each attempt takes its `lane` as a constant, and so has only that lane's branches.
+/// Evaluates an attempt with `$known` as the heap's checks. The profiles' are constants there, which spares their branches.
+macro_rules! with_known_checks {
+    ($checks:expr, |$known:ident| $attempt:expr) => {
+        match ($checks, Some(Checks::STRICT), Some(Checks::DEFAULT), None) {
+            (KnownChecks::Strict, $known, _, _) => $attempt,
+            (KnownChecks::Default, _, $known, _) => $attempt,
+            (KnownChecks::ByClass, _, _, $known) => $attempt,
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+enum KnownChecks {
+    Default,
+    Strict,
+    ByClass,
+}
+
+/// The value in a thread's cell. The cache comes first, so that its hot fields share a line with the cell's flags.
+#[repr(C)]
 pub struct ThreadState {
     /// Its free slots.
     pub cache: Cache,
-    /// Those of its contexts.
-    pub contexts: ContextCache,
-    /// What some lanes do besides.
+    /// Its countdowns and marks.
     pub hooks: LaneHooks,
+    checks: KnownChecks,
+    /// Whether `contexts=on`.
+    pub has_site_contexts: bool,
+    /// The free slots of its contexts.
+    pub contexts: ContextCache,
 }
 
 impl ThreadState {
+    /// The state of a thread that has these.
+    pub fn new(cache: Cache, contexts: ContextCache, hooks: LaneHooks) -> Self {
+        let common = cache.small.common;
+        let checks = match common.classes.common_checks() {
+            Some(Checks::DEFAULT) => KnownChecks::Default,
+            Some(Checks::STRICT) => KnownChecks::Strict,
+            _ => KnownChecks::ByClass,
+        };
+        Self { cache, hooks, checks, has_site_contexts: common.options.is_on(Key::Contexts), contexts }
+    }
+
     /// Allocates a block, unless it is due to be sampled.
     #[inline(always)]
-    pub fn try_allocate(
-        &mut self,
-        isa: impl Isa,
-        lane: usize,
-        context: Option<Context>,
-        request: Request,
-    ) -> Option<usize> {
-        (lane & COUNTING == 0 || self.hooks.admits(request.size)).then_some(())?;
-        let address = match context {
-            None => self.cache.try_allocate(isa, checks_of(lane), request),
-            Some(context) => self.contexts.try_allocate(isa, checks_of(lane), &mut self.cache, context, request),
-        }?;
-        self.hooks.allocated(address, request.size, lane & COUNTING != 0, lane & MARKING != 0);
+    pub fn try_allocate(&mut self, isa: impl Isa, context: Option<Context>, request: Request) -> Option<usize> {
+        if !self.hooks.admits(request.size) {
+            return None;
+        }
+        let small = self.cache.small;
+        let (class, bin) = match context {
+            None => self.cache.bins.for_request(request)?,
+            Some(context) => self.contexts.bin_for(context, small.common.classes.of(request.padded())?)?,
+        };
+        let address = with_known_checks!(self.checks, |known| {
+            bin.allocate(isa, &mut self.cache.secrets, small.checks(known, class), request)
+        })?;
+        self.hooks.allocated(address, request.size);
         Some(address)
     }
 
-    /// Frees a block of the size `claimed`, if one is. A context's block is left alone in a lane that has none.
+    /// Frees a block of the size `claimed`, if one is.
     #[inline(always)]
-    pub fn try_free(
-        &mut self,
-        isa: impl Isa,
-        lane: usize,
-        disowned: &mut Disowned,
-        claimed: Option<usize>,
-    ) -> Option<()> {
-        let (address, live) = (disowned.pointer(), self.cache.claim(isa, disowned, claimed)?);
-        self.hooks.freeing(address, live.place().size, lane & MARKING != 0);
-        if lane & WITH_CONTEXTS != 0 && matches!(live.array().route(), FreeRoute::SubBag) {
-            self.contexts.try_free(isa, checks_of(lane), &self.cache, live)
-        } else {
-            self.cache.try_free(isa, checks_of(lane), live)
-        }
+    pub fn try_free(&mut self, isa: impl Isa, disowned: &mut Disowned, claimed: Option<usize>) -> Option<()> {
+        let (address, key, small) = (disowned.pointer(), self.cache.secrets.key, self.cache.small);
+        let live = self.cache.find(isa, disowned, claimed)?;
+        let sub_bag = live.array();
+        self.hooks.freeing(address, live.place().size);
+        let bin = match sub_bag.route() {
+            FreeRoute::Cache(_) => self.cache.bins.for_sub_bag(sub_bag),
+            FreeRoute::SubBag => self.contexts.bin_of(live.slot())?,
+        };
+        with_known_checks!(self.checks, |known| bin.free(isa, key, small.checks(known, sub_bag.class), live))
     }
 
     /// Grows a block where it is, or finds that it must be copied.
     #[inline(always)]
-    pub fn try_resize(
-        &mut self,
-        isa: impl Isa,
-        lane: usize,
-        disowned: &mut Disowned,
-        claim: Claim,
-        size: usize,
-    ) -> Option<Resized> {
-        claim.align.is_none_or(|align| disowned.pointer() & align.saturating_sub(1) == 0).then_some(())?;
-        (lane & COUNTING == 0 || self.hooks.admits(size)).then_some(())?;
-        let resized =
-            self.cache.try_resize(isa, checks_of(lane), self.cache.claim(isa, disowned, claim.size)?, size)?;
+    pub fn try_resize(&mut self, isa: impl Isa, disowned: &mut Disowned, claim: Claim, size: usize) -> Option<Resized> {
+        if !self.hooks.admits(size) {
+            return None;
+        }
+        let resized = self.cache.try_resize(isa, None, disowned, claim, size)?;
         if let Resized::To(address) = resized {
-            self.hooks.allocated(address, size, lane & COUNTING != 0, lane & MARKING != 0);
+            self.hooks.allocated(address, size);
         }
         Some(resized)
     }

@@ -20,13 +20,13 @@ use large::record::Large;
 use lookup::Location;
 use request::{Claim, Request, Resized};
 use small::blocks::SmallBlocks;
-use small::sub_bag::{Free, FreeRoute};
-use small::{checks, damage};
+use small::sub_bag::{FreeRoute, FreeSlot};
+use small::{damage, refill, resize};
 use space::policy::Pressure;
 
 use crate::options::Options;
 use crate::report::Call;
-use crate::sys::{Baseline, Disowned, MacKey, Mapping, Readable, meta};
+use crate::sys::{Baseline, Disowned, MacKey, Mapping, meta};
 
 /// Small blocks, large blocks, and what they share.
 pub struct Heap {
@@ -41,7 +41,7 @@ pub struct Heap {
 /// The memory of a block that has been checked and ended, and that nothing can reuse until it is recycled.
 pub enum Retired {
     /// A slot.
-    Small(Free),
+    Small(FreeSlot),
     /// A mapping.
     Large(&'static Large),
 }
@@ -57,12 +57,12 @@ impl Heap {
     pub fn allocate(&self, cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
         match (self.common.classes.of(request.padded()), cache) {
             (None, _) => self.large.allocate(request, 0),
-            (Some(class), Some(cache)) => cache.allocate(&self.small, class, request, call),
+            (Some(class), Some(cache)) => cache.allocate(class, request, call),
             (Some(class), None) => {
                 let arena = self.small.least_busy(0);
-                let slot = damage::first_sound(self.common, || self.small.draw_one(arena, class, call), call)?;
-                self.small.tallies.count_shared(class, 1, request.size as isize);
-                Some(checks::hand_out_slowly(self.common, slot, self.common.secrets.draw(), request))
+                let slot =
+                    damage::first_sound(self.common, || refill::take_one(&self.small, arena, class, call), call)?;
+                self.small.hand_out(None, class, slot, self.common.secrets.draw(), request)
             }
         }
     }
@@ -73,13 +73,7 @@ impl Heap {
             return self.large.retire(disowned, claim, call).map(Retired::Large);
         };
         let live = damage::examine(self.common, slot, disowned, claim, call)?;
-        let (class, size) = (slot.array().class, live.place().size);
-        let Some(free) = checks::retire_slowly(self.common, live) else {
-            damage::freed_twice(self.common, slot, call);
-            return None;
-        };
-        self.small.count(cache.map(|cache| cache.tallies), class, -1, -(size as isize));
-        Some(Retired::Small(free))
+        self.small.retire(cache.map(|cache| cache.tallies), live, call).map(Retired::Small)
     }
 
     /// Sends a retired block's memory on its way to being reused.
@@ -87,11 +81,11 @@ impl Heap {
         match retired {
             Retired::Large(large) => self.large.supply.hold_back(large),
             Retired::Small(slot) => match (slot.slot().array().route(), cache) {
-                (FreeRoute::Cache(class), Some(cache)) => cache.keep(&self.small, class, slot, call),
+                (FreeRoute::Cache(class), Some(cache)) => cache.keep(class, slot, call),
                 (FreeRoute::Cache(class), None) => {
-                    self.small.exchange(self.small.least_busy(0), class, &mut [Some(slot)], &mut [], call);
+                    refill::flush(&self.small, self.small.least_busy(0), class, &mut [Some(slot)], call);
                 }
-                (FreeRoute::SubBag, _) => self.small.return_freed(&mut [Some(slot)], call),
+                (FreeRoute::SubBag, _) => refill::return_freed(&self.small, &mut [Some(slot)], call),
             },
         }
     }
@@ -112,11 +106,11 @@ impl Heap {
         };
         let Some(live) = damage::examine(self.common, slot, disowned, claim, call) else { return Resized::Refused };
         let (class, place) = (slot.array().class, live.place());
-        if !checks::can_hold(live.span().len(), place, size) {
+        if !resize::fits(&live, size) {
             return Resized::MustMove(place.size);
         }
         let atomic = self.common.classes.plan(class).checks.atomic;
-        if checks::resize(Baseline, self.common.secrets.key, atomic, live, size).is_none() {
+        if resize::resize(Baseline, self.common.secrets.key, atomic, live, size).is_none() {
             damage::freed_twice(self.common, slot, call);
             return Resized::Refused;
         }
@@ -141,10 +135,15 @@ impl Heap {
     /// Gives back all free memory that no cache holds, and address space as `pressure` calls for. Answers whether
     /// there was any memory.
     pub fn trim(&self, pressure: Pressure, call: Call) -> bool {
-        let released = self.small.trim(call) + self.large.supply.make_room(usize::MAX);
+        refill::drain_arenas(&self.small, call);
+        let released = self.small.release_all(call) + self.large.supply.make_room(usize::MAX);
         self.large.shed_room();
         self.large.supply.unmap_spares(pressure);
-        space::reclaim::unmap_spares(&mut self.small.pool.lock(), pressure);
+        let mut pool = self.small.pool.lock();
+        space::reclaim::unmap_spares(&mut pool, pressure);
+        if pressure == Pressure::Trim {
+            space::reclaim::release_metadata(&mut pool);
+        }
         released != 0
     }
 

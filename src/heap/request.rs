@@ -68,10 +68,17 @@ pub struct Claim {
     pub align: Option<usize>,
 }
 
-/// What C's `realloc` says of its block: nothing.
+/// What C's `free` and `realloc` say of their block: nothing.
 impl From<()> for Claim {
     fn from((): ()) -> Self {
         Self::default()
+    }
+}
+
+/// What a sized `free` says, once its alignment has been checked: the size.
+impl From<usize> for Claim {
+    fn from(size: usize) -> Self {
+        Self { size: Some(size), align: None }
     }
 }
 

@@ -12,6 +12,21 @@ pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The lowest `count` of the bits that are set.
+#[inline(always)]
+pub fn lowest(bits: u64, count: usize) -> u64 {
+    if bits.count_ones() as usize <= count {
+        return bits;
+    }
+    // A binary search for the longest low part that has no more.
+    let below = |end: usize| bits & ((1 << end) - 1);
+    let mut end = 0;
+    for step in [32, 16, 8, 4, 2, 1] {
+        end += if below(end + step).count_ones() as usize <= count { step } else { 0 };
+    }
+    below(end)
+}
+
 /// The bits in `range`, of those in a word.
 #[inline]
 pub fn mask(range: Range<usize>) -> u64 {

@@ -10,13 +10,14 @@ use crate::heap::Heap;
 use crate::heap::cache::thread::Cache;
 use crate::heap::lookup::Location;
 use crate::heap::request::Request;
+use crate::heap::small::bin::Bin;
 use crate::heap::small::blocks::SmallBlocks;
-use crate::heap::small::class::{Checks, Class};
+use crate::heap::small::class::Class;
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{Claimed, Free, Slot};
+use crate::heap::small::sub_bag::{FreeSlot, Slot};
 use crate::heap::space::policy;
 use crate::report::Call;
-use crate::sys::{Isa, meta};
+use crate::sys::meta;
 
 /// A context's number in the table: it is new, has been seen once, or is the member at this much less.
 const SEEN: u64 = 1;
@@ -59,26 +60,17 @@ impl ContextCache {
         self.slots_at(owner.index)
     }
 
-    /// Allocates for `context`, if that takes nothing but its bin.
+    /// The bin of `context` for `class`, if it has one; and that class.
     #[inline(always)]
-    pub fn try_allocate(
-        &mut self,
-        isa: impl Isa,
-        known: Option<Checks>,
-        cache: &mut Cache,
-        context: Context,
-        request: Request,
-    ) -> Option<usize> {
-        let class = cache.common.classes.of(request.padded())?;
+    pub fn bin_for(&mut self, context: Context, class: Class) -> Option<(Class, &mut Bin)> {
         let slots = self.slots_at(self.table.find(context, class)?.wrapping_sub(FIRST_MEMBER) as usize)?;
-        slots.bin.allocate(isa, cache.key, cache.checks(known, class), &mut cache.dice, request)
+        Some((class, &mut slots.bin))
     }
 
-    /// Frees a sound block of one of these contexts, if that takes nothing but its bin.
+    /// The bin that takes `slot` back, if that is one of these contexts'.
     #[inline(always)]
-    pub fn try_free(&mut self, isa: impl Isa, known: Option<Checks>, cache: &Cache, live: Claimed) -> Option<()> {
-        let checks = cache.checks(known, live.array().class);
-        self.slots_for(live.slot().0)?.bin.free(isa, cache.key, checks, live)
+    pub fn bin_of(&mut self, slot: Slot) -> Option<&mut Bin> {
+        Some(&mut self.slots_for(slot)?.bin)
     }
 
     /// Allocates a block for `context`.
@@ -106,11 +98,12 @@ impl ContextCache {
                     none => none.insert(ContextSlots::new(cache, source)?),
                 };
                 slots.is_active = true;
-                damage::first_sound(heap.common, || slots.next(cache, (small, land), source, call), call)?
+                damage::first_sound(heap.common, || slots.next(cache, land, source, call), call)?
             }
         };
         self.note_traffic(small, class, call);
-        Some(cache.hand_out(slot, request))
+        cache.renew_rng(1);
+        cache.hand_out(class, slot, request)
     }
 
     /// The context's member for `class`; or none inside, if this is a site's first small block.
@@ -138,7 +131,7 @@ impl ContextCache {
     }
 
     /// Takes in a retired slot, unless it belongs to none of these contexts.
-    pub fn keep(&mut self, small: &SmallBlocks, slot: Free, call: Call) -> Result<(), Free> {
+    pub fn keep(&mut self, small: &SmallBlocks, slot: FreeSlot, call: Call) -> Result<(), FreeSlot> {
         let Some(slots) = self.slots_for(slot.slot()) else { return Err(slot) };
         let class = slot.slot().array().class;
         slots.is_active = true;
@@ -164,18 +157,20 @@ impl ContextCache {
         self.members.iter_mut().flatten().filter_map(|member| member.slots.as_deref_mut())
     }
 
-    /// See [`Cache::hand_in_freed`].
-    pub fn hand_in_freed(&mut self, small: &SmallBlocks, call: Call) {
-        self.each().for_each(|slots| slots.hand_in_freed(small, call));
-    }
-
-    /// Sends every slot home.
+    /// See [`Cache::flush`].
     pub fn flush(&mut self, small: &SmallBlocks, call: Call) {
         self.each().for_each(|slots| slots.flush(small, call));
     }
 
-    /// Every free slot that is held here.
-    pub fn slots(&self) -> impl Iterator<Item = &Free> {
-        self.members.iter().flatten().flat_map(|member| &member.slots).flat_map(|slots| slots.slots())
+    /// Sends every slot home.
+    pub fn empty(&mut self, small: &SmallBlocks, call: Call) {
+        self.each().for_each(|slots| slots.empty(small, call));
+    }
+
+    /// Lends `visit` every free slot that is held here.
+    pub fn for_each_slot(&self, mut visit: impl FnMut(&FreeSlot)) {
+        for slots in self.members.iter().flatten().flat_map(|member| &member.slots) {
+            slots.for_each_slot(&mut visit);
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::table::Context;
 use crate::heap::Heap;
 use crate::heap::cache::thread::Cache;
 use crate::heap::request::Request;
-use crate::heap::small::sub_bag::{Free, FreeRoute};
+use crate::heap::small::sub_bag::{FreeRoute, FreeSlot};
 use crate::report::Call;
 use crate::sys::atomic::{AtomicBool, Relaxed};
 use crate::sys::{Lock, meta};
@@ -30,7 +30,7 @@ impl Contexts {
     /// Allocates a block for `context`, which is among the thread's `own` if it has any.
     pub fn allocate(
         &'static self,
-        heap: &Heap,
+        heap: &'static Heap,
         own: Option<(&mut Cache, &mut ContextCache)>,
         context: Context,
         request: Request,
@@ -52,7 +52,13 @@ impl Contexts {
 
     /// Takes a retired slot into its context's quarantine, if that context is among the thread's `own`, or for a
     /// thread that has none, among the shared ones. Parking needs no quarantine.
-    pub fn keep(&self, heap: &Heap, own: Option<&mut ContextCache>, slot: Free, call: Call) -> Result<(), Free> {
+    pub fn keep(
+        &self,
+        heap: &Heap,
+        own: Option<&mut ContextCache>,
+        slot: FreeSlot,
+        call: Call,
+    ) -> Result<(), FreeSlot> {
         match (own, slot.slot().array().route(), &heap.common.parked) {
             (Some(own), ..) => own.keep(&heap.small, slot, call),
             (None, FreeRoute::SubBag, None) => match self.shared_cache.lock().as_deref_mut() {

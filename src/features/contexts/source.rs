@@ -1,6 +1,6 @@
 //! Where a context's slots come from, and how a slot leads back to its context.
 //!
-//! Its first slots are short runs in a nursery, whose sub-bags many contexts share, so one that is little used costs
+//! Its first slots are short strips in a nursery, whose sub-bags many contexts share, so one that is little used costs
 //! little. Later ones are whole sub-bags on a shelf of its own. Either way a slot that goes home is looked for there
 //! only by this context.
 
@@ -9,15 +9,18 @@ use core::ptr;
 
 use crate::features::side_table::{SideTable, coordinates, follow_or_make};
 use crate::heap::lookup::Location;
+use crate::heap::small::arena::RunBuffer;
 use crate::heap::small::blocks::{MOST_ARENAS, SmallBlocks};
 use crate::heap::small::class::{CLASSES, Class};
-use crate::heap::small::sub_bag::{Batch, Free, Shelf, SubBag};
+use crate::heap::small::refill::{take_runs, with_best_isa};
+use crate::heap::small::shelf::Shelf;
+use crate::heap::small::sub_bag::{FreeSlot, Run, SubBag};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Link, Lock, meta};
 
-/// A context has up to this many runs in a class, each twice as long as the last.
-const RUNS: usize = 5;
-const FIRST_RUN: usize = 4;
+/// A context has up to this many strips in a class, each twice as long as the last.
+const STRIPS: usize = 5;
+const FIRST_STRIP: usize = 4;
 
 /// One context in one class, as any thread may know it.
 pub struct Owner {
@@ -43,7 +46,7 @@ struct Deeds {
     by_slot: Link<&'static [Link<Owner>]>,
 }
 
-/// The sub-bags from which runs of one class are cut.
+/// The sub-bags from which strips of one class are cut.
 pub struct Nursery {
     shelf: &'static Shelf,
     /// The newest, and how many of its slots have been cut.
@@ -107,21 +110,22 @@ impl Land {
     }
 
     /// A slot from the first-seen pool: one in a nursery that no context has, and that is therefore never reused.
-    pub fn take_once(&self, small: &SmallBlocks, arena: usize, class: Class) -> Option<Free> {
-        let mut taken = [None];
-        while taken[0].is_none() {
+    pub fn take_once(&self, small: &SmallBlocks, arena: usize, class: Class) -> Option<FreeSlot> {
+        let mut taken = [Run::default()];
+        while taken[0].is_empty() {
             let (sub_bag, slots) = self.cut(small, arena, class, 1)?;
-            take_among(small, sub_bag, slots, &mut taken);
+            let token = &mut small.arenas[arena].state.lock().token;
+            small.arenas[arena].lend(small.common, token, sub_bag, slots, &mut RunBuffer::new(&mut taken, 1));
         }
-        taken[0].take()
+        taken[0].pop()
     }
 }
 
 /// Slots of a nursery's sub-bag that belong to one context.
-struct Run {
+struct Strip {
     sub_bag: &'static SubBag,
     slots: Range<usize>,
-    older: Option<&'static Run>,
+    older: Option<&'static Strip>,
 }
 
 /// One context's memory in one class.
@@ -131,63 +135,70 @@ pub struct Source {
     /// That class.
     pub class: Class,
     arena: u8,
-    runs: Option<&'static Run>,
+    strips: Option<&'static Strip>,
     shelf: Option<&'static Shelf>,
 }
 
 impl Source {
     /// One that has no memory yet.
     pub fn new(owner: &'static Owner, arena: usize, class: Class) -> Self {
-        Self { owner, class, arena: arena as u8, runs: None, shelf: None }
+        Self { owner, class, arena: arena as u8, strips: None, shelf: None }
     }
 
-    /// Fills an empty batch, and answers with the number of slots, which falls short only if memory has run out.
-    pub fn fill(&mut self, small: &SmallBlocks, land: &Land, batch: &mut Batch) -> usize {
-        let mut count = 0;
-        loop {
-            for run in core::iter::successors(self.runs, |run| run.older) {
-                count += take_among(small, run.sub_bag, run.slots.clone(), &mut batch[count..]);
-            }
-            count += self.shelf.map_or(0, |shelf| take(small, shelf, &mut batch[count..]));
-            if count == batch.len() || self.grow(small, land).is_none() {
-                return count;
+    /// The arena that has all of its sub-bags.
+    pub fn arena(&self) -> usize {
+        self.arena.into()
+    }
+
+    /// Puts slots in an empty buffer. It gets none only if memory has run out.
+    pub fn fill(&mut self, small: &SmallBlocks, land: &Land, buffer: &mut RunBuffer) {
+        self.take(small, buffer, false);
+        while buffer.count() == 0 {
+            let has_grown = self.grow(small, land).is_some();
+            self.take(small, buffer, !has_grown);
+            if !has_grown {
+                return;
             }
         }
     }
 
-    /// Adds a run, or after the last of those a sub-bag.
+    /// Takes from what it has. Only if it `is_short` of memory does it use sub-bags that have few free slots.
+    fn take(&self, small: &SmallBlocks, buffer: &mut RunBuffer, is_short: bool) {
+        let arena = &small.arenas[self.arena()];
+        let token = &mut arena.state.lock().token;
+        with_best_isa!(|_isa| {
+            if let Some(shelf) = self.shelf {
+                if is_short {
+                    shelf.ready_all();
+                }
+                take_runs(small, token, shelf, buffer);
+            }
+            for strip in core::iter::successors(self.strips, |strip| strip.older) {
+                arena.lend(small.common, token, strip.sub_bag, strip.slots.clone(), buffer);
+            }
+        });
+    }
+
+    /// Adds a strip, or after the last of those a sub-bag.
     #[cold]
     fn grow(&mut self, small: &SmallBlocks, land: &Land) -> Option<()> {
-        let (arena, runs) = (self.arena.into(), core::iter::successors(self.runs, |run| run.older).count());
-        if runs == RUNS {
+        let (arena, strips) = (self.arena.into(), core::iter::successors(self.strips, |strip| strip.older).count());
+        if strips == STRIPS {
             self.shelf = self.shelf.or_else(|| Shelf::new(arena, self.class, true));
             // Without its deed a sub-bag would lose its name, so it is given up with the shelf that it is on.
             let granted = land.grant(stock(small, self.shelf?)?.number, self.owner);
             self.shelf = self.shelf.filter(|_| granted.is_some());
             return granted;
         }
-        let (sub_bag, slots) = land.cut(small, arena, self.class, FIRST_RUN << runs)?;
+        let (sub_bag, slots) = land.cut(small, arena, self.class, FIRST_STRIP << strips)?;
         let deeds = land.deeds_by_slot(sub_bag)?;
         deeds[slots.clone()].iter().for_each(|deed| deed.set(Some(self.owner)));
-        self.runs = Some(meta::place(Run { sub_bag, slots, older: self.runs })?);
+        self.strips = Some(meta::place(Strip { sub_bag, slots, older: self.strips })?);
         Some(())
     }
 }
 
-/// Fills `batch` from the sub-bags that a private shelf has, and answers with the number of slots.
-fn take(small: &SmallBlocks, shelf: &'static Shelf, batch: &mut Batch) -> usize {
-    small.take(&mut small.arenas[shelf.arena].holdings.lock().store, shelf, batch, true)
-}
-
 /// Puts another sub-bag on a private shelf.
 fn stock(small: &SmallBlocks, shelf: &'static Shelf) -> Option<&'static SubBag> {
-    small.stock(&mut small.arenas[shelf.arena].holdings.lock().store, shelf)
-}
-
-/// Moves the free ones among `slots` of a private sub-bag into `batch`, and answers with their number.
-fn take_among(small: &SmallBlocks, sub_bag: &'static SubBag, slots: Range<usize>, batch: &mut Batch) -> usize {
-    let Some((shelf, mut holdings)) = (!batch.is_empty()).then(|| small.lock_home(sub_bag)).flatten() else {
-        return 0;
-    };
-    small.arenas[shelf.arena].lend(small.common, &mut holdings.store, (shelf, sub_bag, slots), batch, false)
+    small.stock(&mut small.arenas[shelf.arena].state.lock().token, shelf)
 }

@@ -1,7 +1,7 @@
 //! The heap's side of a sweep: freed memory stays parked until no pointer to it has been found.
 //!
 //! A sweep condemns all that is parked when it begins. Marking pardons what is pointed to, and
-//! whatever is still condemned at the end becomes free.
+//! whatever is still condemned at the end becomes free. A slot has a bit for that, and a large block its `scratch` flag.
 
 use core::fmt;
 use core::ops::Range;
@@ -16,11 +16,6 @@ use crate::heap::small::tally::add;
 use crate::report::{self, Call};
 use crate::sys::atomic::{Acquire, AtomicBool, Relaxed, Release};
 use crate::sys::bits::{ones, runs};
-
-/// The slots that were parked when the sweep began.
-const JUDGED: Bitmap = Bitmap::Scratch;
-/// Those of them to which no pointer has been found. A large block has its `scratch` flag for this.
-const CONDEMNED: Bitmap = Bitmap::MoreScratch;
 
 /// What a heap has parked.
 pub struct ParkedMemory {
@@ -63,14 +58,17 @@ impl ParkedMemory {
         if sub_bag.bitmap(Bitmap::Parked).iter().all(|bits| bits.load(Relaxed) == 0) {
             return;
         }
-        let Some((shelf, holdings)) = self.heap.small.lock_home(sub_bag) else { return };
-        let (keeper, mut count) = (&holdings.store.keeper, 0);
+        let Some((shelf, state)) = self.heap.small.lock_home(sub_bag) else { return };
+        let mut count = 0;
         for (word, parked) in sub_bag.bitmap(Bitmap::Parked).iter().enumerate() {
-            let condemned = sub_bag.bitmap(CONDEMNED)[word].swap(0, Relaxed);
+            let condemned = sub_bag.bitmap(Bitmap::Condemned)[word].swap(0, Relaxed);
             // The others are checked before they are reused or released, but these may stay for good.
-            let pardoned = sub_bag.bits(JUDGED, word) & !condemned;
+            let pardoned = sub_bag.bits(Bitmap::Judged, word) & !condemned;
             for bit in ones(sub_bag.bits(Bitmap::Parked, word) & if thorough { u64::MAX } else { pardoned }) {
-                sub_bag.with_held(keeper, word * 64 + bit, |slot| damage::check_free(self.heap.common, slot, call));
+                let slot = sub_bag.slot(word * 64 + bit);
+                slot.and_then(|slot| {
+                    slot.if_home(&state.token, |slot| damage::check_free(self.heap.common, slot, call))
+                });
             }
             count += (condemned & parked.load(Relaxed)).count_ones() as usize;
             assign(parked, condemned, false);
@@ -80,17 +78,18 @@ impl ParkedMemory {
         }
         let arena = &self.heap.small.arenas[shelf.arena];
         self.heap.common.unparked.fetch_add(count * sub_bag.stride(), Release);
+        sub_bag.parked.set(sub_bag.parked.get() - count);
         sub_bag.free.add(count);
         add(&arena.free, count as isize);
         // Whole pages are reused first, and single slots after them.
-        shelf.sub_bags.remove(sub_bag);
         if sub_bag.is_empty() {
-            shelf.sub_bags.push_front(sub_bag)
+            shelf.use_first(sub_bag);
         } else {
-            shelf.sub_bags.push_back(sub_bag)
+            shelf.use_last(sub_bag);
         }
         // Being idle is what lets an empty sub-bag return to the pool.
-        arena.set_idle(&holdings.store, sub_bag, sub_bag.idle.get().max(1));
+        arena.set_idle(sub_bag, sub_bag.idle().max(1));
+        arena.review(sub_bag);
     }
 }
 
@@ -101,8 +100,8 @@ impl SweepTarget for ParkedMemory {
             // Only a sweep unparks a slot, so no lock is needed to copy the bits.
             for (word, parked) in sub_bag.bitmap(Bitmap::Parked).iter().enumerate() {
                 let bits = parked.load(Acquire);
-                sub_bag.bitmap(CONDEMNED)[word].store(bits, Relaxed);
-                sub_bag.bitmap(JUDGED)[word].store(bits, Relaxed);
+                sub_bag.bitmap(Bitmap::Condemned)[word].store(bits, Relaxed);
+                sub_bag.bitmap(Bitmap::Judged)[word].store(bits, Relaxed);
                 let address = |bit| sub_bag.range().start + (word * 64 + bit) * sub_bag.stride();
                 runs(bits).for_each(|run| self.condemned.add(address(run.start)..address(run.end)));
             }
@@ -118,7 +117,7 @@ impl SweepTarget for ParkedMemory {
         self.condemned.sift(words, |address| match self.heap.small.find(address) {
             Some(slot) => {
                 let bit = 1 << (slot.index() % 64);
-                let bits = slot.array().bitmap(CONDEMNED).get(slot.index() / 64);
+                let bits = slot.array().bitmap(Bitmap::Condemned).get(slot.index() / 64);
                 bits.filter(|bits| bits.load(Relaxed) & bit != 0).map(|bits| bits.fetch_and(!bit, Relaxed));
             }
             None => {
@@ -128,11 +127,11 @@ impl SweepTarget for ParkedMemory {
     }
 
     fn is_vacant(&self, bytes: Range<usize>) -> bool {
-        // Pairs with the fence in `SlotArray::take`.
+        // Pairs with the fence in `Run::take`.
         core::sync::atomic::fence(Acquire);
         self.heap.small.find(bytes.start).is_some_and(|first| {
             let sub_bag = first.array();
-            sub_bag.holds_all(
+            sub_bag.are_home(
                 first.index()..sub_bag.slot_at(bytes.end - 1).map_or(sub_bag.count(), |last| last.index() + 1),
             )
         })

@@ -1,6 +1,6 @@
 //! Explaining an access that has faulted. This runs in a signal handler, so it waits for no lock.
 
-use crate::features::keeper::with_keeper;
+use crate::features::token::with_token;
 use crate::heap::Heap;
 use crate::heap::small::damage;
 use crate::heap::small::sub_bag::{Slot, block_in};
@@ -47,7 +47,6 @@ fn likely_source(heap: &Heap, address: usize) -> Option<Block> {
 }
 
 fn has_overflowed(heap: &Heap, slot: Slot) -> bool {
-    let look =
-        |keeper: &_| damage::overflow(heap.common, slot.array().view(keeper, slot.index())?, slot, slot.record());
-    with_keeper(&heap.small, slot.array(), false, look).flatten().is_some()
+    let look = |token: &_| damage::overflow(heap.common, slot.view(token)?, slot, slot.record());
+    with_token(&heap.small, slot.array(), false, look).flatten().is_some()
 }

@@ -1,24 +1,24 @@
 //! Checking the whole heap while other threads run. Each function answers with the number of faults that it reported.
 
-use super::keeper::with_keeper;
+use super::token::with_token;
 use core::sync::atomic::{Ordering::Acquire, fence};
 
 use crate::heap::Heap;
 use crate::heap::common::Common;
 use crate::heap::large::record::{Home, Large};
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{Free, Slot, SubBag};
+use crate::heap::small::sub_bag::{FreeSlot, Slot, SubBag};
 use crate::report::{Call, Fault};
-use crate::sys::Keeper;
+use crate::sys::ArenaToken;
 
 /// How often damage to another thread's block must be seen, with the record unchanged throughout.
 /// A block's owner changes the record before its bytes, so one sighting can be false only if the
 /// slot was freed and reused in the same way between two of our loads.
 const SIGHTINGS: usize = 256;
 
-/// Checks free slots that the caller holds.
-pub fn free_slots<'a>(common: &Common, slots: impl Iterator<Item = &'a Free>, call: Call) -> usize {
-    slots.filter(|slot| !damage::check_if_used(common, slot, call)).count()
+/// Checks a free slot that the caller holds.
+pub fn free_slot(common: &Common, slot: &FreeSlot, call: Call) -> usize {
+    usize::from(!damage::check_if_used(common, slot, call))
 }
 
 /// Checks every canary, and every free slot that no cache holds. Live blocks are left as they are, since their
@@ -26,29 +26,29 @@ pub fn free_slots<'a>(common: &Common, slots: impl Iterator<Item = &'a Free>, ca
 pub fn heap(heap: &Heap, call: Call) -> usize {
     let (common, mut faults) = (heap.common, 0);
     for arena in heap.small.arenas {
-        let holdings = arena.holdings.lock();
-        faults += free_slots(common, holdings.outlets.iter().flatten().flat_map(|outlet| outlet.reserve.slots()), call);
+        for shared in arena.state.lock().classes.iter().flatten() {
+            let slots = shared.window.slots().chain(shared.quarantine.slots());
+            faults += slots.map(|slot| free_slot(common, slot, call)).sum::<usize>();
+        }
     }
     for sub_bag in heap.small.directory.every() {
-        faults +=
-            with_keeper(&heap.small, sub_bag, true, |keeper| slots_of(common, keeper, sub_bag, call)).unwrap_or(0);
+        faults += with_token(&heap.small, sub_bag, true, |token| slots_of(common, token, sub_bag, call)).unwrap_or(0);
     }
     let overflows = heap.large.index.every().filter_map(|large| large_overflow(heap, large));
     faults + overflows.inspect(|fault| common.report(*fault, call)).count()
 }
 
-fn slots_of(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, call: Call) -> usize {
-    let is_damaged =
-        |slot: &Slot| match sub_bag.with_held(keeper, slot.index(), |free| damage::check_if_used(common, free, call)) {
-            Some(is_sound) => !is_sound,
-            None => lasting_overflow(common, keeper, *slot).inspect(|fault| common.report(*fault, call)).is_some(),
-        };
+fn slots_of(common: &Common, token: &ArenaToken, sub_bag: &'static SubBag, call: Call) -> usize {
+    let is_damaged = |slot: &Slot| match slot.if_home(token, |free| damage::check_if_used(common, free, call)) {
+        Some(is_sound) => !is_sound,
+        None => lasting_overflow(common, token, *slot).inspect(|fault| common.report(*fault, call)).is_some(),
+    };
     sub_bag.slots().filter(is_damaged).count()
 }
 
-fn lasting_overflow(common: &Common, keeper: &Keeper, slot: Slot) -> Option<Fault> {
+fn lasting_overflow(common: &Common, token: &ArenaToken, slot: Slot) -> Option<Fault> {
     let record = Some(slot.record()).filter(|record| record.is_live())?;
-    let view = slot.array().view(keeper, slot.index())?;
+    let view = slot.view(token)?;
     let sight = || {
         let fault = damage::overflow(common, view, slot, record)?;
         // Pairs with the fence in `LiveSlot::retire`: the record is read after the bytes.

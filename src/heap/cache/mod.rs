@@ -1,5 +1,5 @@
-//! What each thread keeps to itself, and the hot path, which needs nothing else. Start reading at `bin.rs`.
+//! What each thread keeps to itself.
 
-pub mod bin;
+pub mod budget;
 pub mod registry;
 pub mod thread;

@@ -1,64 +1,73 @@
-//! The seats of threads that come and go. A finished thread's seat, with what is in it, serves the next.
+//! The cells of threads that come and go. A finished thread's cell, with the cache in it, serves the next.
 
-use crate::sys::{Lock, Seat, StoreFence, Tenancy, meta};
+use crate::sys::{CellOwner, Lock, ThreadCell, meta};
 
-/// Both lists have room for every seat, so that an ending thread needs no memory.
-struct Seats<T: 'static> {
-    all: &'static mut [Option<&'static Seat<T>>],
-    count: usize,
+/// Both lists have room for every cell, so that an ending thread needs no memory.
+struct Cells<T: 'static> {
+    made: usize,
+    /// Those of running threads.
+    owned: &'static mut [Option<&'static ThreadCell<T>>],
+    owners: usize,
     /// Those of finished threads, the latest last.
-    vacant: &'static mut [Option<Tenancy<T>>],
+    vacant: &'static mut [Option<CellOwner<T>>],
     vacancies: usize,
-    /// Made with the first seat, since visits are most needed when no memory is left.
-    fence: Option<StoreFence>,
 }
 
-/// Every seat. Its lock is held during any visit, so that its holder can always enter a vacant seat.
-pub struct Registry<T: 'static>(Lock<Seats<T>>);
+/// Every cell. Its lock is held while any is borrowed, so that its holder can always enter a vacant one.
+pub struct Registry<T: 'static>(Lock<Cells<T>>);
 
 impl<T> Default for Registry<T> {
     fn default() -> Self {
-        Self(Lock::new(Seats { all: &mut [], count: 0, vacant: &mut [], vacancies: 0, fence: None }))
+        Self(Lock::new(Cells { made: 0, owned: &mut [], owners: 0, vacant: &mut [], vacancies: 0 }))
     }
 }
 
 impl<T: Send> Registry<T> {
-    /// A seat for a thread: a vacant one, or else a new one for what `make` gives. It is `prepare`d first.
-    pub fn admit(&self, make: impl FnOnce() -> Option<T>, prepare: impl FnOnce(&mut T)) -> Option<Tenancy<T>> {
-        let seats = &mut *self.0.lock();
-        let mut tenancy = if let Some(last) = seats.vacancies.checked_sub(1) {
-            seats.vacancies = last;
-            seats.vacant[last].take()?
+    /// A cell for a thread: a vacant one, or else a new one for what `make` gives. It is `prepare`d first.
+    pub fn admit(&self, make: impl FnOnce() -> Option<T>, prepare: impl FnOnce(&mut T)) -> Option<CellOwner<T>> {
+        let cells = &mut *self.0.lock();
+        let mut owner = if let Some(last) = cells.vacancies.checked_sub(1) {
+            cells.vacancies = last;
+            cells.vacant[last].take()?
         } else {
-            if seats.count == seats.all.len() {
-                seats.fence = Some(seats.fence.take().or_else(StoreFence::new)?);
-                let len = 2 * seats.count + 4;
-                seats.vacant = meta::fill(len, |_| None)?;
-                seats.all = meta::fill(len, |index| *seats.all.get(index)?)?;
+            if cells.made == cells.owned.len() {
+                let len = 2 * cells.made + 4;
+                cells.vacant = meta::fill(len, |_| None)?;
+                cells.owned = meta::fill(len, |index| *cells.owned.get(index)?)?;
             }
-            let tenancy = Tenancy::new(make()?)?;
-            seats.all[seats.count] = Some(tenancy.seat());
-            seats.count += 1;
-            tenancy
+            let owner = CellOwner::new(make()?)?;
+            cells.made += 1;
+            owner
         };
-        tenancy.with(prepare);
-        Some(tenancy)
+        cells.owned[cells.owners] = Some(owner.cell());
+        cells.owners += 1;
+        owner.with(prepare);
+        Some(owner)
     }
 
-    /// Takes back a finished thread's seat, after `tidy`, which is told how many others are vacant.
-    pub fn vacate(&self, mut tenancy: Tenancy<T>, tidy: impl FnOnce(&mut T, usize)) {
-        let seats = &mut *self.0.lock();
-        // A seat stays busy if its thread has jumped out of a signal handler that interrupted a call.
-        if tenancy.with(|value| tidy(value, seats.vacancies)).is_some() {
-            seats.vacant[seats.vacancies] = Some(tenancy);
-            seats.vacancies += 1;
+    /// Takes back a finished thread's cell, after `tidy`, which is told how many others are vacant.
+    pub fn vacate(&self, mut owner: CellOwner<T>, tidy: impl FnOnce(&mut T, usize)) {
+        let cells = &mut *self.0.lock();
+        // A cell stays busy if its thread has jumped out of a signal handler that interrupted a call.
+        if owner.with(|value| tidy(value, cells.vacancies)).is_none() {
+            return;
+        }
+        let is_this = |cell: &Option<&ThreadCell<T>>| cell.is_some_and(|cell| core::ptr::eq(cell, owner.cell()));
+        if let Some(index) = cells.owned[..cells.owners].iter().rposition(is_this) {
+            cells.owners -= 1;
+            cells.owned.swap(index, cells.owners);
+            cells.vacant[cells.vacancies] = Some(owner);
+            cells.vacancies += 1;
         }
     }
 
-    /// Visits every seat whose thread is not in the allocator now.
+    /// Visits every vacant cell, and every other whose thread is not in the allocator now.
     pub fn visit_idle(&self, mut visit: impl FnMut(&mut T)) {
-        let seats = self.0.lock();
-        seats.fence.iter().for_each(|fence| Seat::visit_idle(&seats.all[..seats.count], fence, &mut visit));
+        let cells = &mut *self.0.lock();
+        for owner in cells.vacant.iter_mut().flatten() {
+            owner.with(&mut visit);
+        }
+        ThreadCell::borrow_idle(&cells.owned[..cells.owners], visit);
     }
 
     /// Waits for any visit that is under way.
@@ -66,16 +75,11 @@ impl<T: Send> Registry<T> {
         drop(self.0.lock());
     }
 
-    /// Visits every vacant seat.
+    /// Visits every vacant cell.
     pub fn visit_vacant(&self, mut visit: impl FnMut(&mut T)) {
-        for tenancy in self.0.lock().vacant.iter_mut().flatten() {
-            tenancy.with(&mut visit);
+        for owner in self.0.lock().vacant.iter_mut().flatten() {
+            owner.with(&mut visit);
         }
-    }
-
-    /// Unmaps the fence, after which no visit is made.
-    pub fn close(&self) {
-        self.0.lock().fence = None;
     }
 
     /// See [`Lock::freeze`].
@@ -88,10 +92,13 @@ impl<T: Send> Registry<T> {
         self.0.thaw();
     }
 
-    /// In the child of a fork, abandons the seats of the parent's other threads, which may have been copied in mid-call.
-    pub fn keep_only(&self, own: Option<&'static Seat<T>>) {
-        let seats = &mut *self.0.lock();
-        let kept = seats.vacant.iter().flatten().map(Tenancy::seat).chain(own);
-        seats.count = seats.all.iter_mut().zip(kept).map(|(place, seat)| *place = Some(seat)).count();
+    /// In the child of a fork, abandons the cells of the parent's other threads, which may have been copied in mid-call.
+    pub fn keep_only(&self, own: Option<&'static ThreadCell<T>>) {
+        let cells = &mut *self.0.lock();
+        cells.owners = usize::from(own.is_some());
+        cells.made = cells.owners + cells.vacancies;
+        if own.is_some() {
+            cells.owned[0] = own;
+        }
     }
 }

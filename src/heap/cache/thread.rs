@@ -1,210 +1,286 @@
-//! A thread's cache: a bin for each class that moves in batches, within a budget of bytes over them all.
+//! A thread's cache: a bin for each class of small slots, which opens and deepens as the thread uses it.
 
-use super::bin::Bin;
-use crate::defence::random::Dice;
-use crate::defence::secrets::Generator;
-use crate::heap::common::Common;
-use crate::heap::request::{Request, Resized};
+use super::budget::BinBudget;
+use crate::defence::canary::Canary;
+use crate::defence::secrets::{Generator, ThreadSecrets};
+use crate::heap::request::{Claim, Request, Resized};
+use crate::heap::small::bin::Bin;
 use crate::heap::small::blocks::SmallBlocks;
-use crate::heap::small::class::{BATCHED, BATCHED_UNITS, Checks, Class};
-use crate::heap::small::sub_bag::{Claimed, Free, SubBag};
+use crate::heap::small::class::{BINS, Checks, Class, LARGEST_IN_BIN};
+use crate::heap::small::sub_bag::{BIN_SCALE, FreeRoute, FreeSlot, LiveSlot, OpenSlot, SubBag};
 use crate::heap::small::tally::Tallies;
-use crate::heap::small::{checks, damage};
-use crate::heap::space::policy;
+use crate::heap::small::window::Window;
+use crate::heap::small::{damage, refill, resize};
 use crate::report::Call;
-use crate::sys::{ALIGNMENT, AddressMap, Disowned, Isa, MacKey, Readable, prefetch};
+use crate::sys::{ALIGNMENT, Baseline, Disowned, Isa, Place, Shortcut, meta, prefetch};
 
-/// A class gets trays after this many visits to the arena, and one more place in each at every later visit.
+/// A bin opens after this many visits to the arena for its class.
 const QUIET_VISITS: u8 = 8;
 /// After this many visits at which a bin could not grow, the next in turn shrinks.
 const PATIENCE: usize = 256;
 
-/// It has copies of all that the hot path reads of the heap.
+/// A thread's bins, by class.
+#[repr(C)]
+pub struct Bins {
+    all: &'static mut [Bin; BINS],
+    /// The bin for each size, in units of 16 bytes; times [`BIN_SCALE`].
+    by_size: [u16; LARGEST_IN_BIN / ALIGNMENT],
+}
+
+impl Bins {
+    /// The bin that serves a request, after its class.
+    #[inline(always)]
+    pub fn for_request(&mut self, request: Request) -> Option<(Class, &mut Bin)> {
+        let index = usize::from(*self.by_size.get(request.padded() / ALIGNMENT)?) / BIN_SCALE % BINS;
+        Some((Class::new(index), &mut self.all[index]))
+    }
+
+    /// The bin that takes a sub-bag's freed slots.
+    #[inline(always)]
+    pub fn for_sub_bag(&mut self, sub_bag: &SubBag) -> &mut Bin {
+        &mut self.all[sub_bag.bin()]
+    }
+}
+
+/// The first three fields are all that the hot path reads of the heap.
+#[repr(C)]
 pub struct Cache {
-    /// The heap's key.
-    pub key: &'static MacKey,
-    sub_bags: AddressMap<SubBag, 12>,
-    /// They draw blocks' offsets, and are replaced whenever a bin is refilled.
-    pub dice: Dice,
-    /// It makes the dice.
-    pub generator: Generator,
-    bins: [Bin; BATCHED],
-    /// The class for each size, in units of 16 bytes.
-    classes: [u8; BATCHED_UNITS],
-    /// What the heap's parts share.
-    pub common: &'static Common,
+    /// The key, and the generator of slots and offsets.
+    pub secrets: ThreadSecrets,
+    sub_bags: Shortcut<SubBag, 12>,
+    /// The bins.
+    pub bins: Bins,
+    /// The heap's small blocks.
+    pub small: &'static SmallBlocks,
     /// This thread's counts of blocks.
     pub tallies: &'static Tallies,
-    /// The arena that it trades with.
+    /// It seeds that of the secrets.
+    pub generator: Generator,
+    /// The arena that it refills from.
     pub arena: usize,
-    visits: [u8; BATCHED],
-    /// The bytes of slots that the bins have room for.
-    room: usize,
+    visits: [u8; BINS],
+    /// The windows that bins have given up, for when they may have them again.
+    put_away: &'static mut [Window],
+    budget: BinBudget,
     /// The visits at which a bin could not grow.
     refusals: usize,
 }
 
 impl Cache {
-    /// An empty cache, which has joined no arena.
-    pub fn new(small: &SmallBlocks) -> Option<Self> {
-        let (common, tallies) = (small.common, small.tallies.another()?);
-        Some(Self {
-            key: common.secrets.key,
-            sub_bags: small.directory.by_address.clone(),
-            dice: common.secrets.random().dice(),
-            generator: Generator::new(&common.secrets),
-            bins: core::array::from_fn(|class| Bin::new(tallies.of(Class::new(class)))),
-            classes: core::array::from_fn(|units| {
-                common.classes.of(units * ALIGNMENT).map_or(0, |class| class.bin() as u8)
-            }),
-            common,
-            tallies,
-            arena: 0,
-            visits: [0; BATCHED],
-            room: 0,
-            refusals: 0,
-        })
+    /// Allocates, if that takes nothing but a bin. All of the heap's classes have these `checks`.
+    #[inline(always)]
+    pub fn try_allocate(&mut self, isa: impl Isa, checks: Checks, request: Request) -> Option<usize> {
+        self.bins.for_request(request)?.1.allocate(isa, &mut self.secrets, checks, request)
     }
 
-    /// The `known` checks, or else those of `class`.
+    /// Frees a block, if that takes nothing but a bin. It must have any size that is `claimed`.
     #[inline(always)]
-    pub fn checks(&self, known: Option<Checks>, class: Class) -> Checks {
-        known.unwrap_or_else(|| self.common.classes.plan(class).checks)
-    }
-
-    /// Allocates, if that takes nothing but a bin.
-    #[inline(always)]
-    pub fn try_allocate(&mut self, isa: impl Isa, known: Option<Checks>, request: Request) -> Option<usize> {
-        let class = usize::from(*self.classes.get(request.padded() / ALIGNMENT)?);
-        let checks = self.checks(known, Class::new(class));
-        self.bins[class % BATCHED].allocate(isa, self.key, checks, &mut self.dice, request)
+    pub fn try_free(
+        &mut self,
+        isa: impl Isa,
+        checks: Checks,
+        disowned: &mut Disowned,
+        claimed: Option<usize>,
+    ) -> Option<()> {
+        let live = self.find(isa, disowned, claimed)?;
+        self.bins.for_sub_bag(live.array()).free(isa, self.secrets.key, checks, live)
     }
 
     /// The small block that starts at the pointer, if it is live, is not watched, has any size that is `claimed` and
     /// has not overflowed. Nothing in the heap's memory is trusted.
     #[inline(always)]
-    pub fn claim<'a>(&self, isa: impl Isa, disowned: &'a mut Disowned, claimed: Option<usize>) -> Option<Claimed<'a>> {
+    pub fn find<'a>(&self, isa: impl Isa, disowned: &'a mut Disowned, claimed: Option<usize>) -> Option<LiveSlot<'a>> {
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(disowned.pointer());
-        let live = self.sub_bags.get(disowned.pointer())?.claim(disowned, false)?;
-        checks::is_sound(isa, self.key, &live, claimed).then_some(live)
-    }
-
-    /// Frees a sound block, if that takes nothing but a bin.
-    #[inline(always)]
-    pub fn try_free(&mut self, isa: impl Isa, known: Option<Checks>, live: Claimed) -> Option<()> {
-        let sub_bag = live.array();
-        let checks = self.checks(known, sub_bag.class);
-        self.bins[sub_bag.bin()].free(isa, self.key, checks, live)
+        let live = LiveSlot::find(self.sub_bags.get(disowned.pointer())?, disowned, false)?;
+        let has_size = claimed.is_none_or(|size| size == live.place().size);
+        (has_size
+            && Canary::of(isa, self.secrets.key, live.block_span(), Place::at_start(live.place().size)).is_intact())
+        .then_some(live)
     }
 
     /// Grows a sound block where it is, or finds that it must be copied. A block that shrinks in place is left alone.
+    /// The heap's checks may be `known`.
     #[inline(always)]
-    pub fn try_resize(&self, isa: impl Isa, known: Option<Checks>, live: Claimed, size: usize) -> Option<Resized> {
-        let (class, place) = (live.array().class, live.place());
-        if !checks::can_hold(live.span().len(), place, size) {
-            return Some(Resized::MustMove(place.size));
+    pub fn try_resize(
+        &self,
+        isa: impl Isa,
+        known: Option<Checks>,
+        disowned: &mut Disowned,
+        claim: Claim,
+        size: usize,
+    ) -> Option<Resized> {
+        if claim.align.is_some_and(|align| disowned.pointer() & align.saturating_sub(1) != 0) {
+            return None;
         }
-        let gain = size.checked_sub(place.size)?;
-        let address = checks::resize(isa, self.key, self.checks(known, class).atomic, live, size)?;
+        let live = self.find(isa, disowned, claim.size)?;
+        let (class, old_size) = (live.array().class, live.place().size);
+        if !resize::fits(&live, size) {
+            return Some(Resized::MustMove(old_size));
+        }
+        let gain = size.checked_sub(old_size)?;
+        let address = resize::resize(isa, self.secrets.key, self.small.checks(known, class).atomic, live, size)?;
         self.tallies.of(class).count(0, gain as isize);
         Some(Resized::To(address))
     }
 
-    /// Allocates in `class`, trading with the arena if need be.
-    pub fn allocate(&mut self, small: &SmallBlocks, class: Class, request: Request, call: Call) -> Option<usize> {
-        let slot = damage::first_sound(self.common, || self.next_slot(small, class, call), call)?;
-        Some(self.hand_out(slot, request))
+    /// Allocates in `class`, refilling its bin if need be.
+    pub fn allocate(&mut self, class: Class, request: Request, call: Call) -> Option<usize> {
+        let slot = damage::first_sound(self.small.common, || self.next_slot(class, call), call)?;
+        self.hand_out(class, slot, request)
     }
 
-    /// Puts a block in a slot that is clear for use.
-    pub fn hand_out(&mut self, slot: Free, request: Request) -> usize {
-        self.tallies.of(slot.slot().array().class).count(1, request.size as isize);
-        let random = self.generator.reserve(&self.common.secrets, 1);
-        checks::hand_out_slowly(self.common, slot, random.pair().0, request)
-    }
-
-    fn next_slot(&mut self, small: &SmallBlocks, class: Class, call: Call) -> Option<Free> {
-        if let Some(slot) = self.bins[class.bin()].take() {
+    fn next_slot(&mut self, class: Class, call: Call) -> Option<FreeSlot> {
+        let checks = self.small.common.classes.plan(class).checks;
+        if let Some(slot) = self.bins.all[class.bin()].take(checks, &mut self.secrets.rng) {
             return Some(slot);
         }
-        match self.visit(small, class, true, call) {
-            Some(bin) => bin.take(),
-            None => small.draw_one(self.arena, class, call),
+        self.flush_and_adapt(class, true, call);
+        let depth = self.bins.all[class.bin()].depth();
+        self.renew_rng(depth.max(1));
+        if depth == 0 {
+            return refill::take_one(self.small, self.arena, class, call);
+        }
+        let bin = &mut self.bins.all[class.bin()];
+        refill::refill(self.small, self.arena, class, bin, call);
+        bin.take(checks, &mut self.secrets.rng)
+    }
+
+    /// Replaces the generator of slots and offsets, for a batch of so many `blocks`.
+    pub fn renew_rng(&mut self, blocks: usize) {
+        self.secrets.rng = self.generator.reserve(&self.small.common.secrets, blocks).for_blocks();
+    }
+
+    /// Puts a block in a slot of `class` that is clear for use.
+    pub fn hand_out(&mut self, class: Class, slot: OpenSlot, request: Request) -> Option<usize> {
+        self.small.hand_out(Some(self.tallies), class, slot, self.secrets.rng.draw().offset, request)
+    }
+
+    /// Frees a block as an attempt would, but flushes its bin if need be. Fails if that is not all that it takes.
+    pub fn free(&mut self, disowned: &mut Disowned, claimed: Option<usize>, call: Call) -> Option<()> {
+        let live = self.find(Baseline, disowned, claimed)?;
+        let FreeRoute::Cache(class) = live.array().route() else { return None };
+        if let Some(slot) = self.small.retire(Some(self.tallies), live, call) {
+            self.keep(class, slot, call);
+        }
+        Some(())
+    }
+
+    /// Takes in a retired slot of `class`, flushing its bin if need be.
+    pub fn keep(&mut self, class: Class, slot: FreeSlot, call: Call) {
+        self.small.directory.note(slot.slot().start());
+        let Err(slot) = self.bins.all[class.bin()].put(slot) else { return };
+        self.flush_and_adapt(class, false, call);
+        if let Err(slot) = self.bins.all[class.bin()].put(slot) {
+            refill::flush(self.small, self.arena, class, &mut [Some(slot)], call);
         }
     }
 
-    /// Takes in a retired slot of `class`, trading with the arena if need be.
-    pub fn keep(&mut self, small: &SmallBlocks, class: Class, slot: Free, call: Call) {
-        let Err(mut slot) = self.bins[class.bin()].put(slot) else { return };
-        if let Some(bin) = self.visit(small, class, false, call) {
-            let Err(refused) = bin.put(slot) else { return };
-            slot = refused;
+    /// Flushes a bin, and then opens, deepens or shrinks it. Only one that `has_run_out` can get a window.
+    fn flush_and_adapt(&mut self, class: Class, has_run_out: bool, call: Call) {
+        let plan = self.small.common.classes.plan(class);
+        if plan.batch == 0 {
+            return;
         }
-        small.exchange(self.arena, class, &mut [Some(slot)], &mut [], call);
+        self.flush_bin(class, call);
+        let bin = &self.bins.all[class.index()];
+        let wants_window = has_run_out && bin.window.width() != plan.window.into();
+        if self.budget.is_exceeded(self.small) {
+            self.shrink_next(call);
+        } else if wants_window || bin.depth() < plan.batch.into() {
+            self.grow(class, wants_window, call);
+        }
     }
 
-    /// Hands in the freed slots of a class, and if `refill` gets ready ones. Fails if the class has no trays to do so with.
-    fn visit(&mut self, small: &SmallBlocks, class: Class, refill: bool, call: Call) -> Option<&mut Bin> {
-        let is_shallow = self.bins.get(class.index())?.depth() < self.common.classes.plan(class).batch.into();
-        let growth = usize::from(is_shallow && self.may_deepen(small, class, call));
-        let depth = Some(self.bins[class.index()].depth() + growth).filter(|&depth| depth != 0)?;
-        self.trade(small, class, depth, refill, call);
-        Some(&mut self.bins[class.index()])
+    fn flush_bin(&mut self, class: Class, call: Call) {
+        refill::flush(self.small, self.arena, class, self.bins.all[class.index()].take_freed(), call);
     }
 
-    /// Whether a bin that is not yet as deep as its batches may grow by one.
+    /// Deepens a flushed bin by a quarter, and opens its window if it `wants_window`, as far as the budget allows.
     #[cold]
-    fn may_deepen(&mut self, small: &SmallBlocks, class: Class, call: Call) -> bool {
+    fn grow(&mut self, class: Class, wants_window: bool, call: Call) {
+        let (small, plan, bin) = (self.small, self.small.common.classes.plan(class), &mut self.bins.all[class.index()]);
         if self.visits[class.index()] < QUIET_VISITS {
             self.visits[class.index()] += 1;
-            return false;
+            return;
         }
-        if self.room + 2 * class.slot_size() <= policy::room_in_bins(small.threads()) {
-            return self.bins[class.index()].furnish(self.common.classes.plan(class).batch.into());
+        let depth = (bin.depth() + bin.depth() / 4 + 1).min(plan.batch.into());
+        let bytes = 2 * (depth - bin.depth()) * class.slot_size();
+        let is_deeper = bin.allocate_buffers(plan.batch.into()).is_some() && self.budget.grow(small, bytes);
+        if is_deeper {
+            bin.set_depth(depth);
         }
-        self.refusals += 1;
-        // The bins that are still busy soon grow back.
-        if self.refusals.is_multiple_of(PATIENCE) {
-            let other = Class::new(self.refusals / PATIENCE % BATCHED);
-            self.empty_bin(small, other, self.bins[other.index()].depth() / 2, call);
-        }
-        false
-    }
-
-    fn trade(&mut self, small: &SmallBlocks, class: Class, depth: usize, refill: bool, call: Call) {
-        let bin = &mut self.bins[class.index()];
-        if depth != bin.depth() {
-            self.room = self.room + 2 * depth * class.slot_size() - 2 * bin.depth() * class.slot_size();
-        }
-        if refill {
-            self.dice = self.generator.reserve(&self.common.secrets, depth).dice();
-        }
-        bin.exchange(depth, refill, |freed, ready| {
-            if !(freed.is_empty() && ready.is_empty()) {
-                small.exchange(self.arena, class, freed, ready, call);
+        let bytes = usize::from(plan.window) * class.slot_size();
+        if wants_window && bin.depth() != 0 && self.budget.grow(small, bytes) {
+            let earlier = Some(core::mem::take(&mut self.put_away[class.index()])).filter(|window| window.width() != 0);
+            match earlier.or_else(|| Window::new(plan.window)) {
+                Some(window) => bin.window = window,
+                None => self.budget.shrink(small, bytes),
             }
-        });
+        }
+        if !is_deeper {
+            self.refusals += 1;
+            if self.refusals.is_multiple_of(PATIENCE) {
+                self.shrink_next(call);
+            }
+        }
     }
 
-    fn empty_bin(&mut self, small: &SmallBlocks, class: Class, depth: usize, call: Call) {
-        self.trade(small, class, depth, false, call);
-        small.return_spare(self.bins[class.index()].ready(), call);
+    /// Halves the next open bin in turn. Those that are still busy soon grow back.
+    #[cold]
+    fn shrink_next(&mut self, call: Call) {
+        let turn = self.refusals / PATIENCE;
+        let Some(turn) = (turn..turn + BINS).find(|turn| self.bins.all[turn % BINS].depth() != 0) else { return };
+        self.refusals = (turn + 1) * PATIENCE;
+        self.empty_bin(Class::new(turn % BINS), self.bins.all[turn % BINS].depth() / 2, call);
     }
 
-    /// Hands in every freed slot, so that none waits where the patrol cannot see it.
-    pub fn hand_in_freed(&mut self, small: &SmallBlocks, call: Call) {
-        (0..BATCHED).for_each(|class| self.trade(small, Class::new(class), self.bins[class].depth(), false, call));
+    /// Gives up all of a bin's slots and its window, and makes it `depth` deep.
+    fn empty_bin(&mut self, class: Class, depth: usize, call: Call) {
+        self.flush_bin(class, call);
+        let (small, bin) = (self.small, &mut self.bins.all[class.index()]);
+        bin.drain_ready(|slots| refill::return_spare(small, slots, call));
+        self.budget.shrink(small, (2 * (bin.depth() - depth) + bin.window.width()) * class.slot_size());
+        if bin.window.width() != 0 {
+            self.put_away[class.index()] = core::mem::take(&mut bin.window);
+        }
+        bin.set_depth(depth);
+    }
+
+    /// An empty cache, which has joined no arena.
+    pub fn new(small: &'static SmallBlocks) -> Option<Self> {
+        let (common, tallies) = (small.common, small.tallies.another()?);
+        let bins = meta::fill(BINS, |class| Bin::new(tallies.of(Class::new(class))))?;
+        let bin_by_size =
+            |units| (common.classes.of(units * ALIGNMENT).unwrap_or(Class::NONE).bin() * BIN_SCALE) as u16;
+        Some(Self {
+            secrets: ThreadSecrets { key: common.secrets.key, rng: common.secrets.random().for_blocks() },
+            sub_bags: small.directory.shortcut.clone(),
+            bins: Bins { all: bins.try_into().ok()?, by_size: core::array::from_fn(bin_by_size) },
+            small,
+            tallies,
+            generator: Generator::new(&common.secrets),
+            arena: 0,
+            put_away: meta::fill(BINS, |_| Window::default())?,
+            visits: [0; BINS],
+            budget: BinBudget::default(),
+            refusals: 0,
+        })
+    }
+
+    /// Flushes every bin, so that no freed slot waits where the patrol and the sweep cannot see it.
+    pub fn flush(&mut self, call: Call) {
+        (0..BINS).for_each(|class| self.flush_bin(Class::new(class), call));
     }
 
     /// Gives up every slot, and takes a new seed. No later block's place then follows from anything drawn so far.
-    pub fn flush(&mut self, small: &SmallBlocks, call: Call) {
-        (0..BATCHED).for_each(|class| self.empty_bin(small, Class::new(class), self.bins[class].depth(), call));
-        self.generator = Generator::new(&self.common.secrets);
+    pub fn empty(&mut self, call: Call) {
+        (0..BINS).for_each(|class| self.empty_bin(Class::new(class), 0, call));
+        self.generator = Generator::new(&self.small.common.secrets);
     }
 
-    /// Every free slot that is held here.
-    pub fn slots(&self) -> impl Iterator<Item = &Free> {
-        self.bins.iter().flat_map(Bin::slots)
+    /// Lends `visit` every free slot that is held here.
+    pub fn for_each_slot(&self, mut visit: impl FnMut(&FreeSlot)) {
+        self.bins.all.iter().for_each(|bin| bin.for_each_slot(&mut visit));
     }
 }

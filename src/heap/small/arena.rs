@@ -1,60 +1,113 @@
-//! An arena: a locked shard of the heap, which keeps sub-bags, lends their slots and takes them back.
+//! An arena: a locked shard of the heap. It lends the slots of its sub-bags, takes them back, and keeps count of their pages.
 
 use core::ops::Range;
+use core::sync::atomic::fence;
 
-use super::class::{CLASSES, Class};
+use super::class::{CLASSES, Class, Plan};
 use super::damage;
-use super::reserve::Reserve;
-use super::sub_bag::{Batch, Bitmap, Shelf, SubBag, assign};
+use super::patrol::HomeWalk;
+use super::quarantine::Quarantine;
+use super::shelf::Shelf;
+use super::sub_bag::{Batch, Bitmap, FreeSlot, Run, SubBag, assign};
 use super::tally::add;
+use super::window::Window;
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
 use crate::heap::list::List;
 use crate::heap::space::policy;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
-use crate::sys::bits::{mask, runs};
-use crate::sys::{Keeper, Lock, meta, page_size};
+use crate::sys::bits::{lowest, runs, within};
+use crate::sys::{ArenaToken, Lock, cold_path, meta, page_size};
 
-/// An arena's sub-bags.
-#[derive(Default)]
-pub struct Store {
-    /// The right to the slots that are at home in them.
-    pub keeper: Keeper,
-    /// Those that have idle slots, and some that had.
-    idle: List<SubBag, 1>,
-}
+/// So many slots are tried together on their way home.
+const CHUNK: usize = 8;
 
 /// What an arena has for the blocks of one class that anyone may get.
-pub struct Outlet {
+pub struct ClassState {
     /// The sub-bags.
     pub shelf: &'static Shelf,
-    /// The slots that are between uses.
-    pub reserve: Reserve,
-    /// How often threads have come for slots.
-    pub visits: usize,
-    /// Where the patrol of the slots that are at home goes on.
-    pub patrolled: Option<(&'static SubBag, usize)>,
+    /// The slots that its threads have freed last.
+    pub quarantine: Quarantine,
+    /// The window of those of its threads that have none of their own.
+    pub window: Window,
+    /// Where the patrol is among the slots that are at home.
+    pub home_walk: HomeWalk,
+}
+
+impl ClassState {
+    /// An empty one.
+    #[cold]
+    pub fn new(arena: usize, class: Class, plan: &Plan) -> Option<&'static mut Self> {
+        let (shelf, quarantine) = (Shelf::new(arena, class, false)?, Quarantine::new(plan.quarantine as usize)?);
+        let window = Window::new(plan.window)?;
+        meta::place(Self { shelf, quarantine, window, home_walk: HomeWalk::default() })
+    }
 }
 
 /// What an arena's lock guards.
-pub struct Holdings {
-    /// Its sub-bags.
-    pub store: Store,
-    /// It draws the picks.
+pub struct ArenaState {
+    /// The right to the slots that are at home in its sub-bags.
+    pub token: ArenaToken,
+    /// It draws the picks from the arena's windows.
     pub generator: Generator,
     /// One for each class that has been used.
-    pub outlets: &'static mut [Option<&'static mut Outlet>; CLASSES],
+    pub classes: &'static mut [Option<&'static mut ClassState>; CLASSES],
 }
 
-/// The counts change under the lock, and are read without it.
+/// Places for the runs of one refill.
+pub struct RunBuffer<'a> {
+    runs: &'a mut [Run],
+    /// The places that have runs: the first so many.
+    used: usize,
+    /// The slots in those.
+    count: usize,
+    wanted: usize,
+}
+
+impl<'a> RunBuffer<'a> {
+    /// One that is to get up to `wanted` slots, in places that are empty.
+    #[inline(always)]
+    pub fn new(runs: &'a mut [Run], wanted: usize) -> Self {
+        Self { runs, used: 0, count: 0, wanted }
+    }
+
+    /// The slots that it has.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Whether it has no place left, or all the slots that were wanted.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.used == self.runs.len() || self.count == self.wanted
+    }
+
+    /// The runs that it has.
+    #[inline(always)]
+    pub fn runs(&mut self) -> &mut [Run] {
+        &mut self.runs[..self.used]
+    }
+
+    #[inline(always)]
+    fn push(&mut self, run: Run) {
+        self.count += run.len();
+        self.runs[self.used] = run;
+        self.used += 1;
+    }
+}
+
+/// The list and the counts change under the lock. The counts are read without it.
 #[repr(align(128))]
 pub struct Arena {
     /// The lock.
-    pub holdings: Lock<Holdings>,
+    pub state: Lock<ArenaState>,
+    /// The sub-bags that have idle slots, and some that had.
+    idle_list: List<SubBag, 1>,
     /// The bytes of slots that came home since their pages were last released.
     pub idle: AtomicUsize,
-    /// The bytes of slots that are away from home: live, or in reserves and caches.
+    /// The bytes of slots that are away from home: live, or in bins, windows and quarantines.
     pub out: AtomicUsize,
     /// The slots that are at home and free.
     pub free: AtomicUsize,
@@ -66,160 +119,225 @@ pub struct Arena {
     pub threads: AtomicUsize,
 }
 
-const UNQUEUED: u8 = 0;
-const QUEUED: u8 = 1;
-const STIRRED: u8 = 2;
-
-impl Store {
-    /// Notes that `sub_bag` has more idle slots. Moving it to the back each time would touch its
-    /// neighbours' lines, so it is only marked.
-    #[inline(always)]
-    fn stir(&self, sub_bag: &'static SubBag) {
-        if sub_bag.queue.load(Relaxed) != STIRRED {
-            self.stir_anew(sub_bag);
-        }
-    }
-
-    #[cold]
-    fn stir_anew(&self, sub_bag: &'static SubBag) {
-        if sub_bag.queue.load(Relaxed) == UNQUEUED {
-            self.idle.push_back(sub_bag);
-        }
-        sub_bag.queue.store(STIRRED, Relaxed);
-    }
-
-    /// Takes out the sub-bag that has gone longest without getting a slot back, or near enough.
-    pub fn pop_idle(&self) -> Option<&'static SubBag> {
-        loop {
-            let sub_bag = self.idle.pop_front()?;
-            if sub_bag.queue.load(Relaxed) == QUEUED {
-                sub_bag.queue.store(UNQUEUED, Relaxed);
-                return Some(sub_bag);
-            }
-            sub_bag.queue.store(QUEUED, Relaxed);
-            self.idle.push_back(sub_bag);
-        }
-    }
-}
-
-impl Outlet {
-    /// An empty one.
-    pub fn new(common: &Common, arena: usize, class: Class) -> Option<&'static mut Self> {
-        let (shelf, reserve) = (Shelf::new(arena, class, false)?, Reserve::new(*common.classes.plan(class))?);
-        meta::place(Self { shelf, reserve, visits: 0, patrolled: None })
-    }
-}
-
 impl Arena {
     /// An arena that has nothing yet.
     pub fn new(common: &Common) -> Option<Self> {
-        let holdings =
-            Holdings { store: Store::default(), generator: Generator::new(&common.secrets), outlets: meta::zeroed()? };
+        let (token, generator) = (ArenaToken::default(), Generator::new(&common.secrets));
+        let state = Lock::new(ArenaState { token, generator, classes: meta::zeroed()? });
         let [idle, out, free, resident, allowance, threads] = [0; 6].map(AtomicUsize::new);
-        Some(Self { holdings: Lock::new(holdings), idle, out, free, resident, allowance, threads })
+        Some(Self { state, idle_list: List::default(), idle, out, free, resident, allowance, threads })
     }
 
-    /// Moves the free ones among `slots` of a sub-bag on `shelf` into `batch`, and answers with their number.
-    /// If the taker `is_busy`, their pages are faulted in.
+    /// Moves free slots of one of its sub-bags into `buffer`, until that is full: the ones among `slots`, lowest first.
     #[inline(always)]
     pub fn lend(
         &self,
         common: &Common,
-        store: &mut Store,
-        (shelf, sub_bag, slots): (&Shelf, &'static SubBag, Range<usize>),
-        batch: &mut Batch,
-        is_busy: bool,
-    ) -> usize {
-        let (count, pages) = sub_bag.take_free(&mut store.keeper, slots, batch);
-        sub_bag.free.set(sub_bag.free.get() - count);
-        if sub_bag.free.get() == 0 {
-            shelf.sub_bags.remove(sub_bag);
+        token: &mut ArenaToken,
+        sub_bag: &'static SubBag,
+        slots: Range<usize>,
+        buffer: &mut RunBuffer,
+    ) {
+        debug_assert!(sub_bag.belongs_to(token));
+        let (before, mut first, mut end) = (buffer.count, usize::MAX, 0);
+        let is_whole = slots.start == 0 && slots.end >= sub_bag.capacity();
+        for (word, free) in sub_bag.free_words().take(slots.end.div_ceil(64)).skip(slots.start / 64) {
+            let free = if is_whole { free } else { free & within(word, &slots) };
+            if free == 0 {
+                continue;
+            }
+            if buffer.is_full() {
+                break;
+            }
+            let bits = lowest(free, buffer.wanted - buffer.count);
+            buffer.push(Run::take(sub_bag, token, word, bits));
+            first = first.min(word * 64 + bits.trailing_zeros() as usize);
+            end = word * 64 + 64 - bits.leading_zeros() as usize;
         }
-        // Parked slots stay idle, whichever others leave.
-        let parked: u32 = sub_bag.bitmap(Bitmap::Parked).iter().map(|bits| bits.load(Relaxed).count_ones()).sum();
-        let idle = sub_bag.idle.get();
-        self.set_idle(store, sub_bag, idle.saturating_sub(count).max(idle.min(parked as usize)));
+        let (count @ 1.., Some(shelf)) = (buffer.count - before, sub_bag.shelf.get()) else { return };
+        // Idle slots are taken to leave first, but those that are parked stay.
+        let idle = sub_bag.idle();
+        let idle_taken = count.min(idle.saturating_sub(sub_bag.parked.get()));
+        sub_bag.free.set(sub_bag.free.get() - count);
+        sub_bag.cold.set(sub_bag.cold.get() - (count - idle_taken));
+        sub_bag.last_seen_home.set(SubBag::DIRTY);
+        add(&self.idle, -((idle_taken * sub_bag.stride()) as isize));
         add(&self.out, (count * sub_bag.stride()) as isize);
         add(&self.free, -(count as isize));
-        if pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed) != 0 {
-            common.note_fresh(self.wake(store, shelf, sub_bag, pages, is_busy));
+        if sub_bag.free.get() == 0 {
+            shelf.set_aside(sub_bag);
+            sub_bag.origin.set(0);
         }
-        count
+        let pages = sub_bag.pages_of(first..end);
+        if pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed) != 0 {
+            common.note_fresh(self.fault_in(token, shelf, sub_bag, pages, buffer.wanted));
+        }
+        schedule_review(sub_bag);
     }
 
-    /// Notes that `pages` are about to be used, and answers with the bytes that were not resident.
-    fn wake(&self, store: &Store, shelf: &Shelf, sub_bag: &'static SubBag, mut pages: u64, is_busy: bool) -> usize {
-        let intake = policy::intake(sub_bag.stride(), shelf.grown.load(Relaxed), is_busy);
-        if intake.ahead != 0 {
-            let next = pages.ilog2() as usize + 1;
-            pages |= mask(next..next + intake.ahead / page_size()) & sub_bag.pages_of(0..sub_bag.count());
+    /// Notes that `pages` are about to be used by a taker that `wanted` so many slots, and answers with the bytes that
+    /// were not resident.
+    #[inline(never)]
+    fn fault_in(
+        &self,
+        token: &ArenaToken,
+        shelf: &Shelf,
+        sub_bag: &'static SubBag,
+        mut pages: u64,
+        wanted: usize,
+    ) -> usize {
+        let intake = policy::intake(sub_bag.stride(), wanted, shelf.grown.load(Relaxed), sub_bag.range().len());
+        if intake.whole_sub_bag {
+            pages = sub_bag.pages_of(0..sub_bag.count());
             // Should the growth end here, a release must find these pages.
-            store.stir(sub_bag);
+            self.enqueue(sub_bag);
         }
         let fresh = pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
         let again = fresh & sub_bag.released.load(Relaxed);
         let bytes = |pages: u64| pages.count_ones() as usize * page_size();
-        self.allowance
-            .store(policy::allowance(self.allowance.load(Relaxed), bytes(again), bytes(fresh & !again)), Relaxed);
+        let allowance = policy::allowance(self.allowance.load(Relaxed), bytes(again), bytes(fresh & !again));
+        self.allowance.store(allowance, Relaxed);
         add(&shelf.grown, bytes(fresh) as isize);
         add(&self.resident, bytes(fresh) as isize);
         assign(&sub_bag.resident, fresh, true);
         assign(&sub_bag.released, fresh, false);
         // A released slot is read before it is written, which would fault each page in twice.
         for run in runs(if intake.all { fresh } else { again }) {
-            sub_bag.populate(&store.keeper, run, intake.for_writing);
+            sub_bag.populate(token, run, intake.for_writing);
         }
         bytes(fresh)
     }
 
-    /// Takes those slots of `batch` home whose sub-bags are here, as free or as parked. Answers whether any are left.
+    /// Takes home those slots of `batch` whose sub-bags are here, as free or as parked. They are of one class.
+    /// Answers whether any are left.
     #[inline(always)]
-    pub fn take_back(&self, common: &Common, store: &mut Store, batch: &mut Batch, park: bool, call: Call) -> bool {
-        let (mut count, mut bytes, mut any_left) = (0, 0, false);
-        for place in batch {
-            let Some(free) = place.take() else { continue };
-            let (slot, sub_bag) = (free.slot(), free.slot().array());
-            match free.put_back(&mut store.keeper) {
-                Err(foreign) => (*place, any_left) = (Some(foreign), true),
-                Ok(false) => damage::freed_twice(common, slot, call),
-                Ok(true) => {
-                    if park {
-                        // The bit is read without the lock, and then the sub-bag's addresses.
-                        core::sync::atomic::fence(Release);
-                        assign(&sub_bag.bitmap(Bitmap::Parked)[slot.index() / 64], 1 << (slot.index() % 64), true);
-                    } else if sub_bag.free.add(1) == 0 {
-                        sub_bag.relist();
+    pub fn take_back(
+        &self,
+        common: &Common,
+        token: &mut ArenaToken,
+        batch: &mut Batch,
+        park: bool,
+        call: Call,
+    ) -> bool {
+        let Some(stride) = batch.iter().flatten().next().map(|first| first.slot().array().stride()) else {
+            return false;
+        };
+        let (mut total, mut any_left) = (0, false);
+        let mut one_by_one = {
+            #[inline(always)]
+            |places: &mut Batch, token: &mut ArenaToken| {
+                let mut missed = 0;
+                for place in places.iter_mut() {
+                    if !self.try_take_back(token, core::array::from_mut(place), park) {
+                        cold_path();
+                        missed += 1;
+                        any_left |= refuse(common, token, place, call);
                     }
-                    sub_bag.idle.add(1);
-                    store.stir(sub_bag);
-                    if sub_bag.is_empty() {
-                        self.note_empty(store, sub_bag);
-                    }
-                    (count, bytes) = (count + 1, bytes + sub_bag.stride() as isize);
                 }
+                places.len() - missed
             }
+        };
+        // Slots that were freed in order share words of the bitmap, and go home together.
+        let (chunks, last) = batch.as_chunks_mut::<CHUNK>();
+        for chunk in chunks {
+            total += if self.try_take_back(token, chunk, park) { CHUNK } else { one_by_one(chunk, token) };
         }
-        add(&self.idle, bytes);
-        add(&self.out, -bytes);
-        add(&self.free, if park { 0 } else { count });
+        let total = (total + one_by_one(last, token)) as isize;
+        add(&self.idle, total * stride as isize);
+        add(&self.out, -total * stride as isize);
+        add(&self.free, if park { 0 } else { total });
         any_left
     }
 
-    /// An empty sub-bag that has lost most of its pages counts as idle whole, or a few warm slots would pin much address space.
-    #[cold]
-    fn note_empty(&self, store: &Store, sub_bag: &'static SubBag) {
-        if sub_bag.released.load(Relaxed).count_ones() > sub_bag.resident.load(Relaxed).count_ones() {
-            self.set_idle(store, sub_bag, sub_bag.free.get());
+    /// Takes all of `places` home, if that sets bits in one word of one of its sub-bags.
+    #[inline(always)]
+    fn try_take_back<const N: usize>(
+        &self,
+        token: &mut ArenaToken,
+        places: &mut [Option<FreeSlot>; N],
+        park: bool,
+    ) -> bool {
+        let Some((sub_bag, word, bits)) = FreeSlot::send_home(places, token) else { return false };
+        if park {
+            // The bit is read without the lock, and then the sub-bag's addresses.
+            fence(Release);
+            assign(&sub_bag.bitmap(Bitmap::Parked)[word], bits, true);
+            sub_bag.parked.add(N);
+            self.enqueue(sub_bag);
+        } else if sub_bag.free.add_and_reach(N, &sub_bag.review_at) {
+            cold_path();
+            self.review(sub_bag);
+        }
+        true
+    }
+
+    /// Puts a sub-bag that has got free slots in the lists where it now belongs.
+    #[inline(never)]
+    pub fn review(&self, sub_bag: &'static SubBag) {
+        self.enqueue(sub_bag);
+        if !sub_bag.is_ready.load(Relaxed)
+            && sub_bag.free.get() >= Shelf::threshold(sub_bag)
+            && let Some(shelf) = sub_bag.shelf.get()
+        {
+            shelf.use_first(sub_bag);
+        }
+        // An empty sub-bag that has lost most of its pages counts as idle whole, or a few warm slots would pin much address space.
+        if sub_bag.is_empty()
+            && sub_bag.released.load(Relaxed).count_ones() > sub_bag.resident.load(Relaxed).count_ones()
+        {
+            self.set_idle(sub_bag, sub_bag.home());
+        }
+        schedule_review(sub_bag);
+    }
+
+    #[inline(always)]
+    fn enqueue(&self, sub_bag: &'static SubBag) {
+        if !sub_bag.is_queued.load(Relaxed) {
+            sub_bag.is_queued.store(true, Relaxed);
+            sub_bag.last_seen_home.set(SubBag::DIRTY);
+            self.idle_list.push_back(sub_bag);
         }
     }
 
-    /// Makes `count` the number of idle slots in `sub_bag`.
-    pub fn set_idle(&self, store: &Store, sub_bag: &'static SubBag, count: usize) {
-        let before = sub_bag.idle.get();
-        add(&self.idle, (count as isize - before as isize) * sub_bag.stride() as isize);
-        sub_bag.idle.set(count);
-        if count > before {
-            store.stir(sub_bag);
+    /// Takes out of the idle list the sub-bag that has been left alone longest, or near enough. Its slots then count as cold.
+    pub fn pop_idle(&self) -> Option<&'static SubBag> {
+        loop {
+            let sub_bag = self.idle_list.pop_front()?;
+            if sub_bag.last_seen_home.get() == sub_bag.home() {
+                sub_bag.is_queued.store(false, Relaxed);
+                self.set_idle(sub_bag, 0);
+                schedule_review(sub_bag);
+                return Some(sub_bag);
+            }
+            // It has been in use since the last look, and gets another turn.
+            sub_bag.last_seen_home.set(sub_bag.home());
+            self.idle_list.push_back(sub_bag);
         }
     }
+
+    /// Makes `count` the number of idle slots in `sub_bag`. Unless that is 0, it must then be reviewed.
+    pub fn set_idle(&self, sub_bag: &SubBag, count: usize) {
+        add(&self.idle, (count as isize - sub_bag.idle() as isize) * sub_bag.stride() as isize);
+        sub_bag.cold.set(sub_bag.home() - count);
+    }
+}
+
+/// Answers whether a slot that could not go home belongs to another arena. If not, its bit was set already: two frees
+/// raced, and that is reported.
+#[inline(always)]
+fn refuse(common: &Common, token: &ArenaToken, place: &mut Option<FreeSlot>, call: Call) -> bool {
+    if let Some(twice) = place.take_if(|free| free.slot().array().belongs_to(token)) {
+        damage::freed_twice(common, twice.slot(), call);
+    }
+    place.is_some()
+}
+
+/// Finds the number of free slots at which [`Arena::review`] next has something to do.
+#[inline(always)]
+pub fn schedule_review(sub_bag: &SubBag) {
+    sub_bag.review_at.set(match (sub_bag.is_queued.load(Relaxed), sub_bag.is_ready.load(Relaxed)) {
+        (false, _) => 0,
+        (true, false) => Shelf::threshold(sub_bag),
+        (true, true) => sub_bag.usable.get(),
+    });
 }

@@ -1,30 +1,29 @@
-//! All small blocks: the arenas and the pool, and how batches of slots move between those and the threads.
+//! All small blocks: the arenas, the pool behind them, and what is done to all arenas at once.
 
-use super::arena::{Arena, Holdings, Outlet, Store};
-use super::class::{BATCH, Class};
-use super::damage;
-use super::sub_bag::{Batch, Free, Shelf, Slot, SubBag};
+use super::arena::{Arena, ArenaState, schedule_review};
+use super::class::{Checks, Class};
+use super::shelf::Shelf;
+use super::sub_bag::{FreeSlot, LiveSlot, OpenSlot, Slot, SubBag};
 use super::tally::{Tallies, add};
+use super::{bin, damage};
+use crate::defence::free_check::Contents;
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
+use crate::heap::request::Request;
 use crate::heap::space::policy::{self, IdleCaps};
 use crate::heap::space::pool::{Directory, Pool};
 use crate::heap::space::release::release;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::{Baseline, Guard, Isa, Keeper, Lock, Readable, Tuned, meta, process};
+use crate::sys::{ArenaToken, Baseline, Guard, Lock, meta, process};
 
 /// Threads meet at an arena only once a batch, so this many serve a large machine too.
 pub const MOST_ARENAS: usize = 16;
-/// Slots larger than a page use only this many arenas, since each keeps a reserve of them.
+/// Slots of over [`LARGEST_IN_EVERY_ARENA`] use only this many arenas, since each keeps a window and a quarantine of them.
 const FEWEST_ARENAS: usize = 4;
-/// At one visit in this many, picks come from the sub-bags though ripe slots wait. That pushes others out of
-/// the quarantine, so that a slot of another arena goes home, and threads do not share its record's line for good.
-const TURNOVER: usize = 64;
-/// Larger slots have few records to a line, and turning them over would only bring more pages into memory.
-const TURNED_OVER: usize = 512;
-/// At one visit in this many, the patrol checks about so many bytes of the slots that are at home.
-const HOME_PATROL: (usize, usize) = (32, 2 << 10);
+const LARGEST_IN_EVERY_ARENA: usize = 4 << 10;
+/// A longer block may have pages that the program never touched.
+const DENSE: usize = 8 << 10;
 
 /// It is shared by all threads.
 pub struct SmallBlocks {
@@ -36,6 +35,10 @@ pub struct SmallBlocks {
     pub arenas: &'static [Arena],
     /// The arenas that threads have used are the first so many.
     arenas_used: AtomicUsize,
+    /// The live threads that have caches.
+    threads: AtomicUsize,
+    /// The bytes that threads' bins have room for, beyond what each may have without asking.
+    pub bin_budget: AtomicUsize,
     /// The sub-bags that no arena has.
     pub pool: Lock<Pool>,
     /// The counts of live blocks.
@@ -52,6 +55,8 @@ impl SmallBlocks {
             directory,
             arenas: meta::try_fill(count, |_| Arena::new(common))?,
             arenas_used: AtomicUsize::new(1),
+            threads: AtomicUsize::new(0),
+            bin_budget: AtomicUsize::new(0),
             pool: Lock::new(Pool::new(common, directory)?),
             tallies: Tallies::new()?,
         })
@@ -63,12 +68,50 @@ impl SmallBlocks {
         self.directory.by_address.get(address)?.slot_at(address)
     }
 
+    /// The `known` checks, or else those of `class`.
+    #[inline(always)]
+    pub fn checks(&self, known: Option<Checks>, class: Class) -> Checks {
+        known.unwrap_or_else(|| self.common.classes.plan(class).checks)
+    }
+
     /// Counts a call in the thread's `own` tallies, or else in the shared ones.
     pub fn count(&self, own: Option<&Tallies>, class: Class, blocks: isize, bytes: isize) {
         match own {
             Some(own) => own.of(class).count(blocks, bytes),
             None => self.tallies.count_shared(class, blocks, bytes),
         }
+    }
+
+    /// Puts a block in a slot of `class` that is clear for use, outside any attempt. It is counted as [`Self::count`] does.
+    pub fn hand_out(
+        &self,
+        own: Option<&Tallies>,
+        class: Class,
+        slot: OpenSlot,
+        random: u32,
+        request: Request,
+    ) -> Option<usize> {
+        self.count(own, class, 1, request.size as isize);
+        let form = self.common.classes.plan(class).checks.form;
+        bin::hand_out(Baseline, self.common.secrets.key, form, slot, random, request)
+    }
+
+    /// Ends a sound block of any length, and wipes or marks it. Fails, with a report, if another thread is seen to be first.
+    pub fn retire(&self, own: Option<&Tallies>, live: LiveSlot, call: Call) -> Option<FreeSlot> {
+        let (name, class, place) = (live.slot(), live.array().class, live.place());
+        let checks = self.common.classes.plan(class).checks;
+        let Some(slot) = live.retire(checks.atomic) else {
+            damage::freed_twice(self.common, name, call);
+            return None;
+        };
+        self.count(own, class, -1, -(place.size as isize));
+        let left = Contents::of(Baseline, self.common.secrets.key, checks.form, slot.span(), place);
+        if place.size <= DENSE {
+            left.write(Baseline, place);
+        } else {
+            left.write_sparsely(Baseline, place);
+        }
+        Some(slot.close())
     }
 
     /// The arena with the fewest threads, which is the `usual` one if that has no more. A thread that has no cache
@@ -82,6 +125,7 @@ impl SmallBlocks {
     pub fn join(&self, usual: usize) -> usize {
         let arena = self.least_busy(usual);
         self.arenas[arena].threads.fetch_add(1, Relaxed);
+        self.threads.fetch_add(1, Relaxed);
         self.arenas_used.fetch_max(arena + 1, Relaxed);
         arena
     }
@@ -89,189 +133,52 @@ impl SmallBlocks {
     /// Undoes [`Self::join`].
     pub fn leave(&self, arena: usize) {
         self.arenas[arena].threads.fetch_sub(1, Relaxed);
+        self.threads.fetch_sub(1, Relaxed);
     }
 
     /// The live threads that have caches.
     pub fn threads(&self) -> usize {
-        self.arenas.iter().map(|arena| arena.threads.load(Relaxed)).sum()
+        self.threads.load(Relaxed)
     }
 
-    /// A thread's visit to its arena: it hands in a full batch of `freed` slots, and gets picks for an empty one.
-    /// Answers with their number, which falls short only if memory has run out.
-    pub fn exchange(&self, arena: usize, class: Class, freed: &mut Batch, ready: &mut Batch, call: Call) -> usize {
-        match Tuned::get() {
-            Some(isa) => isa.run(
-                #[inline(always)]
-                || self.exchange_with(isa, arena, class, freed, ready, call),
-            ),
-            None => self.exchange_with(Baseline, arena, class, freed, ready, call),
-        }
-    }
-
+    /// The arena that serves `class` to the threads of `arena`.
     #[inline(always)]
-    fn exchange_with(
-        &self,
-        isa: impl Isa,
-        arena: usize,
-        class: Class,
-        freed: &mut Batch,
-        ready: &mut Batch,
-        call: Call,
-    ) -> usize {
-        let (common, plan) = (self.common, self.common.classes.plan(class));
-        let index = if plan.batch < 2 { arena % FEWEST_ARENAS } else { arena };
-        let arena = &self.arenas[index];
-        let mut holdings = arena.holdings.lock();
-        let Holdings { store, generator, outlets } = &mut *holdings;
-        let outlet = &mut outlets[class.index()];
-        if outlet.is_none() {
-            *outlet = Outlet::new(common, index, class);
+    pub fn arena_for(&self, arena: usize, class: Class) -> usize {
+        if self.common.classes.plan(class).slot_size as usize > LARGEST_IN_EVERY_ARENA {
+            arena % FEWEST_ARENAS
+        } else {
+            arena
         }
-
-        let leaving = match outlet {
-            Some(outlet) if common.parked.is_none() => outlet.reserve.admit(freed),
-            _ => freed,
-        };
-        let mut count = 0;
-        if let Some(outlet) = outlet.as_mut().filter(|_| !ready.is_empty()) {
-            outlet.visits += 1;
-            let reuse = outlet.visits % TURNOVER != 0 || class.slot_size() > TURNED_OVER;
-            let (shelf, is_busy) = (outlet.shelf, ready.len() >= usize::from(plan.batch / 8));
-            let random = generator.reserve(&common.secrets, ready.len());
-            count = outlet.reserve.draw(
-                isa,
-                common,
-                random,
-                (ready, reuse),
-                call,
-                #[inline(always)]
-                |batch| self.take(store, shelf, batch, is_busy),
-            );
-            if outlet.visits % HOME_PATROL.0 == 0 {
-                self.patrol_home(&store.keeper, outlet, call);
-            }
-        }
-        if !leaving.is_empty() {
-            let park = self.count_parked(leaving);
-            let any_foreign = self.take_back(arena, store, leaving, park, call);
-            drop(holdings);
-            if any_foreign {
-                self.send_home(leaving, park, call);
-            }
-        }
-        count
     }
 
-    /// One pick, for a thread that has no bin for the class.
-    pub fn draw_one(&self, arena: usize, class: Class, call: Call) -> Option<Free> {
-        let mut ready = [None];
-        self.exchange(arena, class, &mut [], &mut ready, call);
-        ready[0].take()
-    }
-
-    /// Checks the next few slots that are at home on a shelf and in memory. While ripe slots meet the demand,
-    /// nothing else looks at those.
+    /// Puts a sub-bag from the pool first on a shelf, whose arena has `token`.
     #[cold]
-    fn patrol_home(&self, keeper: &Keeper, outlet: &mut Outlet, call: Call) {
-        let shelf = outlet.shelf;
-        let resumed =
-            outlet.patrolled.take().filter(|(sub_bag, _)| sub_bag.shelf.is(Some(shelf)) && sub_bag.free.get() != 0);
-        let Some((sub_bag, first)) = resumed.or_else(|| Some((shelf.sub_bags.first()?, 0))) else { return };
-        let end = sub_bag.count().min(first + HOME_PATROL.1.div_ceil(sub_bag.stride()));
-        for index in
-            (first..end).filter(|&index| sub_bag.pages_of(index..index + 1) & !sub_bag.resident.load(Relaxed) == 0)
-        {
-            sub_bag.with_held(keeper, index, |slot| damage::check_if_used(self.common, slot, call));
-        }
-        outlet.patrolled =
-            if end < sub_bag.count() { Some((sub_bag, end)) } else { shelf.sub_bags.after(sub_bag).zip(Some(0)) };
-    }
-
-    /// Fills `batch` from `shelf`, whose arena has `store`, in address order within each sub-bag. Answers with
-    /// the number of slots, which falls short only if memory has run out.
-    #[inline(always)]
-    pub fn take(&self, store: &mut Store, shelf: &'static Shelf, batch: &mut Batch, is_busy: bool) -> usize {
-        let mut count = 0;
-        while count < batch.len() {
-            let Some(sub_bag) =
-                shelf.sub_bags.first().or_else(|| (!shelf.is_private).then(|| self.stock(store, shelf))?)
-            else {
-                break;
-            };
-            for slots in [sub_bag.origin.get()..usize::MAX, 0..sub_bag.origin.get()] {
-                if count < batch.len() && !slots.is_empty() {
-                    count += self.arenas[shelf.arena].lend(
-                        self.common,
-                        store,
-                        (shelf, sub_bag, slots),
-                        &mut batch[count..],
-                        is_busy,
-                    );
-                }
-            }
-        }
-        count
-    }
-
-    /// Puts a sub-bag from the pool on a shelf.
-    #[cold]
-    pub fn stock(&self, store: &mut Store, shelf: &'static Shelf) -> Option<&'static SubBag> {
-        let sub_bag = self.pool.lock().take(shelf, &mut store.keeper)?;
-        shelf.sub_bags.push_front(sub_bag);
+    pub fn stock(&self, token: &mut ArenaToken, shelf: &'static Shelf) -> Option<&'static SubBag> {
+        let sub_bag = self.pool.lock().take(shelf, token)?;
+        shelf.use_first(sub_bag);
+        schedule_review(sub_bag);
         add(&self.arenas[shelf.arena].free, sub_bag.free.get() as isize);
         Some(sub_bag)
     }
 
     /// Locks the arena whose shelf `sub_bag` is on, unless it is on none.
-    pub fn lock_home(&self, sub_bag: &SubBag) -> Option<(&'static Shelf, Guard<'static, Holdings>)> {
+    pub fn lock_home(&self, sub_bag: &SubBag) -> Option<(&'static Shelf, Guard<'static, ArenaState>)> {
         loop {
             let shelf = sub_bag.shelf.get()?;
-            let holdings = self.arenas[shelf.arena].holdings.lock();
+            let state = self.arenas[shelf.arena].state.lock();
             if sub_bag.shelf.is(Some(shelf)) {
-                return Some((shelf, holdings));
+                return Some((shelf, state));
             }
         }
     }
 
-    /// Returns slots that have just been freed to their sub-bags, with no quarantine. They are parked if the heap parks.
-    pub fn return_freed(&self, freed: &mut Batch, call: Call) {
-        self.send_home(freed, self.count_parked(freed), call);
-    }
-
-    /// Returns slots that may be reused at once to their sub-bags.
-    pub fn return_spare(&self, spare: &mut Batch, call: Call) {
-        self.send_home(spare, false, call);
-    }
-
-    /// Answers whether the heap parks, and if so counts `freed` as parked.
-    fn count_parked(&self, freed: &Batch) -> bool {
-        let bytes = || freed.iter().flatten().map(|slot| slot.span().len()).sum();
-        self.common.parked.as_ref().map(|parked| parked.fetch_add(bytes(), Relaxed)).is_some()
-    }
-
-    fn send_home(&self, batch: &mut Batch, park: bool, call: Call) {
-        for first in 0..batch.len() {
-            let Some(slot) = batch[first].as_ref().map(Free::slot) else { continue };
-            // A sub-bag stays on its shelf while any of its slots is out.
-            let Some((shelf, mut holdings)) = self.lock_home(slot.array()) else {
-                damage::freed_twice(self.common, slot, call);
-                batch[first] = None;
-                continue;
-            };
-            if !self.take_back(&self.arenas[shelf.arena], &mut holdings.store, &mut batch[first..], park, call) {
-                return;
-            }
-        }
-    }
-
-    /// [`Arena::take_back`], after which pages are released if the arena has too many idle bytes.
-    #[inline(always)]
-    fn take_back(&self, arena: &Arena, store: &mut Store, batch: &mut Batch, park: bool, call: Call) -> bool {
-        let any_left = arena.take_back(self.common, store, batch, park, call);
+    /// Releases pages of the arena that has `token`, if it has too many idle bytes.
+    #[inline]
+    pub fn release_excess(&self, arena: usize, token: &mut ArenaToken, call: Call) {
+        let arena = &self.arenas[arena];
         if let Some(target) = policy::after_return(arena.idle.load(Relaxed), || self.idle_caps(arena)) {
-            release(self.common, &self.pool, arena, store, target, call);
+            release(self.common, &self.pool, arena, token, target, call);
         }
-        any_left
     }
 
     fn idle_caps(&self, arena: &Arena) -> IdleCaps {
@@ -283,32 +190,19 @@ impl SmallBlocks {
     pub fn make_room(&self, mut owed: usize, call: Call) {
         for arena in self.arenas.iter().take(self.arenas_used.load(Relaxed)) {
             if let Some(target) = policy::before_growth(arena.idle.load(Relaxed), owed, self.idle_caps(arena))
-                && let Some(mut holdings) = arena.holdings.try_lock()
+                && let Some(mut state) = arena.state.try_lock()
             {
-                owed = owed.saturating_sub(release(self.common, &self.pool, arena, &mut holdings.store, target, call));
+                owed = owed.saturating_sub(release(self.common, &self.pool, arena, &mut state.token, target, call));
             }
         }
     }
 
-    /// Empties every reserve and releases every page that is then wholly free. Answers with the bytes.
-    pub fn trim(&self, call: Call) -> usize {
-        let mut batch = [const { None }; BATCH];
-        for arena in self.arenas {
-            // A pick refills the window, so the number of rounds is fixed beforehand.
-            let held =
-                |outlet: &Option<&mut Outlet>| outlet.as_ref().map_or(0, |outlet| outlet.reserve.slots().count());
-            let counts = arena.holdings.lock().outlets.each_ref().map(held);
-            for (class, count) in counts.into_iter().enumerate() {
-                for _ in 0..count.div_ceil(BATCH) {
-                    arena.holdings.lock().outlets[class].as_mut().map(|outlet| outlet.reserve.drain(&mut batch));
-                    self.return_spare(&mut batch, call);
-                }
-            }
-        }
+    /// Releases every page whose slots are all at home. Answers with the bytes.
+    pub fn release_all(&self, call: Call) -> usize {
         let release_all = |arena: &Arena| {
-            let mut holdings = arena.holdings.lock();
+            let mut state = arena.state.lock();
             arena.allowance.store(0, Relaxed);
-            release(self.common, &self.pool, arena, &mut holdings.store, 0, call)
+            release(self.common, &self.pool, arena, &mut state.token, 0, call)
         };
         self.arenas.iter().map(release_all).sum()
     }
@@ -320,7 +214,7 @@ impl SmallBlocks {
 
     /// See [`Lock::freeze`].
     pub fn freeze(&self) {
-        self.arenas.iter().for_each(|arena| arena.holdings.freeze());
+        self.arenas.iter().for_each(|arena| arena.state.freeze());
         self.pool.freeze();
     }
 
@@ -328,14 +222,15 @@ impl SmallBlocks {
     pub fn thaw(&self, in_child: bool) {
         if in_child {
             self.pool.lock().reseed();
+            self.threads.store(0, Relaxed);
         }
         self.pool.thaw();
         for arena in self.arenas {
             if in_child {
                 arena.threads.store(0, Relaxed);
-                arena.holdings.lock().generator = Generator::new(&self.common.secrets);
+                arena.state.lock().generator = Generator::new(&self.common.secrets);
             }
-            arena.holdings.thaw();
+            arena.state.thaw();
         }
     }
 }

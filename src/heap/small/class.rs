@@ -6,12 +6,10 @@
 use crate::defence::free_check::{Form, Marking};
 use crate::defence::offset;
 use crate::options::{Key, Options, Profile};
-use crate::sys::{ALIGNMENT, meta};
+use crate::sys::{ALIGNMENT, LONGEST_SLOT, meta};
 
 /// The largest block that gets a slot.
 pub const LARGEST_SMALL: usize = 64 << 10;
-/// A record has no room for an offset in a larger slot.
-const LARGEST_SLOT: usize = 2 * LARGEST_SMALL;
 /// The length of a table by class: a power of two, so that a mask keeps an index in bounds.
 pub const CLASSES: usize = 128;
 
@@ -25,19 +23,19 @@ const OUTCOMES: usize = 128;
 const ROUND: (usize, usize) = (256, 16 << 10);
 /// However large its slots, a class that has a quarantine holds back this many.
 const FEWEST_HELD_BACK: usize = 4;
-/// Slots move between a thread and an arena in batches of at most this many bytes; larger ones go singly.
-const BATCH_BYTES: usize = 8 << 10;
-/// The most slots in a batch.
-pub const BATCH: usize = 64;
-/// The classes whose slots move in batches are among the first so many, and hold blocks of fewer than so many units.
-pub const BATCHED: usize = 64;
-pub const BATCHED_UNITS: usize = BATCH_BYTES / ALIGNMENT;
+/// Slots move between a thread and an arena in batches of at most this many, and of at most this many bytes.
+pub const BATCH: usize = 128;
+const BATCH_BYTES: usize = 16 << 10;
+/// A thread has no bin for a larger slot: a lock costs little beside its wipe and its check.
+pub const LARGEST_IN_BIN: usize = 8 << 10;
+/// The length of a thread's table of bins.
+pub const BINS: usize = 64;
 
-// The last bin stands for all larger classes and for private shelves, so it must never get trays.
-const _: () = assert!(Class(BATCHED as u8 - 1).slot_size() > BATCH_BYTES);
+// The last bin stands for all larger classes and for private shelves, so it must never be opened.
+const _: () = assert!(Class(BINS as u8 - 1).slot_size() > LARGEST_IN_BIN);
 
 /// All slots of one size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Class(u8);
 
 impl Class {
@@ -56,9 +54,9 @@ impl Class {
         self.0 as usize % CLASSES
     }
 
-    /// The place in a table of bins. The last is for all classes from there on, whose slots go singly.
+    /// The place in a table of bins. The last is for all classes from there on, and is always closed.
     pub fn bin(self) -> usize {
-        self.index().min(BATCHED - 1)
+        self.index().min(BINS - 1)
     }
 
     /// Every class.
@@ -75,20 +73,25 @@ impl Class {
     }
 }
 
-/// How a class's blocks are freed. The hot path is compiled once for each of the two constants.
+/// What `malloc` and `free` do in a class. The hot path is compiled with each of the constants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checks {
     /// What a freed slot holds.
     pub form: Form,
     /// Whether records change by compare-and-swap.
     pub atomic: bool,
+    /// Whether slots are picked from a window.
+    pub shuffles: bool,
 }
 
 impl Checks {
-    /// Those of the `fast` and `default` profiles.
-    pub const PLAIN: Self = Self { form: Form::ZERO, atomic: false };
+    /// Those of the `fast` profile.
+    pub const FAST: Self = Self { form: Form::ZERO, atomic: false, shuffles: false };
+    /// Those of the `default` profile.
+    pub const DEFAULT: Self = Self { shuffles: true, ..Self::FAST };
     /// Those of the `strict` profile.
-    pub const STRICT: Self = Self { form: Form { wiped: true, marking: Marking::Random }, atomic: true };
+    pub const STRICT: Self =
+        Self { form: Form { wiped: true, marking: Marking::Random }, atomic: true, shuffles: true };
 
     fn new(options: &Options, wiped: bool) -> Self {
         let strict = options.profile() == Profile::Strict;
@@ -97,22 +100,25 @@ impl Checks {
             (false, 0) => Marking::First,
             _ => Marking::Random,
         };
-        Self { form: Form { wiped, marking }, atomic: strict }
+        Self { form: Form { wiped, marking }, atomic: strict, shuffles: options.get(Key::Entropy) != 0 }
     }
 }
 
 /// One class's numbers.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
+    /// The bytes in a slot.
+    pub slot_size: u32,
     /// The candidates among which a slot is picked. With none, slots go out in the order in which they come.
     pub window: u16,
     /// The patrol checks one slot of the window for so many picks.
     pub pace: u16,
-    /// The most slots in a batch.
+    /// The most slots in a batch; none if threads have no bins for the class.
     pub batch: u16,
-    /// The freed slots that are held back: one at least, so that the block just freed is never the next.
+    /// The freed slots that are held back. Unless they are parked, that is one at least, so that the block just
+    /// freed is never the next.
     pub quarantine: u32,
-    /// Free slots on each side that each pick checks.
+    /// Free slots on each side of those in a refill that are checked with them.
     pub neighbours: u8,
     /// Whether freed slots are parked, in place of a quarantine.
     pub parks: bool,
@@ -124,12 +130,17 @@ impl Plan {
     fn new(options: &Options, parks: bool, slot_size: usize, largest: usize) -> Self {
         let widened = OUTCOMES.div_ceil(offset::positions(slot_size, largest, ALIGNMENT));
         let window = (options.get(Key::Window) / slot_size).max(widened).max(2).min(1 << options.get(Key::Entropy));
-        let held_back = options.get(Key::Quarantine);
+        let quarantine = match options.get(Key::Quarantine) {
+            _ if parks => 0,
+            0 => 1,
+            bytes => (bytes / slot_size).max(FEWEST_HELD_BACK),
+        };
         Self {
+            slot_size: slot_size as u32,
             window: if window == 1 { 0 } else { window as u16 },
             pace: ((ROUND.1 / slot_size).min(ROUND.0) / window).max(1) as u16,
-            batch: (BATCH_BYTES / slot_size).min(BATCH) as u16,
-            quarantine: if held_back == 0 || parks { 1 } else { (held_back / slot_size).max(FEWEST_HELD_BACK) as u32 },
+            batch: if slot_size > LARGEST_IN_BIN { 0 } else { (BATCH_BYTES / slot_size).min(BATCH) as u16 },
+            quarantine: quarantine as u32,
             neighbours: options.get(Key::Neighbours) as u8,
             parks,
             checks: Checks::new(options, parks || slot_size <= options.get(Key::WipeLimit)),
@@ -154,7 +165,7 @@ impl Classes {
         let plans = meta::fill(CLASSES, |index| {
             let slot_size = Class::new(index).slot_size();
             let largest =
-                if slot_size >= LARGEST_SLOT { Some(LARGEST_SMALL) } else { offset::largest_in(slot_size, reserve) };
+                if slot_size >= LONGEST_SLOT { Some(LARGEST_SMALL) } else { offset::largest_in(slot_size, reserve) };
             let units = largest.map_or(0, |size| size / ALIGNMENT + 1).min(UNITS);
             by_size[filled..units].fill(index as u8);
             filled = units;

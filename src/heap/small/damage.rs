@@ -3,9 +3,10 @@
 
 use core::sync::atomic::fence;
 
-use super::checks;
-use super::sub_bag::{Claimed, Free, Slot, block_in};
+use super::bin::clear_for_use;
+use super::sub_bag::{FreeSlot, LiveSlot, OpenSlot, Slot, block_in};
 use crate::defence::canary::Canary;
+use crate::defence::free_check::Contents;
 use crate::heap::common::Common;
 use crate::heap::request::Claim;
 use crate::report::{Call, Detail, Fault, Kind};
@@ -19,16 +20,16 @@ pub fn examine<'a>(
     disowned: &'a mut Disowned,
     claim: Claim,
     call: Call,
-) -> Option<Claimed<'a>> {
+) -> Option<LiveSlot<'a>> {
     let address = disowned.pointer();
-    let Some(live) = slot.array().claim(disowned, true) else {
+    let Some(live) = LiveSlot::find(slot.array(), disowned, true) else {
         let block = block_in(slot, slot.record());
         let kind =
             if block.is_some_and(|block| block.address == address) { Kind::DoubleFree } else { Kind::InvalidFree };
         common.report(Fault::new(kind, address, block), call);
         return None;
     };
-    let (canary, record) = (Canary::of(Baseline, common.secrets.key, live.span(), live.place()), live.slot().1);
+    let (canary, record) = (Canary::of(Baseline, common.secrets.key, live.span(), live.place()), live.record());
     if !canary.is_intact() {
         let damage = overflow(common, live.span().view(), slot, record);
         // A racing free wipes the canary, but only after it has changed the record.
@@ -55,14 +56,15 @@ pub fn overflow(common: &Common, memory: impl Readable, slot: Slot, record: Reco
 }
 
 /// Checks all of a free slot, and zeroes it if it is damaged. Answers whether it was sound.
-pub fn check_free(common: &Common, slot: &Free, call: Call) -> bool {
+#[inline(never)]
+pub fn check_free(common: &Common, slot: &FreeSlot, call: Call) -> bool {
     let (record, span) = (slot.record(), slot.span());
     if record.is_live() {
         freed_twice(common, slot.slot(), call);
         return false;
     }
     let form = common.classes.plan(slot.slot().array().class).checks.form;
-    let left = checks::contents(Baseline, common.secrets.key, form, slot, record);
+    let left = Contents::left_by(Baseline, common.secrets.key, form, span, record);
     if left.is_intact(Baseline) {
         return true;
     }
@@ -76,22 +78,24 @@ pub fn check_free(common: &Common, slot: &Free, call: Call) -> bool {
 }
 
 /// [`check_free`], unless the slot has never been used.
-pub fn check_if_used(common: &Common, slot: &Free, call: Call) -> bool {
+pub fn check_if_used(common: &Common, slot: &FreeSlot, call: Call) -> bool {
     slot.record() == Record::UNUSED || check_free(common, slot, call)
 }
 
 /// The first slot from `next` that is clear for use, after any damage to it has been reported and repaired.
-pub fn first_sound(common: &Common, mut next: impl FnMut() -> Option<Free>, call: Call) -> Option<Free> {
+pub fn first_sound(common: &Common, mut next: impl FnMut() -> Option<FreeSlot>, call: Call) -> Option<OpenSlot> {
     loop {
         let slot = next()?;
         let form = common.classes.plan(slot.slot().array().class).checks.form;
-        if checks::clear_for_use(Baseline, common.secrets.key, form, &slot) {
+        let slot = slot.open();
+        if clear_for_use(Baseline, common.secrets.key, form, &slot) {
             return Some(slot);
         }
+        let slot = slot.close();
         check_free(common, &slot, call);
         // Only two frees that raced leave a right to a slot that is live.
         if !slot.record().is_live() {
-            return Some(slot);
+            return Some(slot.open());
         }
     }
 }

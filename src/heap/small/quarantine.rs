@@ -1,108 +1,109 @@
-//! The freed slots that a class holds back, oldest out first.
+//! The freed slots that a class holds back. A slot leaves when as many others have come in as there are places.
 
-use core::ops::Range;
-
-use super::sub_bag::{Batch, Free};
+use super::sub_bag::{Batch, FreeSlot, Slot};
+use crate::sys::atomic::Relaxed;
 use crate::sys::meta;
 
-/// A slot is due for the patrol when this many have been freed after it: by then most stale writes have
-/// come, and it is still in the CPU's cache. In a short quarantine it is half of those held back instead.
-const PATROL_AGE: usize = 24;
-
-/// A ring. A slot is ripe for reuse once `least` others have come in after it.
+/// A ring, whose places are empty until it has been round once.
 pub struct Quarantine {
-    slots: &'static mut Batch,
+    places: &'static mut Batch,
+    /// The place of the oldest slot, which the next newcomer gets.
     oldest: usize,
-    len: usize,
-    least: usize,
-    /// The newest slots, which have not been patrolled.
-    unpatrolled: usize,
-    /// How far from the oldest the patrol's walk has got.
+    /// Where the patrol's walk is.
     walked: usize,
+    /// The slots that have come in since [`Self::take_admitted`].
+    admitted: usize,
 }
 
 impl Quarantine {
-    /// An empty quarantine that holds back `least` slots, with room for `more` that are ripe.
-    pub fn new(least: usize, more: usize) -> Option<Self> {
-        Some(Self { slots: meta::zeroed_slice(least + more)?, oldest: 0, len: 0, least, unpatrolled: 0, walked: 0 })
+    /// An empty quarantine that holds back `len` slots.
+    pub fn new(len: usize) -> Option<Self> {
+        Some(Self { places: meta::zeroed_slice(len)?, oldest: 0, walked: 0, admitted: 0 })
     }
 
-    /// The place that lies `steps` after the oldest's, which is at most once round.
+    /// The slots that it holds back.
     #[inline(always)]
-    fn place(&self, steps: usize) -> usize {
-        let place = self.oldest + steps;
-        if place >= self.slots.len() { place - self.slots.len() } else { place }
+    pub fn len(&self) -> usize {
+        self.places.len()
     }
 
-    /// The places of `count` slots that start `steps` after the oldest, in two runs since they may wrap.
+    /// Trades each slot of a full batch for the oldest here. A place in the batch is left empty where there was none.
     #[inline(always)]
-    fn places(&self, steps: usize, count: usize) -> [Range<usize>; 2] {
-        let first = self.place(steps);
-        let end = self.slots.len().min(first + count);
-        [first..end, 0..first + count - end]
+    pub fn admit(&mut self, mut batch: &mut Batch) {
+        self.admitted += batch.len();
+        while !batch.is_empty() && !self.places.is_empty() {
+            let count = batch.len().min(self.len() - self.oldest);
+            let (now, later) = batch.split_at_mut(count);
+            if now[0].as_ref().is_some_and(|first| !first.slot().array().quarantine_places.is_empty()) {
+                note_places(now, self.oldest);
+            }
+            self.places[self.oldest..][..count].swap_with_slice(now);
+            self.oldest = if self.oldest + count == self.len() { 0 } else { self.oldest + count };
+            batch = later;
+        }
     }
 
+    /// The number of slots that have come in since the last call.
     #[inline(always)]
-    fn swap(&mut self, steps: usize, batch: &mut Batch) {
-        let [upper, lower] = self.places(steps, batch.len());
-        let (head, tail) = batch.split_at_mut(upper.len());
-        self.slots[upper].swap_with_slice(head);
-        self.slots[lower].swap_with_slice(tail);
+    pub fn take_admitted(&mut self) -> usize {
+        core::mem::take(&mut self.admitted)
     }
 
-    /// Takes in a batch that is full, and no longer than the room for ripe slots. Answers with the part of it
-    /// that now has those that had to make way.
+    /// `count` places from the one that came in `age` slots ago, in two parts since they may wrap. Both are at most the length.
     #[inline(always)]
-    pub fn admit<'a>(&mut self, batch: &'a mut Batch) -> &'a mut Batch {
-        let kept = batch.len().min(self.slots.len() - self.len);
-        self.swap(self.len, batch);
-        self.oldest = self.place(batch.len() - kept);
-        self.len += kept;
-        self.unpatrolled = (self.unpatrolled + batch.len()).min(self.len);
-        &mut batch[kept..]
+    pub fn since(&self, age: usize, count: usize) -> [&Batch; 2] {
+        let first = if age <= self.oldest { self.oldest - age } else { self.oldest + self.len() - age };
+        let ahead = count.min(self.len() - first);
+        [&self.places[first..][..ahead], &self.places[..count - ahead]]
     }
 
-    /// The `count` slots that came in last, each with its place.
-    pub fn newest(&self, count: usize) -> impl Iterator<Item = (usize, &Free)> {
-        self.places(self.len - count, count).into_iter().flatten().filter_map(|place| Some((place, self.at(place)?)))
-    }
-
-    /// The slot at a place.
+    /// Up to `most` places further on in a walk that goes round them all.
     #[inline(always)]
-    pub fn at(&self, place: usize) -> Option<&Free> {
-        self.slots.get(place)?.as_ref()
+    pub fn walk(&mut self, most: usize) -> &Batch {
+        // Until the ring has been round, only the places before the oldest have slots.
+        let end = if self.places.get(self.oldest).is_some_and(Option::is_some) { self.len() } else { self.oldest };
+        let from = if self.walked < end { self.walked } else { 0 };
+        self.walked = end.min(from + most);
+        &self.places[from..self.walked]
     }
 
-    /// Moves the oldest slots into an empty batch: only ripe ones, unless `all` may go. Answers with their number.
+    /// The right to `slot`, if it is here and its class checks neighbours.
     #[inline(always)]
-    pub fn take(&mut self, batch: &mut Batch, all: bool) -> usize {
-        let count = batch.len().min(self.len.saturating_sub(if all { 0 } else { self.least }));
-        self.swap(0, &mut batch[..count]);
-        self.oldest = self.place(count);
-        self.len -= count;
-        self.unpatrolled = self.unpatrolled.min(self.len);
-        count
+    pub fn find(&self, slot: Slot) -> Option<&FreeSlot> {
+        let place = slot.array().quarantine_places.get(slot.index())?.load(Relaxed);
+        self.places.get(place as usize)?.as_ref().filter(|found| found.slot() == slot)
     }
 
-    /// Up to `most` slots that have just become due for the patrol.
-    #[inline(always)]
-    pub fn due(&mut self, most: usize) -> [&Batch; 2] {
-        let count = most.min(self.unpatrolled.saturating_sub(PATROL_AGE.min(self.least / 2)));
-        let places = self.places(self.len - self.unpatrolled, count);
-        self.unpatrolled -= count;
-        places.map(|run| &self.slots[run])
+    /// Moves the newest slots into an empty batch, and answers with their number.
+    pub fn take_some(&mut self, batch: &mut Batch) -> usize {
+        for (count, place) in batch.iter_mut().enumerate() {
+            let newest = self.oldest.checked_sub(1).unwrap_or(self.len().saturating_sub(1));
+            let Some(slot) = self.places.get_mut(newest).and_then(Option::take) else {
+                self.oldest = 0;
+                return count;
+            };
+            (*place, self.oldest) = (Some(slot), newest);
+        }
+        batch.len()
     }
 
-    /// Up to `most` slots further on in a walk that goes round them all.
-    #[inline(always)]
-    pub fn walk(&mut self, most: usize) -> [&Batch; 2] {
-        let from = if self.walked < self.len { self.walked } else { 0 };
-        self.walked = self.len.min(from + most);
-        self.places(from, self.walked - from).map(|run| &self.slots[run])
+    /// Takes the places, oldest first.
+    pub fn into_oldest_first(self) -> &'static mut Batch {
+        self.places.rotate_left(self.oldest);
+        self.places
     }
 
-    /// Every slot.
-    pub fn slots(&self) -> impl Iterator<Item = &Free> {
-        self.newest(self.len).map(|(_, slot)| slot)
+    /// Every slot, oldest first.
+    pub fn slots(&self) -> impl Iterator<Item = &FreeSlot> {
+        self.since(self.len(), self.len()).into_iter().flatten().flatten()
+    }
+}
+
+/// Leaves word of where slots are, for their neighbours.
+fn note_places(slots: &Batch, first: usize) {
+    for (place, slot) in (first..).zip(slots.iter().flatten().map(FreeSlot::slot)) {
+        if let Some(word) = slot.array().quarantine_places.get(slot.index()) {
+            word.store(place as u32, Relaxed);
+        }
     }
 }

@@ -1,53 +1,41 @@
-//! A sub-bag: a run of slots of one class, with their records and bitmaps; and the shelves that sub-bags lie on.
+//! A sub-bag: up to 256 slots of one class in a row, with their records and bitmaps.
 //!
-//! Any thread may read a record. All else belongs to the sub-bag's keeper: the arena whose shelf it is on,
-//! or the pool if it is on none. The header is atomic only so as to be shared.
+//! Any thread may read a record. All else is guarded by the lock of the arena whose shelf the sub-bag is on, or by the
+//! pool's if it is on none. The header is atomic only so as to be shared.
 
 use core::ops::Range;
 
-use super::class::{BATCHED, Class, Plan};
-use crate::heap::list::{Links, List, Listed};
+use super::class::{BINS, Class, Plan};
+use super::shelf::Shelf;
+use crate::heap::list::{Links, Listed};
 use crate::report::Block;
-use crate::sys::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Relaxed};
+use crate::sys::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Relaxed};
 use crate::sys::bits::{mask, ones, within};
-use crate::sys::{FreeSlot, Keeper, Link, LiveSlot, Record, SlotArray, SlotRef, meta, page_size};
+use crate::sys::{self, Link, Record, RecordSpace, SlotArray, meta, page_size};
 
 /// A sub-bag.
 pub type SubBag = SlotArray<Header>;
 /// The name of a slot.
-pub type Slot = SlotRef<Header>;
+pub type Slot = sys::SlotRef<Header>;
 /// The right to a slot that has no block.
-pub type Free = FreeSlot<Header>;
+pub type FreeSlot = sys::FreeSlot<Header>;
+/// The same, while the slot is being worked on.
+pub type OpenSlot = sys::OpenSlot<Header>;
 /// The right to a slot whose block the program has given up.
-pub type Claimed<'a> = LiveSlot<'a, Header>;
+pub type LiveSlot<'a> = sys::LiveSlot<'a, Header>;
+/// The right to some free slots from one word of a bitmap.
+pub type Run = sys::Run<Header>;
+/// The same, while they are being handed out.
+pub type OpenRun = sys::OpenRun<Header>;
 /// Places for slots that change hands together.
-pub type Batch = [Option<Free>];
+pub type Batch = [Option<FreeSlot>];
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
-/// Stands in the place of a bin while a sub-bag is on a private shelf. It wraps round to the last bin.
-const PRIVATE: u8 = 2 * BATCHED as u8 - 1;
-
-/// The sub-bags of one class that serve the same takers. Those that have free slots are listed, in turn.
-pub struct Shelf {
-    /// That list.
-    pub sub_bags: List<SubBag>,
-    /// The arena whose lock guards them.
-    pub arena: usize,
-    /// Their class.
-    pub class: Class,
-    /// Whether its sub-bags are for its maker alone: they have never been used, and never leave.
-    pub is_private: bool,
-    /// The bytes of pages that have been made resident for it.
-    pub grown: AtomicUsize,
-}
-
-impl Shelf {
-    /// An empty shelf.
-    pub fn new(arena: usize, class: Class, is_private: bool) -> Option<&'static Self> {
-        Some(meta::place(Self { sub_bags: List::default(), arena, class, is_private, grown: AtomicUsize::new(0) })?)
-    }
-}
+/// The bin of sub-bags that a context owns. It wraps round to the last bin, which is always full and so forces the slow path.
+const PRIVATE: usize = 2 * BINS - 1;
+/// A bin's index is stored times the size of a bin, which spares `free` a shift.
+pub const BIN_SCALE: usize = 128;
 
 /// Where a sub-bag's freed slots go.
 #[derive(Clone, Copy)]
@@ -69,71 +57,86 @@ impl Count {
         usize::from(self.0.load(Relaxed))
     }
 
-    /// Adds to the number, and answers with what it was.
+    /// Adds to the number.
     #[inline(always)]
-    pub fn add(&self, more: usize) -> usize {
-        let before = self.get();
-        self.set(before + more);
-        before
+    pub fn add(&self, more: usize) {
+        self.set(self.get() + more);
+    }
+
+    /// Adds to the number, and answers whether the sum is at least `limit`.
+    #[inline(always)]
+    pub fn add_and_reach(&self, more: usize, limit: &Self) -> bool {
+        let sum = self.0.load(Relaxed) + more as u16;
+        self.0.store(sum, Relaxed);
+        sum >= limit.0.load(Relaxed)
     }
 
     /// Changes the number.
     #[inline(always)]
     pub fn set(&self, value: usize) {
+        debug_assert!(value <= u16::MAX.into());
         self.0.store(value as u16, Relaxed);
     }
 }
 
-/// A sub-bag's bitmaps, besides that of the slots that its keeper holds. Those are free unless dead or parked.
+/// A sub-bag's bitmaps, besides that of the slots that are at home. Those are free unless dead or parked.
 #[derive(Clone, Copy)]
 pub enum Bitmap {
     /// The slot is never handed out: it is spare, or touches a guard page.
     Dead,
     /// The slot is parked. This and the rest exist only in a heap that parks.
     Parked,
-    /// For whoever unparks slots, who may have to do so with no memory left.
-    Scratch,
-    /// Likewise.
-    MoreScratch,
+    /// The slot was parked when the present sweep began. Its room is made beforehand, since a sweep may find no memory left.
+    Judged,
+    /// The slot is judged, and no pointer to it has been found.
+    Condemned,
 }
 
-/// What a sub-bag knows besides its geometry. The fields that `free` and a return read come first.
+/// What a sub-bag knows besides its geometry. The fields that `free` and a flush read come first.
+#[derive(Default)]
 #[repr(C)]
 pub struct Header {
     /// See [`SubBag::bin`].
-    bin: AtomicU8,
+    bin: AtomicU32,
+    /// The slots that are at home and may be handed out.
+    pub free: Count,
+    /// When so many are free, it must change lists. This spares each slot that comes home all other tests.
+    pub review_at: Count,
+    /// The slots that are parked.
+    pub parked: Count,
+    /// The free and parked slots that are not idle: they have never been used, or their pages have had a chance to go.
+    pub cold: Count,
+    /// The slots that are not dead.
+    pub usable: Count,
+    /// The slots that were at home when the idle list last came to it; or [`SubBag::DIRTY`], if it has lent some since.
+    pub last_seen_home: Count,
     /// The class of its slots.
     pub class: Class,
-    /// Whether it is in its arena's idle list, and has had slots back since it was last looked at there.
-    pub queue: AtomicU8,
-    /// The slots that its keeper holds and may hand out.
-    pub free: Count,
-    /// The slots that came back since pages were last released, and have not left again.
-    pub idle: Count,
-    /// Its shelf, which it is listed on while it has free slots.
+    /// Whether it is in its shelf's list of those that refills take from.
+    pub is_ready: AtomicBool,
+    /// Whether it is in its arena's idle list.
+    pub is_queued: AtomicBool,
+    /// Its shelf.
     pub shelf: Link<Shelf>,
-    bits: &'static [AtomicU64],
-    /// Its key in side tables.
-    pub number: usize,
     /// The pages that may be in memory.
     pub resident: AtomicU64,
     /// The pages that are guards.
     pub guards: AtomicU64,
     /// The pages that have been released, and not used since.
     pub released: AtomicU64,
-    /// The slots that are not dead.
-    pub usable: Count,
-    /// The slot that is taken first. Those above it follow, and then those below.
+    /// The slot that is taken first, until none is left. Those above it follow, and then those below.
     pub origin: Count,
     /// The mappings that its guards cost.
     pub mappings: Count,
-    /// Not zero while it has never been on a shelf.
-    pub unused: Count,
+    /// Whether it has never been on a shelf.
+    pub is_unused: AtomicBool,
     links: [Links<SubBag>; 2],
+    /// Its key in side tables.
+    pub number: usize,
     /// The sub-bag that was made before this one.
     pub older: Option<&'static SubBag>,
-    /// Where in a reserve each slot was last put, if neighbours are checked.
-    pub last_seen: &'static [AtomicU32],
+    /// Where in a quarantine each slot was last put, if neighbours are checked.
+    pub quarantine_places: &'static [AtomicU32],
 }
 
 impl Listed for SubBag {
@@ -144,24 +147,16 @@ impl Listed for SubBag {
 
 /// Makes a sub-bag with records for `capacity` slots, and no memory yet.
 pub fn new(
-    class: Class,
-    plan: &Plan,
+    records: &mut RecordSpace,
+    (class, plan): (Class, &Plan),
     capacity: usize,
     number: usize,
     older: Option<&'static SubBag>,
 ) -> Option<&'static SubBag> {
-    let bitmaps = 1 + if plan.parks { Bitmap::MoreScratch } else { Bitmap::Dead } as usize;
-    let bits = meta::zeroed_slice(capacity.div_ceil(64) * bitmaps)?;
-    let (bin, queue, free, idle, shelf, resident, guards, released, usable, origin, mappings, unused) =
-        Default::default();
-    let links = Default::default();
-    let last_seen = meta::zeroed_slice(if plan.neighbours == 0 { 0 } else { capacity })?;
-    #[rustfmt::skip]
-    let header = Header {
-        bin, class, queue, free, idle, shelf, bits, number, resident, guards, released,
-        usable, origin, mappings, unused, links, older, last_seen,
-    };
-    SlotArray::new(capacity, class.slot_size(), header)
+    let bitmaps = 1 + if plan.parks { Bitmap::Condemned } else { Bitmap::Dead } as u8;
+    let quarantine_places = meta::zeroed_slice(if plan.neighbours == 0 { 0 } else { capacity })?;
+    let header = Header { class, number, older, quarantine_places, ..Header::default() };
+    SlotArray::new(records, capacity, class.slot_size(), bitmaps, header)
 }
 
 /// Sets or clears bits in a word that the caller's lock guards.
@@ -178,41 +173,69 @@ pub fn block_in(slot: Slot, record: Record) -> Option<Block> {
 }
 
 impl SubBag {
-    /// The index of the bin that takes its freed slots. It is the last, which takes none, if they do not move in batches.
+    /// More slots than any sub-bag has.
+    pub const DIRTY: usize = u16::MAX as usize;
+
+    /// The slot with this index.
+    #[inline(always)]
+    pub fn slot(&'static self, index: usize) -> Option<Slot> {
+        Slot::nth(self, index)
+    }
+
+    /// The slot that holds `address`.
+    #[inline(always)]
+    pub fn slot_at(&'static self, address: usize) -> Option<Slot> {
+        Slot::at(self, address)
+    }
+
+    /// Every slot, in order.
+    pub fn slots(&'static self) -> impl Iterator<Item = Slot> {
+        (0..).map_while(|index| self.slot(index))
+    }
+
+    /// The index of the bin that takes its freed slots.
     #[inline(always)]
     pub fn bin(&self) -> usize {
-        usize::from(self.bin.load(Relaxed)) % BATCHED
+        self.bin.load(Relaxed) as usize / BIN_SCALE % BINS
     }
 
     /// Where its freed slots go.
+    #[inline(always)]
     pub fn route(&self) -> FreeRoute {
-        if self.bin.load(Relaxed) == PRIVATE { FreeRoute::SubBag } else { FreeRoute::Cache(self.class) }
+        if self.bin.load(Relaxed) as usize == PRIVATE * BIN_SCALE {
+            FreeRoute::SubBag
+        } else {
+            FreeRoute::Cache(self.class)
+        }
     }
 
-    /// Puts it on `shelf`, though not in its list.
+    /// Gives it to `shelf`, which has yet to list it.
     pub fn shelve(&self, shelf: &'static Shelf) {
-        self.bin.store(if shelf.is_private { PRIVATE } else { self.class.bin() as u8 }, Relaxed);
-        self.unused.set(0);
+        let bin = if shelf.is_private { PRIVATE } else { self.class.bin() };
+        self.bin.store((bin * BIN_SCALE) as u32, Relaxed);
+        self.is_unused.store(false, Relaxed);
         self.shelf.set(Some(shelf));
-    }
-
-    /// Lists it last on its shelf, now that it has a free slot again.
-    #[cold]
-    pub fn relist(&'static self) {
-        self.shelf.get().into_iter().for_each(|shelf| shelf.sub_bags.push_back(self));
     }
 
     /// One bitmap; empty if the sub-bag was made without it.
     #[inline(always)]
-    pub fn bitmap(&self, bitmap: Bitmap) -> &'static [AtomicU64] {
-        let words = self.capacity().div_ceil(64);
-        self.bits.get(bitmap as usize * words..(bitmap as usize + 1) * words).unwrap_or(&[])
+    pub fn bitmap(&self, bitmap: Bitmap) -> &[AtomicU64] {
+        self.extra_bitmap(bitmap as usize)
     }
 
     /// One word of a bitmap.
     #[inline(always)]
     pub fn bits(&self, bitmap: Bitmap, word: usize) -> u64 {
         self.bitmap(bitmap).get(word).map_or(0, |bits| bits.load(Relaxed))
+    }
+
+    /// The set of slots that may be handed out: each word's number, and its bits.
+    #[inline(always)]
+    pub fn free_words(&self) -> impl Iterator<Item = (usize, u64)> {
+        let (dead, parked) = (self.bitmap(Bitmap::Dead), self.bitmap(Bitmap::Parked));
+        self.home_words().zip(dead).enumerate().map(|(word, (at_home, dead))| {
+            (word, at_home & !dead.load(Relaxed) & !parked.get(word).map_or(0, |bits| bits.load(Relaxed)))
+        })
     }
 
     /// Readies a sub-bag that has just been given zero memory, in which `guards` are guard pages. Its slots
@@ -224,7 +247,7 @@ impl SubBag {
         let mut usable = 0;
         for (word, dead) in self.bitmap(Bitmap::Dead).iter().enumerate() {
             let off_guard = |bits: u64, page| bits & !within(word, &self.slots_on(page..page + 1));
-            let mut bits = ones(guards).fold(self.held(word), off_guard);
+            let mut bits = ones(guards).fold(self.at_home(word), off_guard);
             if let Some(is_spare) = &mut is_spare {
                 bits = ones(bits).filter(|_| !is_spare()).fold(0, |kept, bit| kept | 1 << bit);
             }
@@ -233,26 +256,8 @@ impl SubBag {
         }
         self.usable.set(usable);
         self.free.set(usable);
-        self.unused.set(1);
-    }
-
-    /// Moves the free ones among `slots` into `batch`, lowest first, as far as there is room. Answers with their
-    /// number and the pages that they lie on.
-    #[inline(always)]
-    pub fn take_free(&'static self, keeper: &mut Keeper, slots: Range<usize>, batch: &mut Batch) -> (usize, u64) {
-        let (mut count, mut pages) = (0, 0);
-        for word in slots.start / 64..slots.end.min(self.capacity()).div_ceil(64) {
-            if self.held(word) == 0 || count == batch.len() {
-                continue;
-            }
-            let wanted = within(word, &slots) & !self.bits(Bitmap::Dead, word) & !self.bits(Bitmap::Parked, word);
-            let taken = self.take(keeper, word, wanted, &mut batch[count..]);
-            if let Some(last) = taken.checked_ilog2() {
-                count += taken.count_ones() as usize;
-                pages |= self.pages_of(word * 64 + taken.trailing_zeros() as usize..word * 64 + last as usize + 1);
-            }
-        }
-        (count, pages)
+        self.cold.set(usable);
+        self.is_unused.store(true, Relaxed);
     }
 
     /// The set of pages that these slots overlap.
@@ -262,7 +267,20 @@ impl SubBag {
         mask((slots.start * self.stride()) >> shift..((slots.end * self.stride() - 1) >> shift) + 1)
     }
 
+    /// The slots that are free or parked.
+    #[inline(always)]
+    pub fn home(&self) -> usize {
+        self.free.get() + self.parked.get()
+    }
+
+    /// The slots that came home since pages were last released, and have not left again.
+    #[inline(always)]
+    pub fn idle(&self) -> usize {
+        self.home() - self.cold.get()
+    }
+
     /// Whether every slot that can be handed out is free.
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.free.get() == self.usable.get()
     }

@@ -28,14 +28,16 @@ pub const ALWAYS_READ: usize = 128;
 pub const READ_IF_MARKED: usize = 512;
 /// Up to this size every page of a run of slots is soon written, so it pays to fault them in at once.
 const POPULATED_SLOT: usize = 4096;
-/// A system call costs as much as a page, so a shelf that has grown by [`GROWING`] bytes has up to this many
-/// faulted in ahead of need, for slots of up to twice that size.
-const AHEAD: usize = 32 << 10;
-const GROWING: usize = 16 * AHEAD;
+/// A taker of at least this many bytes of slots at once is busy, and will soon use them all.
+const BUSY_BYTES: usize = 1 << 10;
+/// A system call costs as much as a page, so a shelf that has grown by this many sub-bags has the next ones faulted in
+/// whole, for slots of up to twice [`POPULATED_SLOT`].
+const GROWING: usize = 4;
 
-/// The bins of all threads share room for this many bytes of slots, and each thread's is within these bounds.
-const ALL_BINS: usize = 8 << 20;
-const ONE_THREADS_BINS: (usize, usize) = (192 << 10, 1 << 20);
+/// Each thread's bins may have room for this many bytes of slots without asking.
+pub const OWN_BINS: usize = 160 << 10;
+/// Beyond that, all threads' bins share this many.
+pub const SHARED_BINS: usize = 14 << 20;
 
 /// Free slots that are kept for one taker lose their pages when it has wanted none while others moved this many bytes.
 pub const IDLE_AFTER: usize = 12 << 20;
@@ -54,9 +56,9 @@ const SPARE_AFTER_TRIM: usize = 16 << 20;
 /// Each run that is unmapped leaves a hole, which costs a mapping. Runs too short to be among this many stay.
 const HOLES: usize = 8192;
 
-/// The bytes of slots that a thread's bins may have room for, while so many `threads` have caches.
+/// The most bytes of slots that a thread's bins may have room for, while so many `threads` have caches.
 pub fn room_in_bins(threads: usize) -> usize {
-    (ALL_BINS / threads.max(1)).clamp(ONE_THREADS_BINS.0, ONE_THREADS_BINS.1)
+    OWN_BINS + SHARED_BINS / threads.max(1)
 }
 
 /// How the pages of slots that leave their sub-bag come into memory.
@@ -65,15 +67,21 @@ pub struct Intake {
     pub all: bool,
     /// Whether they are likely to be written. Otherwise they cost no memory until they are.
     pub for_writing: bool,
-    /// The bytes after them that are faulted in too.
-    pub ahead: usize,
+    /// Whether the rest of the sub-bag is faulted in too.
+    pub whole_sub_bag: bool,
 }
 
-/// The intake for slots of `size` bytes, from a shelf that has `grown` by so many.
-pub fn intake(size: usize, grown: usize, is_busy: bool) -> Intake {
-    let is_growing = is_busy && grown >= GROWING;
-    let all = size <= ALWAYS_READ || is_busy && size <= POPULATED_SLOT << usize::from(is_growing);
-    Intake { all, for_writing: size <= 2 * POPULATED_SLOT, ahead: if is_growing && all { AHEAD } else { 0 } }
+/// The intake for a taker that `wanted` so many slots of `size` bytes, from a sub-bag of `len` bytes on a shelf that has
+/// `grown` by so many.
+pub fn intake(size: usize, wanted: usize, grown: usize, len: usize) -> Intake {
+    let is_busy = wanted > 1 && wanted * size >= BUSY_BYTES;
+    let for_writing = size <= 2 * POPULATED_SLOT;
+    let whole_sub_bag = is_busy && for_writing && grown >= GROWING * len;
+    Intake {
+        all: whole_sub_bag || size <= ALWAYS_READ || is_busy && size <= POPULATED_SLOT,
+        for_writing,
+        whole_sub_bag,
+    }
 }
 
 /// An arena's allowance after pages have been wanted: `again` bytes that had been released, which argues for

@@ -11,10 +11,11 @@ use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
 use crate::heap::list::List;
 use crate::heap::small::class::{CLASSES, Class};
-use crate::heap::small::sub_bag::{self, PAGES, Shelf, SubBag};
+use crate::heap::small::shelf::Shelf;
+use crate::heap::small::sub_bag::{self, PAGES, SubBag};
 use crate::options::Key;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{AddressMap, Keeper, Link, Mapping, meta, page_size};
+use crate::sys::{AddressMap, ArenaToken, Link, Mapping, RecordSpace, Shortcut, meta, page_size};
 
 /// The slots in a sub-bag, unless they would take more than [`SUB_BAG_BYTES`] or less than a page.
 const SLOTS: usize = 256;
@@ -33,6 +34,8 @@ const AHEAD_BYTES: usize = 1 << 20;
 pub struct Directory {
     /// The sub-bag that may hold an address.
     pub by_address: AddressMap<SubBag, 12>,
+    /// A quicker way to it, for `free`.
+    pub shortcut: Shortcut<SubBag, 12>,
     /// The last one made, which leads to the others.
     pub newest: Link<SubBag>,
 }
@@ -40,7 +43,7 @@ pub struct Directory {
 impl Directory {
     /// An empty one.
     pub fn new() -> Option<&'static Self> {
-        Some(meta::place(Self { by_address: AddressMap::new()?, newest: Link::new() })?)
+        Some(meta::place(Self { by_address: AddressMap::new()?, shortcut: Shortcut::new()?, newest: Link::new() })?)
     }
 
     /// The sub-bag whose memory holds `address`.
@@ -48,9 +51,19 @@ impl Directory {
         self.by_address.get(address).filter(|sub_bag| sub_bag.range().contains(&address))
     }
 
+    /// Has the shortcut lead to `address`.
+    pub fn note(&self, address: usize) {
+        self.shortcut.note(&self.by_address, address);
+    }
+
+    /// Every sub-bag, newest first.
+    pub fn ever_made(&self) -> impl Iterator<Item = &'static SubBag> + use<> {
+        core::iter::successors(self.newest.get(), |sub_bag| sub_bag.older)
+    }
+
     /// Every sub-bag that has memory.
     pub fn every(&self) -> impl Iterator<Item = &'static SubBag> + use<> {
-        core::iter::successors(self.newest.get(), |sub_bag| sub_bag.older).filter(|sub_bag| !sub_bag.range().is_empty())
+        self.ever_made().filter(|sub_bag| !sub_bag.range().is_empty())
     }
 }
 
@@ -71,11 +84,14 @@ pub struct Pool {
     common: &'static Common,
     pub(super) directory: &'static Directory,
     /// The right to those sub-bags' slots.
-    pub keeper: Keeper,
+    pub token: ArenaToken,
     /// Where cutting has got to.
     pub frontier: Frontier,
     /// The bytes of spares.
     pub(super) spare: SpareAddresses,
+    /// Whether a sub-bag has lost its memory since metadata was last released.
+    pub(super) has_lifted: bool,
+    records: RecordSpace,
     generator: Generator,
     stocks: &'static mut [Stock],
     recent: [Class; RECENT],
@@ -92,9 +108,11 @@ impl Pool {
         Some(Self {
             common,
             directory,
-            keeper: Keeper::default(),
+            token: ArenaToken::default(),
             frontier: Frontier::default(),
             spare: SpareAddresses::default(),
+            has_lifted: false,
+            records: RecordSpace::default(),
             generator: Generator::new(&common.secrets),
             stocks: meta::fill(CLASSES, |_| Stock::default())?,
             recent: [Class::NONE; RECENT],
@@ -110,8 +128,8 @@ impl Pool {
         self.generator = Generator::new(&self.common.secrets);
     }
 
-    /// Gives `keeper` an empty sub-bag for `shelf`. It may have held blocks before, unless the shelf is private.
-    pub fn take(&mut self, shelf: &'static Shelf, keeper: &mut Keeper) -> Option<&'static SubBag> {
+    /// Gives `token` an empty sub-bag for `shelf`. It may have held blocks before, unless the shelf is private.
+    pub fn take(&mut self, shelf: &'static Shelf, token: &mut ArenaToken) -> Option<&'static SubBag> {
         // Each choice shows in the layout, and they are few, so no seed serves two requests.
         self.reseed();
         let class = shelf.class;
@@ -123,12 +141,12 @@ impl Pool {
         }
         loop {
             let first = self.stocks[class.index()].spares.first();
-            if let Some(spare) = first.filter(|spare| !shelf.is_private || spare.unused.get() != 0) {
+            if let Some(spare) = first.filter(|spare| !shelf.is_private || spare.is_unused.load(Relaxed)) {
                 self.withdraw(spare);
                 // With no window to shuffle them, slots go out in address order from a random one.
                 let is_in_order = self.common.classes.plan(class).window == 0;
                 spare.origin.set(if is_in_order { self.generator.random.below(spare.count()) } else { 0 });
-                spare.hand_over(&mut self.keeper, keeper);
+                spare.hand_over(&mut self.token, token);
                 spare.shelve(shelf);
                 return Some(spare);
             }
@@ -179,9 +197,11 @@ impl Pool {
             let pages = cut.mapping.pages().part(place * page..(place + 1) * page);
             cut.add(place, guards.install(pages, Need::RandomGuard));
         }
-        sub_bag.lay_over(&mut self.keeper, cut.mapping)?;
+        sub_bag.lay_over(&mut self.token, cut.mapping)?;
         self.stocks[class.index()].lifted.remove(sub_bag);
-        let (spare, found) = (options.get(Key::Spare), self.directory.by_address.set(addresses, Some(sub_bag)));
+        let (spare, found) = (options.get(Key::Spare), self.directory.by_address.set(addresses.clone(), Some(sub_bag)));
+        self.directory.note(addresses.start);
+        self.directory.note(addresses.end - 1);
         // A sub-bag that cannot be found from its addresses gets no usable slot, and waits to be unmapped.
         let is_spare = || found.is_none() || random.chance(spare);
         sub_bag.open(cut.guards, (spare != 0 || found.is_none()).then_some(is_spare));
@@ -196,16 +216,22 @@ impl Pool {
         let (common, list) = (self.common, &self.stocks[class.index()].lifted);
         if list.first().is_none() {
             let older = self.directory.newest.get();
-            let made = sub_bag::new(class, common.classes.plan(class), capacity, common.next_number(), older)?;
+            let made = sub_bag::new(
+                &mut self.records,
+                (class, common.classes.plan(class)),
+                capacity,
+                common.next_number(),
+                older,
+            )?;
             self.directory.newest.set(Some(made));
             list.push_front(made);
         }
         list.first()
     }
 
-    /// Takes an empty sub-bag off its shelf, and from that shelf's `keeper`.
-    pub fn take_back(&mut self, sub_bag: &'static SubBag, keeper: &mut Keeper) {
-        sub_bag.hand_over(keeper, &mut self.keeper);
+    /// Takes an empty sub-bag off its shelf, and from that shelf's `token`.
+    pub fn take_back(&mut self, sub_bag: &'static SubBag, token: &mut ArenaToken) {
+        sub_bag.hand_over(token, &mut self.token);
         sub_bag.shelf.set(None);
         self.keep(sub_bag);
     }
@@ -214,9 +240,9 @@ impl Pool {
     fn keep(&mut self, sub_bag: &'static SubBag) {
         self.spare.add(sub_bag.range().len() as isize);
         let stock = &mut self.stocks[sub_bag.class.index()];
-        match (sub_bag.usable.get(), sub_bag.unused.get()) {
+        match (sub_bag.usable.get(), sub_bag.is_unused.load(Relaxed)) {
             (0, _) => {}
-            (_, 0) => stock.spares.push_back(sub_bag),
+            (_, false) => stock.spares.push_back(sub_bag),
             _ => {
                 stock.spares.push_front(sub_bag);
                 stock.ahead += 1;
@@ -230,7 +256,7 @@ impl Pool {
         self.spare.add(-(sub_bag.range().len() as isize));
         let stock = &mut self.stocks[sub_bag.class.index()];
         stock.spares.remove(sub_bag);
-        if sub_bag.usable.get() != 0 && sub_bag.unused.get() != 0 {
+        if sub_bag.usable.get() != 0 && sub_bag.is_unused.load(Relaxed) {
             stock.ahead -= 1;
             self.ahead_bytes -= sub_bag.count() * sub_bag.stride();
         }
@@ -239,9 +265,10 @@ impl Pool {
     /// Takes a spare's memory away, and keeps its metadata for another.
     pub(super) fn lift(&mut self, sub_bag: &'static SubBag) -> Option<Mapping> {
         self.withdraw(sub_bag);
-        let mapping = sub_bag.lift(&mut self.keeper)?;
+        let mapping = sub_bag.lift(&mut self.token)?;
         #[cfg(any(test, feature = "shadow"))]
         (self.liftings += 1);
+        self.has_lifted = true;
         let _ = self.directory.by_address.set(mapping.range(), None);
         self.common.guards.forget_many(sub_bag.guards.load(Relaxed).count_ones() as usize, sub_bag.mappings.get());
         self.frontier.mapped -= mapping.range().len();

@@ -21,17 +21,21 @@ pub fn unmap_spares(pool: &mut Pool, pressure: Pressure) {
     if pressure != Pressure::Routine {
         pool.frontier.unmap_unused();
     }
-    let before = pool.frontier.mapped;
     pool.spare.is_shrinking = true;
     for sub_bag in pool.directory.every() {
-        let spare_at = |address| pool.directory.at(address).filter(|it| it.is_kept_by(&pool.keeper)).map(SubBag::range);
+        let spare_at = |address| pool.directory.at(address).filter(|it| it.belongs_to(&pool.token)).map(SubBag::range);
         let run = run_from(sub_bag.range().start, spare_at)
             .and_then(|run| if pressure == Pressure::Refused { Some(run) } else { between_guards(pool, run) });
         if let Some(run) = run.filter(|run| run.len() >= shortest) {
             unmap_run(pool, run);
         }
     }
-    if pressure == Pressure::Trim && pool.frontier.mapped != before {
+}
+
+/// Releases the pages of records and of the page map that only unmapped sub-bags had.
+pub fn release_metadata(pool: &mut Pool) {
+    if core::mem::take(&mut pool.has_lifted) {
+        SubBag::release_records(pool.directory.ever_made());
         pool.directory.by_address.release_empty();
     }
 }

@@ -11,14 +11,14 @@ use super::reclaim::unmap_spares;
 use crate::defence::free_check::{Form, wipe_range};
 use crate::heap::common::Common;
 use crate::heap::list::List;
-use crate::heap::small::arena::{Arena, Store};
+use crate::heap::small::arena::Arena;
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{Free, SubBag, assign};
+use crate::heap::small::sub_bag::{FreeSlot, SubBag, assign};
 use crate::heap::small::tally::add;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::bits::{ones, runs};
-use crate::sys::{Baseline, Keeper, Lock, Pages, Readable, SlotState};
+use crate::sys::{ArenaToken, Baseline, Lock, Pages, Readable, SlotState};
 
 /// Pages to release, gathered while they touch.
 #[derive(Default)]
@@ -47,34 +47,34 @@ pub fn release(
     common: &Common,
     pool: &Lock<Pool>,
     arena: &Arena,
-    store: &mut Store,
+    token: &mut ArenaToken,
     target: usize,
     call: Call,
 ) -> usize {
     let (mut pending, mut released) = (Pending::default(), 0);
     let emptied = List::<SubBag>::default();
     while (target == 0 || arena.idle.load(Relaxed) > target)
-        && let Some(sub_bag) = store.pop_idle()
+        && let Some(sub_bag) = arena.pop_idle()
     {
-        arena.set_idle(store, sub_bag, 0);
         let vacant = ones(sub_bag.resident.load(Relaxed))
-            .filter(|&page| sub_bag.holds_all(sub_bag.slots_on(page..page + 1)))
+            .filter(|&page| sub_bag.are_home(sub_bag.slots_on(page..page + 1)))
             .fold(0, |pages, page| pages | 1 << page);
         for run in runs(vacant) {
-            if let Some(pages) = sub_bag.vacant_pages(&store.keeper, run.clone()) {
-                prepare(common, &store.keeper, sub_bag, sub_bag.slots_on(run), pages, call);
+            if let Some(pages) = sub_bag.vacant_pages(token, run.clone()) {
+                prepare(common, token, sub_bag, sub_bag.slots_on(run), pages, call);
                 pending.add(pages);
                 released += pages.len();
             }
         }
         assign(&sub_bag.resident, vacant, false);
         assign(&sub_bag.released, vacant, true);
-        if let Some(shelf) =
-            sub_bag.shelf.get().filter(|_| sub_bag.free.get() != 0 && (vacant != 0 || sub_bag.is_empty()))
-        {
+        let Some(shelf) = sub_bag.shelf.get() else { continue };
+        if sub_bag.is_empty() && !shelf.is_private {
+            shelf.remove(sub_bag);
+            emptied.push_back(sub_bag);
+        } else if vacant != 0 && sub_bag.is_ready.load(Relaxed) {
             // Sub-bags whose free slots are still in memory go first.
-            shelf.sub_bags.remove(sub_bag);
-            if sub_bag.is_empty() && !shelf.is_private { &emptied } else { &shelf.sub_bags }.push_back(sub_bag);
+            shelf.use_last(sub_bag);
         }
     }
     pending.flush();
@@ -83,20 +83,27 @@ pub fn release(
     while let Some(sub_bag) = emptied.pop_front() {
         add(&arena.free, -(sub_bag.free.get() as isize));
         let mut pool = pool.lock();
-        pool.take_back(sub_bag, &mut store.keeper);
+        pool.take_back(sub_bag, token);
         unmap_spares(&mut pool, Pressure::Routine);
     }
     released
 }
 
 /// Checks the `slots` that overlap `pages`, and readies them to be all zero once those are released.
-fn prepare(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, slots: Range<usize>, pages: Pages, call: Call) {
+fn prepare(
+    common: &Common,
+    token: &ArenaToken,
+    sub_bag: &'static SubBag,
+    slots: Range<usize>,
+    pages: Pages,
+    call: Call,
+) {
     let form = common.classes.plan(sub_bag.class).checks.form;
     if form == Form::ZERO && pages.span().is_zero(Baseline) {
         return;
     }
-    for index in slots {
-        sub_bag.with_held(keeper, index, |slot| {
+    for slot in slots.filter_map(|index| sub_bag.slot(index)) {
+        slot.if_home(token, |slot| {
             damage::check_if_used(common, slot, call);
             if slot.record().state() == SlotState::Freed && form != Form::ZERO {
                 zero_around(slot, pages);
@@ -106,7 +113,7 @@ fn prepare(common: &Common, keeper: &Keeper, sub_bag: &'static SubBag, slots: Ra
 }
 
 /// Makes a slot all zero, given that its part of `pages` is or will be.
-pub fn zero_around(slot: &Free, pages: Pages) {
+pub fn zero_around(slot: &FreeSlot, pages: Pages) {
     let span = slot.span();
     wipe_range(span, 0..pages.start().saturating_sub(span.start()));
     wipe_range(span, pages.start() + pages.len() - span.start()..span.len());

@@ -33,7 +33,7 @@ unsafe impl Isa for Baseline {
     type Wide = vector::Pair;
 }
 
-/// AES, and on x86-64 also AVX2, BMI1 and BMI2.
+/// AES, and on x86-64 also AVX2, BMI1, BMI2 and POPCNT.
 #[derive(Clone, Copy)]
 pub struct Tuned(pub(in crate::sys) ());
 
@@ -52,7 +52,7 @@ impl Tuned {
     /// Runs `work`, compiled for these features as far as it is inlined.
     #[inline(always)]
     pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2,popcnt"))]
         #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
         unsafe fn tuned<R>(work: impl FnOnce() -> R) -> R {
             work()
@@ -85,6 +85,7 @@ pub(in crate::sys) fn detect() {
 fn ask() -> (bool, bool) {
     use core::arch::x86_64::{__cpuid_count, _xgetbv};
     const AES_NI: u32 = 1 << 25;
+    const POPCNT: u32 = 1 << 23;
     const OSXSAVE_AVX: u32 = 1 << 27 | 1 << 28;
     const XMM_YMM_SAVED: u64 = 0b110;
     const BMI_AVX2: u32 = 1 << 3 | 1 << 5 | 1 << 8;
@@ -94,7 +95,7 @@ fn ask() -> (bool, bool) {
         let saved = if basic & OSXSAVE_AVX == OSXSAVE_AVX { _xgetbv(0) } else { 0 };
         SAVED_REGISTERS.store(saved as u8, Relaxed);
         let wide = saved & XMM_YMM_SAVED == XMM_YMM_SAVED && __cpuid_count(7, 0).ebx & BMI_AVX2 == BMI_AVX2;
-        (basic & AES_NI != 0, wide)
+        (basic & AES_NI != 0, wide && basic & POPCNT != 0)
     }
 }
 
@@ -115,19 +116,4 @@ pub(in crate::sys) fn ticks() -> u64 {
         core::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack));
     }
     ticks
-}
-
-/// The bytes in a cache line, or fewer.
-pub const LINE: usize = 64;
-
-/// Asks for the cache line at `address`. Any address will do: a prefetch never faults.
-#[inline(always)]
-pub fn prefetch(address: usize) {
-    // SAFETY: a prefetch has no effect that a program can see.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::x86_64::_mm_prefetch(address as *const i8, core::arch::x86_64::_MM_HINT_T0);
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
 }

@@ -1,6 +1,7 @@
 //! Instructions that not every CPU has.
 
 pub mod aes;
+pub mod hints;
 pub mod isa;
 pub mod vector;
 mod wipe;

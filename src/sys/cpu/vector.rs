@@ -13,6 +13,8 @@ use core::arch::aarch64::*;
 use core::arch::x86_64::*;
 use core::ptr::with_exposed_provenance_mut as pointer;
 
+use super::hints::opaque;
+
 /// Bytes in registers. The methods are unsafe because the CPU must have them.
 pub trait Vector: Copy {
     /// # Safety
@@ -109,7 +111,7 @@ unsafe fn scatter<V: Vector>(addresses: [usize; 4]) {
 #[inline(always)]
 fn cover(start: usize, len: usize, piece: usize) -> [usize; 4] {
     // Just over a third: enough to leave no gap, and never more than a piece.
-    let step = ((len - piece) * if piece == 16 { 45 } else { 43 }) >> 7;
+    let step = ((len - piece) * if piece == 16 { 44 } else { 43 }) >> 7;
     [start, start + step, start + 2 * step, start + (len - piece)]
 }
 
@@ -206,17 +208,21 @@ pub unsafe fn is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) 
     }
 }
 
-/// Zeroes `len` bytes at `start`.
+/// Zeroes the bytes from `start` through the 16 at offset `last`; or only the first 16, if that is below zero.
 ///
 /// # Safety
 /// They are writable, and the CPU has `W`.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub unsafe fn wipe<W: Vector>(start: usize, len: usize) {
+pub unsafe fn wipe<W: Vector>(start: usize, last: usize) {
     // SAFETY: as in `is_zero`.
     unsafe {
-        if len <= 64 {
-            return scatter::<Narrow>(cover(start, len, 16));
+        if last <= 48 {
+            return scatter::<Narrow>(cover(start, last + 16, 16));
         }
+        if (last as isize) < 0 {
+            return pointer::<Narrow>(start).write_unaligned(core::mem::zeroed());
+        }
+        let len = last + 16;
         if len <= 128 {
             return scatter::<W>([start, start + 32, start + len - 64, start + len - 32]);
         }
@@ -232,6 +238,7 @@ pub unsafe fn wipe<W: Vector>(start: usize, len: usize) {
         scatter::<W>(run(last));
         loop {
             scatter::<W>(run(at));
+            // Otherwise this becomes a call to `memset`, for whose sake every `free` would save its registers.
             at = opaque(at + 128);
             if at >= last {
                 return;
@@ -243,12 +250,3 @@ pub unsafe fn wipe<W: Vector>(start: usize, len: usize) {
 /// From this length the CPU's own string store is quicker, since it does not read the lines first.
 #[cfg(target_arch = "x86_64")]
 const BY_STRING: usize = 2048;
-
-/// Hides a value, so that the loop above does not become a call to `memset`, for whose sake every
-/// `free` would save its registers.
-#[inline(always)]
-fn opaque(mut value: usize) -> usize {
-    // SAFETY: the assembly is empty.
-    unsafe { core::arch::asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags)) };
-    value
-}

@@ -13,9 +13,36 @@ type Node<T> = [Link<T>; 1 << BITS];
 /// One entry for each granule of `1 << SHIFT` bytes. Nodes are made on demand and never freed.
 pub struct AddressMap<T: 'static, const SHIFT: u32>(&'static Node<Node<Node<T>>>);
 
-impl<T, const SHIFT: u32> Clone for AddressMap<T, SHIFT> {
+/// A way into an [`AddressMap`] that skips its first level. Leaves that differ only there share a place, which the one that
+/// was noted last has; with granules of 4 KiB those lie 64 GiB apart. So when it gives no answer that fits, ask the map.
+pub struct Shortcut<T: 'static, const SHIFT: u32>(&'static Node<Node<T>>);
+
+impl<T, const SHIFT: u32> Clone for Shortcut<T, SHIFT> {
     fn clone(&self) -> Self {
         Self(self.0)
+    }
+}
+
+impl<T, const SHIFT: u32> Shortcut<T, SHIFT> {
+    /// One that leads nowhere yet.
+    pub fn new() -> Option<Self> {
+        Some(Self(meta::zeroed()?))
+    }
+
+    /// A candidate for the entry of the granule that holds `address`.
+    #[inline(always)]
+    pub fn get(&self, address: usize) -> Option<&'static T> {
+        let index = AddressMap::<T, SHIFT>::index;
+        self.0[index(address, 1)].get()?[index(address, 0)].get()
+    }
+
+    /// Leads to the leaf of `map` that has `address`, if there is one.
+    pub fn note(&self, map: &AddressMap<T, SHIFT>, address: usize) {
+        let (place, leaf) = (&self.0[AddressMap::<T, SHIFT>::index(address, 1)], map.leaf(address));
+        // A place that is right already is not written, so that threads can share its line.
+        if leaf.is_some() && !place.is(leaf) {
+            place.set(leaf);
+        }
     }
 }
 
@@ -33,11 +60,15 @@ impl<T, const SHIFT: u32> AddressMap<T, SHIFT> {
         (address >> (SHIFT + level * BITS)) % (1 << BITS)
     }
 
+    #[inline(always)]
+    fn leaf(&self, address: usize) -> Option<&'static Node<T>> {
+        self.0[Self::index(address, 2)].get()?[Self::index(address, 1)].get()
+    }
+
     /// The entry for the granule that holds `address`.
     #[inline(always)]
     pub fn get(&self, address: usize) -> Option<&'static T> {
-        let middle = self.0[Self::index(address, 2)].get()?;
-        middle[Self::index(address, 1)].get()?[Self::index(address, 0)].get()
+        self.leaf(address)?[Self::index(address, 0)].get()
     }
 
     /// Gives back the memory of long runs of empty entries. Nobody may be setting any.

@@ -133,7 +133,19 @@ pub fn release_unset<T>(links: &[Link<T>]) {
     let pages = links[skipped..].chunks_exact(page_size() / size_of::<Link<T>>());
     for page in pages.filter(|page| page.iter().all(|link| link.is(None))) {
         // SAFETY: the page holds only links, for which zero is valid and which anyone may change.
-        let _ = unsafe { memory::advise(page.as_ptr().addr(), page_size(), linux_raw_sys::general::MADV_DONTNEED) };
+        unsafe { release_pages(page.as_ptr().addr()..page.as_ptr().addr() + page_size()) };
+    }
+}
+
+/// Gives back the whole pages within `range`, which then read as zero.
+///
+/// # Safety
+/// The range holds only atomics in metadata, for which zero is valid at any time.
+pub(super) unsafe fn release_pages(range: Range<usize>) {
+    let (start, end) = (range.start.next_multiple_of(page_size()), range.end & !(page_size() - 1));
+    if start < end {
+        // SAFETY: the caller vouches for the pages.
+        let _ = unsafe { memory::advise(start, end - start, linux_raw_sys::general::MADV_DONTNEED) };
     }
 }
 

@@ -7,6 +7,6 @@ pub mod meta;
 pub mod page_size;
 pub mod pages;
 pub mod record;
+pub mod slot_array;
 pub mod slots;
 pub mod span;
-pub mod tray;

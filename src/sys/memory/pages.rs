@@ -21,7 +21,7 @@ const MISSING: u8 = 2;
 static MARKERS: AtomicU8 = AtomicU8::new(UNTRIED);
 
 /// One or more whole pages of heap memory that only this thread may touch for `'a`: they are borrowed from
-/// a mapping, or from the keeper of every slot on them. Touching a guard among them ends the process, which is safe.
+/// a mapping, or from the token that has every slot on them. Touching a guard among them ends the process, which is safe.
 #[derive(Clone, Copy)]
 pub struct Pages<'a> {
     start: usize,

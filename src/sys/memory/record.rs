@@ -3,8 +3,13 @@
 //! A free slot keeps the place of its last block, for the free block canary and for reports. Only
 //! `slots.rs` stores records, so one that is live shows that the program has the block.
 
+use crate::sys::opaque;
+
 /// The alignment of every slot and block.
 pub const ALIGNMENT: usize = 16;
+
+/// A record has no room for an offset in a longer slot.
+pub const LONGEST_SLOT: usize = ALIGNMENT << (STATE_SHIFT - SIZE_BITS);
 
 const SIZE_BITS: u32 = 17;
 const STATE_SHIFT: u32 = 30;
@@ -22,10 +27,23 @@ pub struct Place {
 }
 
 impl Place {
+    /// That of a block of `size` bytes, in memory that starts where the block does.
+    #[inline(always)]
+    pub fn at_start(size: usize) -> Self {
+        Self { offset: 0, size }
+    }
+
     /// The offset of the first byte past the block.
     #[inline(always)]
     pub fn end(self) -> usize {
         self.offset + self.size
+    }
+
+    /// Whether it is aligned, ends before a slot of `len` bytes does, and can be told by a record.
+    #[inline(always)]
+    pub(super) fn fits(self, len: usize) -> bool {
+        let is_told = self.offset.is_multiple_of(ALIGNMENT) && self.size < EMPTY_AT_START as usize;
+        is_told && len.checked_sub(self.offset).is_some_and(|room| self.size < room)
     }
 }
 
@@ -36,10 +54,10 @@ pub enum SlotState {
     Zero = 0,
     /// What its class leaves in a freed slot. Also a block that is being freed or resized right now.
     Freed = 1,
-    /// A live block.
-    Live = 2,
     /// A live block that may not be freed or resized by the hot path.
-    Watched = 3,
+    Watched = 2,
+    /// A live block. It differs from [`Self::Freed`] in one bit.
+    Live = 3,
 }
 
 /// Two bits of state, 13 of offset in units of 16 bytes, and 17 of size.
@@ -65,7 +83,7 @@ impl Record {
     /// The record, once freed, of a block that is live and not watched.
     #[inline(always)]
     pub(super) fn ended(self) -> Self {
-        Self(self.0 ^ (SlotState::Live as u32 ^ SlotState::Freed as u32) << STATE_SHIFT)
+        Self(self.0 & !((SlotState::Live as u32 ^ SlotState::Freed as u32) << STATE_SHIFT))
     }
 
     /// The record of a used slot that has been zeroed. It is never [`Self::UNUSED`], which goes unchecked.
@@ -84,25 +102,25 @@ impl Record {
         match self.0 >> STATE_SHIFT {
             0 => SlotState::Zero,
             1 => SlotState::Freed,
-            2 => SlotState::Live,
-            _ => SlotState::Watched,
+            2 => SlotState::Watched,
+            _ => SlotState::Live,
         }
     }
 
     /// Whether the slot holds a live block, watched or not.
     #[inline(always)]
     pub fn is_live(self) -> bool {
-        self.0 >> STATE_SHIFT >= SlotState::Live as u32
+        self.0 >> STATE_SHIFT >= SlotState::Watched as u32
     }
 
-    /// The block's size, if it is live, not watched and at `offset`. One comparison tests all three: with the state
-    /// rotated to the bottom, an offset that is misaligned or too large has bits where the record has none.
+    /// The block's size, if it is live, not watched and at `offset`, which is below [`LONGEST_SLOT`]. One comparison
+    /// tests all three: the state lies just above the offset, and no offset can make up for a difference there.
     #[inline(always)]
     pub fn size_if_live_at(self, offset: usize) -> Option<usize> {
-        const TURN: u32 = u32::BITS - STATE_SHIFT;
-        let without_size = (self.0 & !((1 << SIZE_BITS) - 1)).rotate_left(TURN) as usize;
-        let expected = offset << (SIZE_BITS + TURN - ALIGNMENT.ilog2()) | SlotState::Live as usize;
-        (without_size == expected).then(|| self.place().size)
+        debug_assert!(offset < LONGEST_SLOT);
+        let state_and_offset = (self.0 >> SIZE_BITS) as usize * ALIGNMENT;
+        (state_and_offset.wrapping_sub(offset) == SlotState::Live as usize * LONGEST_SLOT)
+            .then(|| opaque(self.place().size))
     }
 
     /// Where the block lies or lay.

@@ -1,306 +1,27 @@
-//! Heap memory cut into equal slots, and who has the right to each.
+//! Who has the right to a slot.
 //!
 //! At any time a slot belongs to exactly one of these, and only that one can write to it:
 //!
-//! - the array's [`Keeper`], while the slot's bit is set in the array's bitmap;
-//! - a [`FreeSlot`], which cannot be copied;
+//! - its array's [`ArenaToken`], while the slot is *at home*, which is while its bit is set in the array's bitmap;
+//! - a [`Run`] or a [`FreeSlot`], or one of their open forms, none of which can be copied;
 //! - the program, while the slot's record is live. A [`Disowned`] pointer turns that into a [`LiveSlot`].
 #![allow(unsafe_code)]
 
-use core::alloc::Layout;
 use core::cell::Cell;
+use core::marker::PhantomData;
 use core::num::NonZeroUsize;
-use core::ops::{Deref, Range};
 use core::ptr::{self, with_exposed_provenance};
 use core::sync::atomic::fence;
-use core::{marker::PhantomData, mem::offset_of};
 
-use super::lent::{ADDRESS_BITS, Disowned};
-use super::mapping::Mapping;
-use super::meta::{self, Zeroable};
-use super::pages::Pages;
-use super::record::{ALIGNMENT, Place, Record, SlotState};
-use super::span::{Span, View};
-use crate::sys::atomic::{Acquire, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release};
-use crate::sys::bits::{ones, within};
-use crate::sys::{page_size, prefetch};
+use super::lent::Disowned;
+use super::meta::Zeroable;
+use super::record::{Place, Record, SlotState};
+use super::slot_array::{ArenaToken, INDEX_BITS, SlotArray};
+use super::span::{Readable, Span, View};
+use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
+use crate::sys::bits::ones;
 
-/// An index, or a stride in units of 16 bytes, fits beside an address in one word.
-const SPARE_BITS: u32 = usize::BITS - ADDRESS_BITS;
-/// Division by a multiply is exact while offset times stride stays below `1 << SCALE`.
-const SCALE: u32 = 42;
-const MOST_COVERED: usize = 1 << 22;
-const LONGEST_STRIDE: usize = 1 << 19;
-
-/// The right to the slots that some arrays hold. Whoever locks it may take those, and put others back.
-pub struct Keeper {
-    id: usize,
-    one_thread: PhantomData<Cell<()>>,
-}
-
-impl Default for Keeper {
-    fn default() -> Self {
-        static LAST: AtomicUsize = AtomicUsize::new(0);
-        Self { id: LAST.fetch_add(1, Relaxed) + 1, one_thread: PhantomData }
-    }
-}
-
-/// The geometry, then a header of the owner's choosing, then the records. It exists only in metadata.
-///
-/// The stride never changes, so no race can give an index beyond the capacity.
-#[repr(C, align(64))]
-pub struct SlotArray<H> {
-    start: AtomicUsize,
-    /// The bytes that slots cover. Zero while the array has no memory.
-    covered: AtomicU32,
-    stride: u32,
-    reciprocal: usize,
-    /// The keeper's ID, or zero while the array has no memory.
-    keeper: AtomicUsize,
-    held: &'static [AtomicU64],
-    header: H,
-    len: AtomicUsize,
-    capacity: usize,
-}
-
-impl<H> Deref for SlotArray<H> {
-    type Target = H;
-
-    #[inline(always)]
-    fn deref(&self) -> &H {
-        &self.header
-    }
-}
-
-impl<H: Sync> SlotArray<H> {
-    /// Where the header, the stride and the length of the memory lie, for a reader in another process.
-    pub const OFFSETS: [usize; 3] = [offset_of!(Self, header), offset_of!(Self, stride), offset_of!(Self, len)];
-
-    /// An array with records for up to `capacity` slots of `stride` bytes, and no memory yet.
-    pub fn new(capacity: usize, stride: usize, header: H) -> Option<&'static Self> {
-        let fits = (1..=LONGEST_STRIDE).contains(&stride) && stride.is_multiple_of(ALIGNMENT);
-        (fits && capacity <= 1 << SPARE_BITS && capacity * stride <= MOST_COVERED).then_some(())?;
-        let held = meta::zeroed_slice(capacity.div_ceil(64))?;
-        let (layout, _) = Layout::new::<Self>().extend(Layout::array::<AtomicU32>(capacity).ok()?).ok()?;
-        let room = meta::allocate(layout)?.cast::<Self>();
-        (room.expose_provenance().get() >> ADDRESS_BITS == 0).then_some(())?;
-        let ([start, keeper, len], covered) = ([0; 3].map(AtomicUsize::new), AtomicU32::new(0));
-        let (stride, reciprocal) = (stride as u32, (1usize << SCALE).div_ceil(stride));
-        // SAFETY: the memory fits the array and its records, which are zero; it is never freed.
-        unsafe {
-            room.write(Self { start, covered, stride, reciprocal, keeper, held, header, len, capacity });
-            Some(room.as_ref())
-        }
-    }
-
-    /// Cuts `mapping` into as many slots as fit both it and the array, and gives them all to `keeper`.
-    /// Fails if the array has memory, or for addresses of over 48 bits, which the kernel gives only when asked.
-    pub fn lay_over(&self, keeper: &mut Keeper, mapping: Mapping) -> Option<()> {
-        let range = Some(mapping.range()).filter(|range| range.end >> ADDRESS_BITS == 0)?;
-        self.keeper.compare_exchange(0, keeper.id, Acquire, Relaxed).ok()?;
-        core::mem::forget(mapping);
-        let count = (range.len() / self.stride()).min(self.capacity);
-        self.held.iter().enumerate().for_each(|(word, bits)| bits.store(within(word, &(0..count)), Relaxed));
-        self.start.store(range.start, Relaxed);
-        self.len.store(range.len(), Release);
-        self.covered.store((count * self.stride()) as u32, Release);
-        Some(())
-    }
-
-    /// Takes the memory away, if `keeper` holds every slot.
-    pub fn lift(&'static self, keeper: &mut Keeper) -> Option<Mapping> {
-        (self.is_kept_by(keeper) && self.holds_all(0..self.count())).then_some(())?;
-        let range = self.range();
-        self.slots().for_each(|slot| slot.store(Record::UNUSED));
-        self.covered.store(0, Relaxed);
-        self.len.store(0, Relaxed);
-        self.keeper.store(0, Release);
-        // SAFETY: `lay_over` forgot this mapping. The keeper held all of it, and has lent none: it is borrowed mutably.
-        Some(unsafe { Mapping::from_range(range) })
-    }
-
-    /// Gives the array to another keeper, if `from` has it.
-    pub fn hand_over(&self, from: &mut Keeper, to: &mut Keeper) {
-        if self.is_kept_by(from) {
-            self.keeper.store(to.id, Relaxed);
-        }
-    }
-
-    /// Whether `keeper` has the array. Only its holder can change the answer.
-    #[inline(always)]
-    pub fn is_kept_by(&self, keeper: &Keeper) -> bool {
-        self.keeper.load(Relaxed) == keeper.id
-    }
-
-    /// The addresses of its memory; none if it has none.
-    pub fn range(&self) -> Range<usize> {
-        let (len, start) = (self.len.load(Acquire), self.start.load(Relaxed));
-        start..start + len
-    }
-
-    /// The bytes in a slot.
-    #[inline(always)]
-    pub fn stride(&self) -> usize {
-        self.stride as usize
-    }
-
-    /// The most slots that the array can have.
-    pub fn capacity(&self) -> usize {
-        self.capacity
-    }
-
-    /// The number of slots.
-    #[inline(always)]
-    pub fn count(&self) -> usize {
-        self.index_of(self.covered.load(Acquire) as usize)
-    }
-
-    #[inline(always)]
-    fn index_of(&self, offset: usize) -> usize {
-        offset.wrapping_mul(self.reciprocal) >> SCALE
-    }
-
-    /// The slot with this index.
-    #[inline(always)]
-    pub fn slot(&'static self, index: usize) -> Option<SlotRef<H>> {
-        (index < self.count()).then(|| SlotRef::new(self, index))
-    }
-
-    /// Every slot, in order.
-    pub fn slots(&'static self) -> impl Iterator<Item = SlotRef<H>> {
-        (0..self.count()).map(|index| SlotRef::new(self, index))
-    }
-
-    /// The index of the slot that holds `address`, and how far into it that is.
-    #[inline(always)]
-    fn locate(&self, address: usize) -> Option<(usize, usize)> {
-        let covered = self.covered.load(Acquire) as usize;
-        let offset = address.wrapping_sub(self.start.load(Relaxed));
-        (offset < covered).then(|| (self.index_of(offset), offset - self.index_of(offset) * self.stride()))
-    }
-
-    /// The slot that holds `address`.
-    #[inline(always)]
-    pub fn slot_at(&'static self, address: usize) -> Option<SlotRef<H>> {
-        Some(SlotRef::new(self, self.locate(address)?.0))
-    }
-
-    /// The live block that starts at the pointer, if it is in this array. One that is watched counts only if `even_watched`.
-    #[inline(always)]
-    pub fn claim<'a>(&'static self, disowned: &'a mut Disowned, even_watched: bool) -> Option<LiveSlot<'a, H>> {
-        let (index, offset) = self.locate(disowned.pointer())?;
-        // SAFETY: the address is covered, so the array has this slot.
-        let word = unsafe { self.word(index) };
-        let record = Record(word.load(Acquire));
-        let plain = if even_watched && record.is_live() { record.with(SlotState::Live) } else { record };
-        let place = Place { offset, size: plain.size_if_live_at(offset)? };
-        let (start, len) = (disowned.pointer() - offset, self.stride());
-        Some(LiveSlot {
-            array: self,
-            slot: SlotRef::new(self, index),
-            start,
-            len,
-            word,
-            record,
-            freed: plain.ended(),
-            place,
-            disowned,
-        })
-    }
-
-    /// # Safety
-    /// `index` is below the capacity.
-    #[inline(always)]
-    unsafe fn word(&'static self, index: usize) -> &'static AtomicU32 {
-        // SAFETY: the records follow the array, in memory whose provenance `new` exposed.
-        unsafe { &*with_exposed_provenance::<AtomicU32>(ptr::from_ref(self).addr() + size_of::<Self>()).add(index) }
-    }
-
-    /// One word of the bitmap of slots that the keeper holds.
-    #[inline(always)]
-    pub fn held(&self, word: usize) -> u64 {
-        self.held.get(word).map_or(0, |bits| bits.load(Relaxed))
-    }
-
-    /// Whether the keeper holds all of `slots`.
-    pub fn holds_all(&self, slots: Range<usize>) -> bool {
-        (slots.start / 64..slots.end.div_ceil(64)).all(|word| within(word, &slots) & !self.held(word) == 0)
-    }
-
-    /// Moves the slots `wanted` of one word of the bitmap into `places`, lowest first, as far as `keeper`
-    /// holds them and there is room. Answers with those that it moved.
-    #[inline(always)]
-    pub fn take(
-        &'static self,
-        keeper: &mut Keeper,
-        word: usize,
-        wanted: u64,
-        places: &mut [Option<FreeSlot<H>>],
-    ) -> u64 {
-        let Some(bits) = self.held.get(word).filter(|_| self.is_kept_by(keeper)) else { return 0 };
-        let (held, first, step) = (bits.load(Relaxed), self.handle(word * 64), self.stride() << SPARE_BITS);
-        let mut left = held & wanted;
-        for (place, bit) in places.iter_mut().zip(ones(left)) {
-            let (slot, span) = (first.slot.0.saturating_add(bit), first.span + bit * step);
-            prefetch(span >> SPARE_BITS);
-            *place = Some(FreeSlot { slot: SlotRef(slot, PhantomData), span, one_thread: PhantomData });
-            left &= left - 1;
-        }
-        bits.store(held & !wanted | left, Relaxed);
-        // Whoever reads the bitmap without the keeper must not see these slots written to and still held.
-        fence(Release);
-        held & wanted ^ left
-    }
-
-    #[inline(always)]
-    fn handle(&'static self, index: usize) -> FreeSlot<H> {
-        FreeSlot::new(SlotRef::new(self, index), self.start.load(Relaxed) + index * self.stride(), self.stride())
-    }
-
-    /// Lends `work` a slot that `keeper` holds.
-    pub fn with_held<R>(
-        &'static self,
-        keeper: &Keeper,
-        index: usize,
-        work: impl FnOnce(&FreeSlot<H>) -> R,
-    ) -> Option<R> {
-        (self.is_kept_by(keeper) && self.held(index / 64) >> (index % 64) & 1 != 0).then(|| work(&self.handle(index)))
-    }
-
-    /// Any slot's bytes, to read beside its owner. The keeper sees that they stay mapped.
-    pub fn view<'k>(&'static self, keeper: &'k Keeper, index: usize) -> Option<View<'k>> {
-        let start = self.is_kept_by(keeper).then(|| self.slot(index))??.start();
-        // SAFETY: `lift` needs the keeper, and only the view is used.
-        Some(unsafe { Span::new(start, self.stride()) }.view())
-    }
-
-    /// The indices of the slots that overlap these pages.
-    pub fn slots_on(&self, pages: Range<usize>) -> Range<usize> {
-        let index =
-            |page: usize, back| self.index_of(page.saturating_mul(page_size()).saturating_sub(back).min(MOST_COVERED));
-        index(pages.start, 0).min(self.count())..(index(pages.end, 1) + 1).min(self.count())
-    }
-
-    /// A run of its pages, if `keeper` holds every slot on them.
-    pub fn vacant_pages<'k>(&self, keeper: &'k Keeper, pages: Range<usize>) -> Option<Pages<'k>> {
-        (self.is_kept_by(keeper) && self.holds_all(self.slots_on(pages.clone()))).then(|| self.pages(pages))?
-    }
-
-    /// See [`Pages::populate`], which changes no byte.
-    pub fn populate(&self, keeper: &Keeper, pages: Range<usize>, for_writing: bool) {
-        self.is_kept_by(keeper).then(|| self.pages(pages)).flatten().inspect(|pages| pages.populate(for_writing));
-    }
-
-    /// The caller has the keeper, and shows its own right to what it does with the pages.
-    fn pages<'k>(&self, pages: Range<usize>) -> Option<Pages<'k>> {
-        let range = self.range();
-        // SAFETY: an array that has a keeper has whole pages, until `lift`, which needs that keeper.
-        let all = unsafe { Pages::new(range.start, range.len()) };
-        all.part(pages.start.checked_mul(page_size())?..pages.end.saturating_mul(page_size()))
-    }
-}
-
-/// Names a slot. It gives no right to the slot's memory.
+/// Names a slot in one word: its array's address, and below that its index. It gives no right to the slot's memory.
 pub struct SlotRef<H: 'static>(NonZeroUsize, PhantomData<&'static SlotArray<H>>);
 
 impl<H> Clone for SlotRef<H> {
@@ -317,47 +38,64 @@ impl<H> PartialEq for SlotRef<H> {
     }
 }
 
+/// The word that names a slot, if `index` is below the array's capacity.
+#[inline(always)]
+fn name<H>(array: &'static SlotArray<H>, index: usize) -> usize {
+    ptr::from_ref(array).addr() << INDEX_BITS | index
+}
+
 impl<H: Sync> SlotRef<H> {
-    /// `index` is below the array's capacity.
+    /// # Safety
+    /// `word` is the [`name`] of a slot.
     #[inline(always)]
-    fn new(array: &'static SlotArray<H>, index: usize) -> Self {
-        // SAFETY: the array's address is not zero, and `SlotArray::new` saw that the shift loses none of it.
-        Self(unsafe { NonZeroUsize::new_unchecked(ptr::from_ref(array).addr() << SPARE_BITS | index) }, PhantomData)
+    unsafe fn new(word: usize) -> Self {
+        // SAFETY: an array's address is not zero, and `SlotArray::new` saw that the shift loses none of it.
+        Self(unsafe { NonZeroUsize::new_unchecked(word) }, PhantomData)
+    }
+
+    /// The slot of `array` with this index.
+    #[inline(always)]
+    pub fn nth(array: &'static SlotArray<H>, index: usize) -> Option<Self> {
+        // SAFETY: the array has that slot.
+        (index < array.count()).then(|| unsafe { Self::new(name(array, index)) })
+    }
+
+    /// The slot of `array` that holds `address`.
+    #[inline(always)]
+    pub fn at(array: &'static SlotArray<H>, address: usize) -> Option<Self> {
+        // SAFETY: the address is covered, so the array has that slot.
+        array.locate(address).map(|(index, _)| unsafe { Self::new(name(array, index)) })
     }
 
     /// The array that it is in.
     #[inline(always)]
     pub fn array(self) -> &'static SlotArray<H> {
-        // SAFETY: `new` packed this address.
-        unsafe { &*with_exposed_provenance(self.0.get() >> SPARE_BITS) }
+        // SAFETY: `name` packed this address.
+        unsafe { &*with_exposed_provenance(self.0.get() >> INDEX_BITS) }
     }
 
     /// Its place in its array.
     #[inline(always)]
     pub fn index(self) -> usize {
-        self.0.get() % (1 << SPARE_BITS)
+        self.0.get() % (1 << INDEX_BITS)
     }
 
     /// The address of its first byte.
+    #[inline(always)]
     pub fn start(self) -> usize {
-        self.array().start.load(Relaxed) + self.index() * self.array().stride()
+        self.array().start() + self.index() * self.array().stride()
     }
 
     #[inline(always)]
     fn word(self) -> &'static AtomicU32 {
-        // SAFETY: see `new`.
-        unsafe { self.array().word(self.index()) }
+        // SAFETY: the index is below the capacity.
+        unsafe { self.array().records().get_unchecked(self.index()) }
     }
 
     /// Its record.
     #[inline(always)]
     pub fn record(self) -> Record {
         Record(self.word().load(Acquire))
-    }
-
-    #[inline(always)]
-    fn store(self, record: Record) {
-        self.word().store(record.0, Release);
     }
 
     /// Keeps the hot path away from its live block. Fails if there is none.
@@ -367,89 +105,369 @@ impl<H: Sync> SlotRef<H> {
         record.is_live()
             && word.compare_exchange(record.0, watched, Relaxed, Relaxed).err().is_none_or(|now| now == watched)
     }
+
+    /// Lends `work` the slot, if it is at home under `token`.
+    #[inline(always)]
+    pub fn if_home<R>(self, token: &ArenaToken, work: impl FnOnce(&FreeSlot<H>) -> R) -> Option<R> {
+        let is_home =
+            self.array().belongs_to(token) && self.array().at_home(self.index() / 64) >> (self.index() % 64) & 1 != 0;
+        is_home.then(|| work(&FreeSlot(self, PhantomData)))
+    }
+
+    /// Its bytes, to read beside their owner. The array's `token` sees that they stay mapped.
+    pub fn view(self, token: &ArenaToken) -> Option<View<'_>> {
+        let is_mapped = self.array().belongs_to(token) && self.index() < self.array().count();
+        // SAFETY: `lift` needs the token, and only the view is used.
+        is_mapped.then(|| unsafe { Span::new(self.start(), self.array().stride()) }.view())
+    }
 }
 
-/// The right to a slot that has no block. Dropping it leaks the slot.
-pub struct FreeSlot<H: 'static> {
-    slot: SlotRef<H>,
-    /// The start, and below it the length in units of 16 bytes, so that neither takes a load from the array.
-    span: usize,
-    one_thread: PhantomData<Cell<()>>,
+/// The right to some free slots from one word of a bitmap.
+pub struct Run<H: 'static> {
+    bits: u64,
+    /// The name of the slot that bit 0 stands for.
+    first: usize,
+    slots: PhantomData<FreeSlot<H>>,
 }
+
+impl<H> Default for Run<H> {
+    fn default() -> Self {
+        Self { bits: 0, first: 0, slots: PhantomData }
+    }
+}
+
+// SAFETY: that is the empty run.
+unsafe impl<H> Zeroable for Run<H> {}
+
+impl<H> From<FreeSlot<H>> for Run<H> {
+    fn from(slot: FreeSlot<H>) -> Self {
+        Self { bits: 1, first: slot.0.0.get(), slots: PhantomData }
+    }
+}
+
+impl<H: Sync> Run<H> {
+    /// Takes the slots `wanted` of one word of the array's bitmap, as far as they are at home under `token`.
+    #[inline(always)]
+    pub fn take(array: &'static SlotArray<H>, token: &mut ArenaToken, word: usize, wanted: u64) -> Self {
+        let Some(bits) = array.home_bitmap().get(word).filter(|_| array.belongs_to(token)) else {
+            return Self::default();
+        };
+        let at_home = bits.load(Relaxed);
+        bits.store(at_home & !wanted, Relaxed);
+        // Whoever reads the bitmap without the token must not see these slots written to and still at home.
+        fence(Release);
+        Self { bits: at_home & wanted, first: name(array, word * 64), slots: PhantomData }
+    }
+
+    /// The slot that bit 0 stands for, and the bits; unless it is empty.
+    pub fn bits(&self) -> Option<(SlotRef<H>, u64)> {
+        // SAFETY: a run that has slots has the name of the first or of one below it.
+        (self.bits != 0).then(|| (unsafe { SlotRef::new(self.first) }, self.bits))
+    }
+
+    /// The number of slots.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.bits.count_ones() as usize
+    }
+
+    /// Whether it has none.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.bits == 0
+    }
+
+    /// Takes out the slot with the lowest address.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<FreeSlot<H>> {
+        let lowest = ones(self.bits).next()?;
+        self.bits &= self.bits - 1;
+        // SAFETY: each bit stands for a slot.
+        Some(FreeSlot(unsafe { SlotRef::new(self.first + lowest) }, PhantomData))
+    }
+
+    /// Lends `work` each slot.
+    #[inline(always)]
+    pub fn for_each(&self, mut work: impl FnMut(&FreeSlot<H>)) {
+        let mut copy = Self { ..*self };
+        while let Some(slot) = copy.pop() {
+            work(&slot);
+        }
+    }
+
+    /// Lends `work` each of the slots `wanted` of one word of the array's bitmap that is at home under `token`.
+    #[inline(always)]
+    pub fn for_each_at_home(
+        array: &'static SlotArray<H>,
+        token: &ArenaToken,
+        word: usize,
+        wanted: u64,
+        work: impl FnMut(&FreeSlot<H>),
+    ) {
+        if array.belongs_to(token) {
+            Self { bits: array.at_home(word) & wanted, first: name(array, word.wrapping_mul(64)), slots: PhantomData }
+                .for_each(work);
+        }
+    }
+
+    /// Looks up its memory and its records, once for all of its slots.
+    #[inline(always)]
+    pub fn open(self) -> OpenRun<H> {
+        let Some((first, _)) = self.bits() else { return OpenRun::default() };
+        let records = ptr::from_ref(first.word()).addr();
+        OpenRun { start: first.start(), stride: first.array().stride(), records, run: self }
+    }
+}
+
+/// A [`Run`] that is being handed out.
+pub struct OpenRun<H: 'static> {
+    run: Run<H>,
+    /// The addresses of the memory and of the record of the slot that bit 0 stands for.
+    start: usize,
+    records: usize,
+    stride: usize,
+}
+
+impl<H> Default for OpenRun<H> {
+    fn default() -> Self {
+        Self { run: Run::default(), start: 0, records: 0, stride: 0 }
+    }
+}
+
+impl<H: Sync> OpenRun<H> {
+    /// The slots that are left.
+    #[inline(always)]
+    pub fn left(&self) -> &Run<H> {
+        &self.run
+    }
+
+    /// The slot with the lowest address, which stays unless it is taken.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<Peeked<H, &mut u64>> {
+        let bit = ones(self.run.bits).next()?;
+        // SAFETY: the bit stands for a slot of the same array, whose records lie in a row.
+        let (slot, word) = unsafe {
+            (SlotRef::new(self.run.first + bit), &*with_exposed_provenance::<AtomicU32>(self.records).add(bit))
+        };
+        let slot = OpenSlot {
+            slot: FreeSlot(slot, PhantomData),
+            start: self.start + bit * self.stride,
+            len: self.stride,
+            word,
+        };
+        Some(Peeked { slot, from: &mut self.run.bits })
+    }
+
+    /// Takes out the slot with the lowest address.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<OpenSlot<H>> {
+        Some(self.peek()?.take())
+    }
+}
+
+/// A slot that is being looked at where it lies. Dropping this leaves it there.
+pub struct Peeked<H: 'static, F> {
+    slot: OpenSlot<H>,
+    from: F,
+}
+
+impl<H, F> Peeked<H, F> {
+    /// The slot.
+    #[inline(always)]
+    pub fn slot(&self) -> &OpenSlot<H> {
+        &self.slot
+    }
+}
+
+impl<H> Peeked<H, &mut u64> {
+    /// Takes it out of its run.
+    #[inline(always)]
+    pub fn take(self) -> OpenSlot<H> {
+        *self.from &= *self.from - 1;
+        self.slot
+    }
+}
+
+impl<H> Peeked<H, &mut Option<FreeSlot<H>>> {
+    /// Takes it out of its place.
+    #[inline(always)]
+    pub fn take(self) -> OpenSlot<H> {
+        *self.from = None;
+        self.slot
+    }
+}
+
+/// The right to a slot that has no block, in one word. Dropping it leaks the slot.
+pub struct FreeSlot<H: 'static>(SlotRef<H>, PhantomData<Cell<()>>);
 
 // SAFETY: the size shows that `None` is the one value that a slot's name cannot have, which is zero.
 unsafe impl<H> Zeroable for Option<FreeSlot<H>> {}
-const _: () = assert!(size_of::<Option<FreeSlot<()>>>() == size_of::<FreeSlot<()>>());
+const _: () = assert!(size_of::<Option<FreeSlot<()>>>() == size_of::<usize>());
 
 impl<H: Sync> FreeSlot<H> {
-    #[inline(always)]
-    fn new(slot: SlotRef<H>, start: usize, len: usize) -> Self {
-        Self { slot, span: start << SPARE_BITS | (len / ALIGNMENT), one_thread: PhantomData }
-    }
-
     /// Which slot it is.
     #[inline(always)]
     pub fn slot(&self) -> SlotRef<H> {
-        self.slot
+        self.0
     }
 
     /// Its record, which no other thread changes but by a racing free.
     #[inline(always)]
     pub fn record(&self) -> Record {
-        Record(self.slot.word().load(Relaxed))
+        Record(self.0.word().load(Relaxed))
     }
 
     /// Its memory.
     #[inline(always)]
     pub fn span(&self) -> Span<'_> {
         // SAFETY: this has the right to the slot, whose array therefore keeps its memory.
-        unsafe { Span::new(self.span >> SPARE_BITS, usize::from(self.span as u16) * ALIGNMENT) }
+        unsafe { Span::new(self.0.start(), self.0.array().stride()) }
     }
 
     /// Notes that a slot that has been used is now all zero.
     pub fn note_zeroed(&self) {
         if self.record() != Record::UNUSED {
-            self.slot.store(self.record().zeroed());
+            self.0.word().store(self.record().zeroed().0, Release);
         }
     }
 
-    /// Gives the program a block at `place`, and answers with its address.
+    /// Looks up its memory and its record, once for all that is done to it.
     #[inline(always)]
-    pub fn hand_out(self, place: Place, watched: bool) -> usize {
-        self.slot.store(Record::new(if watched { SlotState::Watched } else { SlotState::Live }, place));
-        (self.span >> SPARE_BITS) + place.offset
+    pub fn open(self) -> OpenSlot<H> {
+        OpenSlot { start: self.0.start(), len: self.0.array().stride(), word: self.0.word(), slot: self }
     }
 
-    /// Gives the slot to `keeper`, unless its array is another's. Answers whether it was not there already,
-    /// which takes two frees that raced.
+    /// The slot in `place`, which stays unless it is taken.
     #[inline(always)]
-    pub fn put_back(self, keeper: &mut Keeper) -> Result<bool, Self> {
-        let (array, index) = (self.slot.array(), self.slot.index());
-        let Some(bits) = array.held.get(index / 64).filter(|_| array.is_kept_by(keeper)) else { return Err(self) };
-        let before = bits.load(Relaxed);
-        bits.store(before | 1 << (index % 64), Relaxed);
-        Ok(before >> (index % 64) & 1 == 0)
+    pub fn peek(place: &mut Option<Self>) -> Option<Peeked<H, &mut Option<Self>>> {
+        Some(Peeked { slot: Self(place.as_ref()?.0, PhantomData).open(), from: place })
+    }
+
+    /// Takes the slots out of `places` and sets their bits, if they are all in one word of a bitmap that `token` has, and
+    /// no bit is set already. Answers with their array, that word's number and the bits.
+    #[inline(always)]
+    pub fn send_home<const N: usize>(
+        places: &mut [Option<Self>; N],
+        token: &mut ArenaToken,
+    ) -> Option<(&'static SlotArray<H>, usize, u64)> {
+        let leader = places.first()?.as_ref()?.0;
+        let names = places.each_ref().map(|place| place.as_ref().map_or(0, |free| free.0.0.get()));
+        if names.iter().fold(0, |differences, name| differences | (name ^ leader.0.get())) >= 64 {
+            return None;
+        }
+        let (array, word) = (leader.array(), leader.index() / 64);
+        if !array.belongs_to(token) {
+            return None;
+        }
+        // SAFETY: the index is below the capacity.
+        let at_home = unsafe { array.home_bitmap().get_unchecked(word) };
+        let (before, bits) = (at_home.load(Relaxed), names.iter().fold(0u64, |bits, name| bits | 1 << (name % 64)));
+        if before & bits != 0 || N > 1 && bits.count_ones() as usize != N {
+            return None;
+        }
+        at_home.store(before | bits, Relaxed);
+        *places = [const { None }; N];
+        Some((array, word, bits))
+    }
+}
+
+/// A [`FreeSlot`] that is being worked on.
+pub struct OpenSlot<H: 'static> {
+    slot: FreeSlot<H>,
+    start: usize,
+    len: usize,
+    word: &'static AtomicU32,
+}
+
+impl<H: Sync> OpenSlot<H> {
+    /// See [`FreeSlot::record`].
+    #[inline(always)]
+    pub fn record(&self) -> Record {
+        Record(self.word.load(Relaxed))
+    }
+
+    /// Its memory.
+    #[inline(always)]
+    pub fn span(&self) -> Span<'_> {
+        // SAFETY: this has the right to the slot, whose array therefore keeps its memory.
+        unsafe { Span::new(self.start, self.len) }
+    }
+
+    /// The slot in one word again.
+    #[inline(always)]
+    pub fn close(self) -> FreeSlot<H> {
+        self.slot
+    }
+
+    /// Chooses the place of its next block. Fails, and leaks the slot, if the place does not fit.
+    #[inline(always)]
+    pub fn fit(self, place: Place) -> Option<PlacedSlot<H>> {
+        place.fits(self.len).then_some(PlacedSlot { slot: self, place })
+    }
+}
+
+/// An [`OpenSlot`] with the place of a block, which fits it.
+pub struct PlacedSlot<H: 'static> {
+    slot: OpenSlot<H>,
+    place: Place,
+}
+
+impl<H: Sync> PlacedSlot<H> {
+    /// The memory from the start of the block to the end of the slot.
+    #[inline(always)]
+    pub fn block_span(&self) -> Span<'_> {
+        // SAFETY: this has the right to the slot, and the offset is aligned and within it.
+        unsafe { Span::new(self.slot.start + self.place.offset, self.slot.len - self.place.offset) }
+    }
+
+    /// Gives the program the block, and answers with its address.
+    #[inline(always)]
+    pub fn hand_out(self, watched: bool) -> usize {
+        let state = if watched { SlotState::Watched } else { SlotState::Live };
+        self.slot.word.store(Record::new(state, self.place).0, Release);
+        self.slot.start + self.place.offset
     }
 }
 
 /// The slot of a block that the program has disowned. Dropping it leaves the block live.
 pub struct LiveSlot<'a, H: 'static> {
     array: &'static SlotArray<H>,
-    slot: SlotRef<H>,
+    index: usize,
     start: usize,
     len: usize,
     word: &'static AtomicU32,
     record: Record,
-    freed: Record,
+    is_watched: bool,
     place: Place,
     disowned: &'a mut Disowned,
 }
 
-impl<H: Sync> LiveSlot<'_, H> {
-    /// Which slot it is, and its record when it was claimed.
+impl<'a, H: Sync> LiveSlot<'a, H> {
+    /// The live block that starts at the pointer, if it is in `array`. One that is watched counts only if `even_watched`.
     #[inline(always)]
-    pub fn slot(&self) -> (SlotRef<H>, Record) {
-        (self.slot, self.record)
+    pub fn find(array: &'static SlotArray<H>, disowned: &'a mut Disowned, even_watched: bool) -> Option<Self> {
+        let (index, offset) = array.locate(disowned.pointer())?;
+        // SAFETY: the address is covered, so the array has this slot.
+        let word = unsafe { array.records().get_unchecked(index) };
+        let (start, len) = (disowned.pointer() - offset, array.stride());
+        let record = Record(word.load(Acquire));
+        let is_watched = even_watched && record.state() == SlotState::Watched;
+        let plain = if is_watched { record.with(SlotState::Live) } else { record };
+        let place = Place { offset, size: plain.size_if_live_at(offset)? };
+        Some(Self { array, index, start, len, word, record, is_watched, place, disowned })
+    }
+
+    /// Which slot it is.
+    #[inline(always)]
+    pub fn slot(&self) -> SlotRef<H> {
+        // SAFETY: `find` located this slot.
+        unsafe { SlotRef::new(name(self.array, self.index)) }
+    }
+
+    /// Its record when it was found.
+    #[inline(always)]
+    pub fn record(&self) -> Record {
+        self.record
     }
 
     /// The array that it is in.
@@ -471,19 +489,34 @@ impl<H: Sync> LiveSlot<'_, H> {
         unsafe { Span::new(self.start, self.len) }
     }
 
-    /// Ends the block, puts the right to its slot in `place`, and answers with its memory. The record changes before the
-    /// bytes can, so that a thread that is viewing them can tell. If `atomic`, this fails when a racing free got there first.
+    /// The memory from the start of the block to the end of the slot.
     #[inline(always)]
-    pub fn retire(self, atomic: bool, place: &mut Option<FreeSlot<H>>) -> Option<Span<'_>> {
-        if atomic {
-            self.word.compare_exchange(self.record.0, self.freed.0, Acquire, Relaxed).ok()?;
+    pub fn block_span(&self) -> Span<'_> {
+        // SAFETY: likewise, and the record shows that the offset is aligned and within the slot.
+        unsafe { Span::new(self.start + self.place.offset, self.len - self.place.offset) }
+    }
+
+    /// Ends the block. The record changes before the bytes can, so that a thread that is viewing them can tell.
+    /// If `atomic`, this fails when a racing free got there first.
+    #[inline(always)]
+    pub fn retire(self, atomic: bool) -> Option<OpenSlot<H>> {
+        if atomic || self.is_watched {
+            self.word.compare_exchange(self.record.0, self.record.with(SlotState::Freed).0, Acquire, Relaxed).ok()?;
         } else {
-            self.word.store(self.freed.0, Relaxed);
+            self.word.store(Record(self.word.load(Relaxed)).ended().0, Relaxed);
         }
         fence(Release);
+        let slot = FreeSlot(self.slot(), PhantomData);
         self.disowned.spend();
-        *place = Some(FreeSlot::new(self.slot, self.start, self.len));
+        Some(OpenSlot { slot, start: self.start, len: self.len, word: self.word })
+    }
+
+    /// [`Self::retire`], which puts the right to the slot in `place` and answers with its [`Self::block_span`].
+    #[inline(always)]
+    pub fn retire_into(self, atomic: bool, place: &mut Option<FreeSlot<H>>) -> Option<Span<'_>> {
+        let (start, len) = (self.block_span().start(), self.block_span().len());
+        *place = Some(self.retire(atomic)?.close());
         // SAFETY: the right to the slot stays in `place` while that is borrowed.
-        Some(unsafe { Span::new(self.start, self.len) })
+        Some(unsafe { Span::new(start, len) })
     }
 }

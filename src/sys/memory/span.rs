@@ -122,6 +122,12 @@ impl<'a> Span<'a> {
         (from < to).then(|| Self { start: self.start + from, len: to - from, ..self })
     }
 
+    /// The first `len` bytes, rounded down to a multiple of 16, if it has so many and that leaves any.
+    #[inline(always)]
+    pub fn first(self, len: usize) -> Option<Self> {
+        (len <= self.len && len >= 16).then_some(Self { len: len & !15, ..self })
+    }
+
     /// Writes the little-endian word at [`Readable::word_place`].
     #[inline(always)]
     pub fn set_word(self, at: usize, value: u64) {
@@ -158,9 +164,9 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub fn wipe<I: Isa>(self, _: I, first: usize, last_word: usize) {
         if first <= self.len - 16 {
-            let last = ((self.word_place(last_word) as isize - 8) - first as isize).max(0) as usize;
+            let last = self.word_place(last_word).wrapping_sub(first + 8);
             // SAFETY: the bytes lie within the span, and the `Isa` vouches for the CPU.
-            unsafe { vector::wipe::<I::Wide>(self.start + first, last + 16) }
+            unsafe { vector::wipe::<I::Wide>(self.start + first, last) }
         }
     }
 

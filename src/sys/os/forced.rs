@@ -8,7 +8,7 @@ use crate::sys::mix;
 use crate::sys::process::with_variable;
 
 /// The hooks of `hooks.rs` in order, and then those for failing memory calls.
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     "page",
     "map_count",
     "no_aes",
@@ -16,6 +16,7 @@ const NAMES: [&str; 15] = [
     "no_guard_markers",
     "no_populate",
     "no_dontunmap",
+    "no_membarrier",
     "key_tls",
     "no_write_tracking",
     "no_find_object",
@@ -26,13 +27,13 @@ const NAMES: [&str; 15] = [
     "fail_only",
 ];
 /// The memory call with this ordinal fails.
-const FAIL: usize = 11;
+const FAIL: usize = 12;
 /// Memory calls fail from this ordinal on.
-const FAIL_FROM: usize = 12;
+const FAIL_FROM: usize = 13;
 /// One memory call in this many fails.
-const FAIL_RATE: usize = 13;
+const FAIL_RATE: usize = 14;
 /// Only this system call is counted and failed.
-const FAIL_ONLY: usize = 14;
+const FAIL_ONLY: usize = 15;
 const MEMORY_CALLS: [(&str, u32); 4] =
     [("mmap", __NR_mmap), ("mremap", __NR_mremap), ("mprotect", __NR_mprotect), ("madvise", __NR_madvise)];
 

@@ -26,6 +26,8 @@ pub enum Hook {
     NoPopulate,
     /// The kernel has no `MREMAP_DONTUNMAP`.
     NoDontUnmap,
+    /// The kernel has no `membarrier`.
+    NoMembarrier,
     /// The thread's word lives in a pthread key.
     KeyTls,
     /// The kernel cannot track writes.

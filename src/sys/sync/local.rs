@@ -1,6 +1,6 @@
-//! One word for each thread, which holds its seat and picks the code that suits it.
+//! One word for each thread, which holds its cell and picks the code that suits it.
 //!
-//! The word is a count of calls until the thread takes a seat, and then that seat's address with a lane in its
+//! The word is a count of calls until the thread takes a cell, and then that cell's address with a lane in its
 //! low bits. Once the thread is ending it is `AWAY`.
 //!
 //! On glibc the word is TLS, reached in assembly because `thread_local!` in a library that defines `malloc` may call it.
@@ -10,47 +10,36 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_void;
+use core::marker::PhantomData;
 use core::ptr::{self, with_exposed_provenance};
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
-use super::seat::{Seat, Tenancy};
+use super::thread_cell::{CellOwner, ThreadCell};
 use crate::sys::hooks::Hook;
 use crate::sys::{Once, Tuned, process};
 
 const TAG_BITS: u32 = 7;
 const TAG: usize = (1 << TAG_BITS) - 1;
-/// The tag of a thread that has a seat and no lane, as on any CPU that is not [`Tuned`].
+/// The tag of a thread that has a cell and no lane, as on any CPU that is not [`Tuned`].
 const NO_LANE: usize = 1 << (TAG_BITS - 1);
-/// A lane is one of these bits. What each means is the jobs' affair.
+/// A lane is one of these bits. The layers above say what each means.
 pub const LANES: usize = NO_LANE - 1;
 const AWAY: usize = !TAG;
 const NO_KEY: u32 = u32::MAX;
 
-/// Stands for every thread. Its one implementation of [`Tenant`] settles what the word holds.
+/// Stands for every thread. Its one implementation of [`ThreadLocal`] settles what the word holds.
 pub struct AnyThread;
 
-/// What a thread keeps in its seat.
-pub trait Tenant {
-    /// That value.
+/// What a thread keeps in its cell.
+pub trait ThreadLocal {
+    /// The type of the value.
     type Value: Send + 'static;
-    /// Takes the seat back from a thread that is ending.
-    fn retire(tenancy: Tenancy<Self::Value>);
+    /// Takes the cell back from a thread that is ending.
+    fn retire(owner: CellOwner<Self::Value>);
 }
 
-type Value = <AnyThread as Tenant>::Value;
-
-/// Work on the thread's value that usually succeeds inline. Two words at most travel in registers.
-pub trait Job {
-    /// The result.
-    type Output;
-    /// What an attempt finds.
-    type Found;
-    /// It is compiled for [`Tuned`] once for each lane, so mark it `inline(always)`.
-    fn attempt<const LANE: usize>(&mut self, isa: Tuned, value: &mut Value) -> Option<Self::Found>;
-    /// What follows, with the value no longer lent. Mark it `inline(always)` too, and have it jump to any slow path.
-    fn finish(self, found: Option<Self::Found>) -> Self::Output;
-}
+type Value = <AnyThread as ThreadLocal>::Value;
 
 static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 
@@ -159,7 +148,7 @@ fn load() -> usize {
 }
 
 /// # Safety
-/// A word with a tag holds a seat whose tenancy this thread has given up to it, and a lane only if the CPU is tuned.
+/// A word with a tag holds a cell whose `CellOwner` this thread has given up to it, and a lane only if the CPU is tuned.
 unsafe fn store(word: usize) -> bool {
     compiler_fence(SeqCst);
     #[cfg(target_env = "gnu")]
@@ -191,7 +180,7 @@ fn watch_thread() -> bool {
     watched
 }
 
-/// Makes the key that sees threads end. Until then, or if there is none, no thread takes a seat.
+/// Makes the key that sees threads end. Until then, or if there is none, no thread takes a cell.
 pub fn open() {
     static OPENED: Once<()> = Once::new();
     OPENED.get_or_init(|| {
@@ -203,7 +192,7 @@ pub fn open() {
     });
 }
 
-/// Deletes the key, so that threads can outlive this code. They keep their seats.
+/// Deletes the key, so that threads can outlive this code. They keep their cells.
 pub fn close() {
     let key = KEY.load(Acquire);
     // Only glibc unloads code.
@@ -213,7 +202,7 @@ pub fn close() {
     }
 }
 
-/// Makes this thread forget its seat, and take no other.
+/// Makes this thread forget its cell, and take no other.
 pub fn leave() {
     // SAFETY: the word has no tag.
     unsafe { store(AWAY) };
@@ -222,24 +211,24 @@ pub fn leave() {
 unsafe extern "C" fn thread_ends(value: *mut c_void) {
     let word = if is_native() { load() } else { value.addr() };
     leave();
-    if let Some(seat) = seat_in(word) {
-        process::as_callback(|| AnyThread::retire(Tenancy(seat)));
+    if let Some(cell) = cell_in(word) {
+        process::as_callback(|| AnyThread::retire(CellOwner(cell)));
     }
 }
 
 /// `word` came from [`load`], or is the key's value.
 #[inline(always)]
-fn seat_in(word: usize) -> Option<&'static Seat<Value>> {
-    // SAFETY: such a word with a tag holds a seat.
+fn cell_in(word: usize) -> Option<&'static ThreadCell<Value>> {
+    // SAFETY: such a word with a tag holds a cell.
     (word & TAG != 0).then(|| unsafe { &*with_exposed_provenance(word & !TAG) })
 }
 
-/// This thread's seat.
-pub fn seat() -> Option<&'static Seat<Value>> {
-    seat_in(load())
+/// This thread's cell.
+pub fn cell() -> Option<&'static ThreadCell<Value>> {
+    cell_in(load())
 }
 
-/// Counts a call by a thread that could take a seat, and answers with the count.
+/// Counts a call by a thread that could take a cell, and answers with the count.
 #[inline]
 pub fn count_call() -> Option<usize> {
     let word = load();
@@ -254,64 +243,81 @@ pub fn count_call() -> Option<usize> {
     })
 }
 
-/// Seats this thread until it ends, or retires the tenancy at once if that cannot be arranged.
-pub fn sit(tenancy: Tenancy<Value>) {
-    let (before, seat) = (load(), ptr::from_ref(tenancy.seat()).expose_provenance());
-    // SAFETY: the tenancy goes into the word, or else is retired.
-    if !(before & TAG == 0 && before != AWAY && watch_thread() && unsafe { store(seat | NO_LANE) }) {
-        AnyThread::retire(tenancy);
+/// Gives this thread a cell until it ends, or retires the cell at once if that cannot be arranged.
+pub fn adopt(owner: CellOwner<Value>) {
+    let (before, cell) = (load(), ptr::from_ref(owner.cell()).expose_provenance());
+    // SAFETY: the ownership goes into the word, or else is retired.
+    if !(before & TAG == 0 && before != AWAY && watch_thread() && unsafe { store(cell | NO_LANE) }) {
+        AnyThread::retire(owner);
     }
 }
 
-/// Moves a thread that has a seat to `lane`; to none if that is not one of [`LANES`].
+/// Moves a thread that has a cell to `lane`; to none if that is not one of [`LANES`].
 pub fn change_lane(lane: usize) {
     let word = load();
     let is_lane = lane.is_power_of_two() && lane <= LANES && Tuned::get().is_some();
     if word & TAG != 0 {
-        // SAFETY: the seat stays, and the CPU is tuned if there is a lane.
+        // SAFETY: the cell stays, and the CPU is tuned if there is a lane.
         unsafe { store(word & !TAG | if is_lane { lane } else { NO_LANE }) };
     }
 }
 
-/// Lends `work` the thread's value, unless it has none or is using it already. While a visitor has it, this calls `wait`.
+/// Lends `work` the thread's value, unless it has none or is using it already. While another thread has it, this calls `wait`.
 #[inline]
 pub fn with<R>(wait: impl Fn(), work: impl FnOnce(Option<&mut Value>) -> R) -> R {
-    let entered = seat().and_then(|seat| {
-        while !seat.is_busy() {
-            // SAFETY: the word has the tenancy, and the value is only lent.
-            match unsafe { seat.enter() } {
-                Some(value) => return Some((seat, value)),
+    let entered = cell().and_then(|cell| {
+        while !cell.is_busy() {
+            // SAFETY: the word stands for the ownership, and the value is only lent.
+            match unsafe { cell.enter() } {
+                Some(value) => return Some((cell, value)),
                 None => wait(),
             }
         }
         None
     });
-    let (seat, value) = entered.unzip();
+    let (cell, value) = entered.unzip();
     let result = work(value);
-    seat.inspect(|seat| seat.leave());
+    cell.inspect(|cell| cell.leave());
     result
 }
 
-/// Runs `job` if the thread is in `LANE`, or in any of several; or else `otherwise`.
-#[inline(always)]
-pub fn run<const LANE: usize, J: Job>(job: J, otherwise: impl FnOnce(J) -> J::Output) -> J::Output {
-    let word = load();
-    if word & LANE & LANES == 0 {
-        return otherwise(job);
-    }
-    let seat = if LANE.is_power_of_two() { word - LANE } else { word & !TAG };
-    // SAFETY: a word with a lane has a seat's tenancy, on a tuned CPU.
-    unsafe { in_lane::<LANE, J>(job, &*with_exposed_provenance(seat)) }
+/// The calling thread's cell, in code that is compiled for a [`Tuned`] CPU.
+#[derive(Clone, Copy)]
+pub struct Own<'a> {
+    cell: &'a ThreadCell<Value>,
+    this_thread: PhantomData<*mut ()>,
 }
 
-/// # Safety
-/// The CPU is tuned, and this thread has the tenancy.
-#[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2"))]
-#[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
-unsafe fn in_lane<const LANE: usize, J: Job>(mut job: J, seat: &Seat<Value>) -> J::Output {
-    // SAFETY: the caller vouches for the tenancy, and the value is only lent.
-    let Some(value) = (unsafe { seat.enter() }) else { return job.finish(None) };
-    let found = job.attempt::<LANE>(Tuned(()), value);
-    seat.leave();
-    job.finish(found)
+impl Own<'_> {
+    /// Lends `attempt` the thread's value. Fails too if another thread has that, or a call that this one has interrupted.
+    #[inline(always)]
+    pub fn attempt<R>(self, attempt: impl FnOnce(Tuned, &mut Value) -> Option<R>) -> Option<R> {
+        // SAFETY: this thread owns the cell, and the value is only lent.
+        let result = attempt(Tuned(()), unsafe { self.cell.enter() }?);
+        self.cell.leave();
+        result
+    }
+}
+
+/// Runs `work` if the thread is in `LANE`, or in any of several; or else gives the arguments back.
+///
+/// As far as it is inlined, `work` is compiled for a [`Tuned`] CPU. If it captures nothing and the arguments are two
+/// words at most, it is reached by a jump.
+#[inline(always)]
+pub fn in_lane<const LANE: usize, A, R>(arguments: A, work: impl FnOnce(Own, A) -> R) -> Result<R, A> {
+    /// # Safety
+    /// `word` is this thread's, and has that lane.
+    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2,popcnt"))]
+    #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
+    unsafe fn tuned<const LANE: usize, A, R>(arguments: A, word: usize, work: impl FnOnce(Own, A) -> R) -> R {
+        let address = if LANE.is_power_of_two() { word - LANE } else { word & !TAG };
+        // SAFETY: a word with a lane holds the address of a cell that the thread owns.
+        work(Own { cell: unsafe { &*with_exposed_provenance(address) }, this_thread: PhantomData }, arguments)
+    }
+    let word = load();
+    if word & LANE & LANES == 0 {
+        return Err(arguments);
+    }
+    // SAFETY: a thread has a lane only on a tuned CPU.
+    Ok(unsafe { tuned::<LANE, A, R>(arguments, word, work) })
 }

@@ -4,4 +4,4 @@ pub mod atomic;
 pub mod local;
 pub mod lock;
 pub mod refs;
-pub mod seat;
+pub mod thread_cell;

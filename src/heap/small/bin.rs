@@ -1,0 +1,248 @@
+//! The hot path: `malloc` and `free` on one thread's slots of one class. Neither takes a lock.
+//!
+//! ```text
+//! malloc  front::malloc -> Cache::try_allocate -> Bin::allocate
+//!         if the bin is empty: Cache::allocate -> refill::refill
+//! free    front::free -> Cache::try_free -> Cache::find, which checks the record and the canary
+//!                                        -> Bin::free
+//!         if the bin is full: Cache::free -> refill::flush
+//! ```
+//!
+//! An attempt does the whole job or changes nothing, and never reports. The slow path then finds out why, with `damage.rs`.
+//! Attempts are inlined with constant [`Checks`], which leaves each profile only its own branches.
+
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+use super::class::Checks;
+use super::sub_bag::{BIN_SCALE, Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, Run};
+use super::tally::Tally;
+use super::window::Window;
+use crate::defence::canary::Canary;
+use crate::defence::free_check::{Contents, Form};
+use crate::defence::offset;
+use crate::defence::random::BlockRng;
+use crate::defence::secrets::ThreadSecrets;
+use crate::heap::request::Request;
+use crate::heap::space::policy::{ALWAYS_READ, READ_IF_MARKED};
+use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, prefetch};
+
+/// The most runs in one refill.
+const MOST_RUNS: usize = 16;
+/// `free` prefetches the slots that lie so many before and after its own: about a window's length.
+const FREE_AHEAD: usize = 96;
+
+/// It fills two cache lines.
+#[repr(C, align(64))]
+pub struct Bin {
+    /// The free slots that come next.
+    run: OpenRun,
+    /// It has no places in `fast`, nor while the thread may not hold so much. Refills then bring picks from the arena's.
+    pub window: Window,
+    /// Where slots are shuffled, the next one. Picking it a call early keeps that work out of the caller's way.
+    picked: Option<FreeSlot>,
+    tally: Tally,
+    /// The slots that have been freed since the last flush lie from `freed.len() - depth` up to `next_freed`.
+    freed: &'static mut Batch,
+    next_freed: usize,
+    /// The runs that follow, from `next_run` up to the first that is empty.
+    runs: &'static mut [Run],
+    next_run: u32,
+    /// The slots in a refill, and in a flush.
+    depth: u32,
+}
+
+const _: () = assert!(size_of::<Bin>() == BIN_SCALE);
+
+impl Bin {
+    /// Allocates a block, unless the bin is empty or the slot has been written to since it was freed.
+    #[inline(always)]
+    pub fn allocate(
+        &mut self,
+        isa: impl Isa,
+        secrets: &mut ThreadSecrets,
+        checks: Checks,
+        request: Request,
+    ) -> Option<usize> {
+        let slot = if checks.shuffles {
+            let picked = FreeSlot::peek(&mut self.picked)?;
+            clear_for_use(isa, secrets.key, checks.form, picked.slot()).then_some(())?;
+            picked.take()
+        } else {
+            self.ensure_run()?;
+            let next = self.run.peek()?;
+            clear_for_use(isa, secrets.key, checks.form, next.slot()).then_some(())?;
+            next.take()
+        };
+        self.tally.count(1, request.size as isize);
+        let draw = secrets.rng.draw();
+        let address = hand_out(isa, secrets.key, checks.form, slot, draw.offset, request);
+        if checks.shuffles {
+            self.picked = self.pick(draw.slot);
+        }
+        address
+    }
+
+    /// Frees a block that has been found sound, unless the bin is full or another thread is seen to free it first.
+    #[inline(always)]
+    pub fn free(&mut self, isa: impl Isa, key: &MacKey, checks: Checks, live: LiveSlot) -> Option<()> {
+        let (span, block) = (live.block_span(), Place::at_start(live.place().size));
+        if checks.shuffles {
+            // A program that frees in the order of allocation, or against it, will soon be a window further on.
+            let ahead = FREE_AHEAD * live.array().stride();
+            prefetch(span.start().wrapping_add(ahead));
+            prefetch(span.start().wrapping_sub(ahead));
+        }
+        let next = self.freed.get_mut(self.next_freed)?;
+        // Found before the record's fence, the mark shares one MAC with the canary.
+        let mark = Contents::of(isa, key, checks.form, span, block).mark();
+        let span = live.retire_into(checks.atomic, next)?;
+        self.next_freed += 1;
+        self.tally.count(-1, -(block.size as isize));
+        Contents::with(span, checks.form, mark).write(isa, block);
+        Some(())
+    }
+
+    /// Takes the next slot of the runs, and trades it for a random one of the window.
+    #[inline(always)]
+    fn pick(&mut self, random: u32) -> Option<FreeSlot> {
+        self.ensure_run()?;
+        let newcomer = self.run.pop()?;
+        // The shuffle defeats the CPU's own prefetcher, so the newcomer is fetched while it waits.
+        prefetch(newcomer.span().start());
+        prefetch(newcomer.span().start() + newcomer.span().len() - 1);
+        self.window.trade(newcomer.close(), random)
+    }
+
+    /// Goes on to the next run if this one is used up. Fails if there is none.
+    #[inline(always)]
+    fn ensure_run(&mut self) -> Option<()> {
+        if self.run.left().is_empty() {
+            cold_path();
+            self.run = core::mem::take(self.runs.get_mut(self.next_run as usize).filter(|run| !run.is_empty())?).open();
+            self.next_run += 1;
+            // Reading the run again costs less than keeping it in registers across the branch.
+            compiler_fence(SeqCst);
+        }
+        (!self.run.left().is_empty()).then_some(())
+    }
+
+    /// A closed bin, in which every attempt fails.
+    pub fn new(tally: Tally) -> Self {
+        let (run, window, freed, runs) = Default::default();
+        Self { run, picked: None, freed, next_freed: 0, tally, window, runs, next_run: 0, depth: 0 }
+    }
+
+    /// Makes room for batches of up to `most` slots, unless the bin has it already.
+    pub fn allocate_buffers(&mut self, most: usize) -> Option<()> {
+        if self.runs.is_empty() {
+            (self.runs, self.freed) = (meta::zeroed_slice(most.clamp(1, MOST_RUNS))?, meta::zeroed_slice(most)?);
+            self.next_freed = most;
+        }
+        Some(())
+    }
+
+    /// The slots in a refill, and in a flush; none while the bin is closed.
+    pub fn depth(&self) -> usize {
+        self.depth as usize
+    }
+
+    /// Changes the depth, within the room that there is. The bin must have no freed slots.
+    pub fn set_depth(&mut self, depth: usize) {
+        debug_assert_eq!(self.next_freed, self.freed.len() - self.depth());
+        (self.depth, self.next_freed) = (depth as u32, self.freed.len() - depth);
+    }
+
+    /// The slot that [`Self::allocate`] would take, unchecked.
+    pub fn take(&mut self, checks: Checks, rng: &mut BlockRng) -> Option<FreeSlot> {
+        let slot = self.picked.take().or_else(|| self.pick(rng.draw().slot))?;
+        if checks.shuffles {
+            self.picked = self.pick(rng.draw().slot);
+        }
+        Some(slot)
+    }
+
+    /// Takes in a retired slot, unless the bin is full.
+    pub fn put(&mut self, slot: FreeSlot) -> Result<(), FreeSlot> {
+        let Some(next) = self.freed.get_mut(self.next_freed) else { return Err(slot) };
+        *next = Some(slot);
+        self.next_freed += 1;
+        Ok(())
+    }
+
+    /// The freed slots, oldest first. The caller must take them all.
+    #[inline(always)]
+    pub fn take_freed(&mut self) -> &mut Batch {
+        let first = self.freed.len() - self.depth();
+        &mut self.freed[first..core::mem::replace(&mut self.next_freed, first)]
+    }
+
+    /// The window, and the places for new runs, of a bin that has run out.
+    #[inline(always)]
+    pub fn begin_refill(&mut self) -> (&mut Window, &mut [Run]) {
+        debug_assert!(self.run.left().is_empty() && self.runs.iter().all(Run::is_empty));
+        self.next_run = 0;
+        (&mut self.window, self.runs)
+    }
+
+    /// Has `take` empty batches of all the slots that are ready for use.
+    pub fn drain_ready(&mut self, mut take: impl FnMut(&mut Batch)) {
+        take(core::slice::from_mut(&mut self.picked));
+        while !self.run.left().is_empty() {
+            take(&mut core::array::from_fn::<_, 16, _>(|_| Some(self.run.pop()?.close())));
+        }
+        for run in self.runs.iter_mut() {
+            while !run.is_empty() {
+                take(&mut core::array::from_fn::<_, 16, _>(|_| run.pop()));
+            }
+        }
+        self.window.drain(take);
+    }
+
+    /// Lends `visit` every slot that is held here.
+    pub fn for_each_slot(&self, mut visit: impl FnMut(&FreeSlot)) {
+        self.runs.iter().chain([self.run.left()]).for_each(|run| run.for_each(&mut visit));
+        self.window.slots().chain(&self.picked).chain(self.freed.iter().flatten()).for_each(visit);
+    }
+}
+
+/// Whether all of a slot is as it was left. If so, any mark is erased. A slot that two racing frees have left both live and
+/// free fails too, for its canary.
+#[inline(always)]
+pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &OpenSlot) -> bool {
+    let span = slot.span();
+    // Only a mark depends on the record.
+    let left = Contents::left_by(isa, key, form, span, if form == Form::ZERO { Record::UNUSED } else { slot.record() });
+    // The commonest sizes come first, so that they take one branch.
+    let is_intact = if span.len().wrapping_sub(32) <= ALWAYS_READ - 32 {
+        left.is_intact(isa)
+    } else {
+        cold_path();
+        let always_read = if form == Form::ZERO { ALWAYS_READ } else { READ_IF_MARKED };
+        span.len() > always_read && slot.record() == Record::UNUSED || left.is_intact(isa)
+    };
+    if is_intact {
+        left.erase_mark();
+    }
+    is_intact
+}
+
+/// Puts a block at a random offset in a slot that is clear for use, with its canary, and answers with its address.
+#[inline(always)]
+pub fn hand_out(
+    isa: impl Isa,
+    key: &MacKey,
+    form: Form,
+    slot: OpenSlot,
+    random: u32,
+    request: Request,
+) -> Option<usize> {
+    debug_assert!(request.padded() < slot.span().len());
+    let offset = offset::draw(random, slot.span(), request.room, request.align);
+    let slot = slot.fit(Place { offset, size: request.size })?;
+    // A slot that was wiped is zero already.
+    if request.zeroed && !form.wiped {
+        slot.block_span().clear(0..request.size);
+    }
+    Canary::of(isa, key, slot.block_span(), Place::at_start(request.size)).write_new();
+    Some(slot.hand_out(false))
+}

@@ -1,0 +1,243 @@
+//! The patrol: checks of free slots that are not being handed out, so that a write after free is found though its slot
+//! is not reused. It runs at each refill and flush, and reads only slots that the caller holds.
+//!
+//! Its walks go in order, which bounds how long damage can hide; a random patrol would not.
+
+use super::class::{Checks, Plan};
+use super::damage;
+use super::quarantine::Quarantine;
+use super::shelf::Shelf;
+use super::sub_bag::{Batch, FreeSlot, Run, SubBag};
+use super::window::Window;
+use crate::defence::free_check::{Contents, Form};
+use crate::defence::random::Random;
+use crate::heap::common::Common;
+use crate::heap::space::policy::ALWAYS_READ;
+use crate::report::Call;
+use crate::sys::atomic::Relaxed;
+use crate::sys::bits::{lowest, mask, ones};
+use crate::sys::{ArenaToken, Isa, Readable, Record};
+
+/// The bytes at the start of a slot that most checks read.
+const HEAD: usize = 64;
+/// A freed slot is checked when this many have been freed after it: by then most stale writes have come, and it is still
+/// in the CPU's cache. In a short quarantine it is half of those held back instead.
+const FREED_AGE: usize = 24;
+/// Where there is no window, the walk through the quarantine takes a step for this many allocations.
+const LAZY_WALK: usize = 4;
+/// After this many allocations, about so many bytes of the slots that are at home are checked.
+const HOME_EVERY: usize = 256;
+const HOME_BYTES: usize = 512;
+/// The most sub-bags that one such check passes through.
+const HOME_SUB_BAGS: usize = 2;
+
+/// How far the patrol has got through the slots that are at home on one shelf.
+#[derive(Default)]
+pub struct HomeWalk {
+    sub_bag: Option<&'static SubBag>,
+    index: usize,
+    /// The allocations since its last step.
+    waited: usize,
+}
+
+/// What it takes to check one class's free slots.
+#[derive(Clone, Copy)]
+pub struct Patrol<'a, I> {
+    /// The instructions that it may use.
+    pub isa: I,
+    /// What the heap's parts share.
+    pub common: &'a Common,
+    /// The class's numbers.
+    pub plan: &'a Plan,
+    /// The call that damage is reported in.
+    pub call: Call,
+}
+
+// A closure that is not inlined would be compiled without the CPU's extensions, so these are plain loops.
+impl<I: Isa> Patrol<'_, I> {
+    /// Checks the head of each slot that comes of age as `freed` enters the quarantine. Without a window there is no such check.
+    #[inline(always)]
+    pub fn freed(self, quarantine: &Quarantine, freed: &Batch) {
+        if self.plan.window != 0 && quarantine.len() != 0 {
+            let age = FREED_AGE.min(quarantine.len() / 2);
+            let [older, newer] = quarantine.since(age, age.min(freed.len()));
+            for slots in [older, newer, &freed[..freed.len().saturating_sub(age)]] {
+                self.check_heads(slots);
+            }
+        }
+    }
+
+    /// Checks the heads of the window's next slots, for so many `allocations`.
+    #[inline(always)]
+    pub fn window(self, window: &mut Window, allocations: usize) {
+        if window.width() != 0 {
+            for slots in window.walk(allocations.div_ceil(self.plan.pace.into())) {
+                self.check_heads(slots);
+            }
+        }
+    }
+
+    /// Walks on through the quarantine as far as `allocations` outrun frees, since slots then wait there. Now and then
+    /// one is checked whole, so that no damage stays hidden.
+    #[inline(always)]
+    pub fn quarantine(self, quarantine: &mut Quarantine, random: &mut Random, allocations: usize) {
+        let unmatched = allocations.saturating_sub(quarantine.take_admitted());
+        if unmatched == 0 {
+            return;
+        }
+        let slots = quarantine.walk(if self.plan.window == 0 { unmatched.div_ceil(LAZY_WALK) } else { unmatched });
+        self.check_heads(slots);
+        if let Some(Some(slot)) = slots.get(random.below(slots.len()))
+            && random.below(slot.span().len()) < HEAD * slots.len()
+        {
+            self.check_whole(slot);
+        }
+    }
+
+    /// Counts `allocations`, and now and then checks the next few slots that are at home on `shelf` and in memory.
+    #[inline(always)]
+    pub fn home(self, token: &ArenaToken, shelf: &Shelf, walk: &mut HomeWalk, allocations: usize) {
+        walk.waited += allocations.max(HOME_EVERY / 32);
+        if walk.waited < HOME_EVERY {
+            return;
+        }
+        walk.waited = 0;
+        let mut left = HOME_BYTES.div_ceil(shelf.class.slot_size());
+        for _ in 0..HOME_SUB_BAGS {
+            let last = walk.sub_bag.filter(|sub_bag| sub_bag.shelf.is(Some(shelf)));
+            if last.is_none_or(|last| walk.index >= last.count()) {
+                (walk.sub_bag, walk.index) = (shelf.after(last), 0);
+            }
+            let Some(sub_bag) = walk.sub_bag else { return };
+            for (word, free) in sub_bag.free_words().skip(walk.index / 64).filter(|(_, free)| *free != 0) {
+                let bits = lowest(free & mask(walk.index.saturating_sub(word * 64)..64), left);
+                let Some(last) = bits.checked_ilog2() else { continue };
+                self.check_at_home(token, sub_bag, word, bits);
+                (walk.index, left) = (word * 64 + last as usize + 1, left - bits.count_ones() as usize);
+                if left == 0 {
+                    return;
+                }
+            }
+            walk.index = sub_bag.count();
+        }
+    }
+
+    /// Checks the used ones among some slots of one word of a bitmap, but for any that may be on a released page.
+    #[inline(always)]
+    fn check_at_home(self, token: &ArenaToken, sub_bag: &'static SubBag, word: usize, bits: u64) {
+        let released = sub_bag.released.load(Relaxed);
+        Run::for_each_at_home(
+            sub_bag,
+            token,
+            word,
+            bits,
+            #[inline(always)]
+            |slot| {
+                let index = slot.slot().index();
+                if slot.record() != Record::UNUSED
+                    && (released == 0 || sub_bag.pages_of(index..index + 1) & released == 0)
+                {
+                    self.check_whole(slot);
+                }
+            },
+        );
+    }
+
+    /// Checks all of each slot in `runs`, and of each of their neighbours that is at home or in the `quarantine`.
+    /// Any other may be changing hands.
+    #[inline(always)]
+    pub fn neighbours(self, token: &ArenaToken, quarantine: &Quarantine, runs: &[Run]) {
+        let reach = usize::from(self.plan.neighbours);
+        if reach == 0 {
+            return;
+        }
+        for run in runs {
+            let Some((first, bits)) = run.bits() else { continue };
+            // These are likely to be far from the CPU, so all are asked for before any is read.
+            run.for_each(|slot| crate::sys::prefetch(slot.span().start()));
+            // Bit 0 stands for the slot that lies `reach` before the first.
+            let near =
+                (0..=2 * reach).fold(0, |near, shift| near | u128::from(bits) << shift) & !(u128::from(bits) << reach);
+            for bit in ones(near as u64).chain(ones((near >> 64) as u64).map(|bit| bit + 64)) {
+                let Some(slot) = first.array().slot((first.index() + bit).wrapping_sub(reach)) else { continue };
+                if slot.record().is_live() {
+                    continue;
+                }
+                match quarantine.find(slot) {
+                    Some(slot) => self.check_whole(slot),
+                    None => self.check_at_home(token, first.array(), slot.index() / 64, 1 << (slot.index() % 64)),
+                }
+            }
+            run.for_each(
+                #[inline(always)]
+                |slot| self.check_whole(slot),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn check_whole(self, slot: &FreeSlot) {
+        // A constant form spares each check its branches.
+        match self.plan.checks.form {
+            Form::ZERO => self.check(Form::ZERO, slot, true),
+            form if form == Checks::STRICT.form => self.check(Checks::STRICT.form, slot, true),
+            form => self.check(form, slot, true),
+        }
+    }
+
+    #[inline(always)]
+    fn check_heads(self, slots: &Batch) {
+        match self.plan.checks.form {
+            Form::ZERO if self.are_short_and_zero(slots) => {}
+            Form::ZERO => self.check_heads_as(Form::ZERO, slots),
+            form if form == Checks::STRICT.form => self.check_heads_as(Checks::STRICT.form, slots),
+            form => self.check_heads_as(form, slots),
+        }
+    }
+
+    /// The usual case, with as few tests for each slot as will do: a short one is read whatever its record says.
+    #[inline(always)]
+    fn are_short_and_zero(self, slots: &Batch) -> bool {
+        let len = self.plan.slot_size as usize;
+        if !(32..=ALWAYS_READ).contains(&len) {
+            return false;
+        }
+        let head = len.min(HEAD);
+        for slot in slots {
+            let Some(span) = slot.as_ref().map(FreeSlot::span) else { return false };
+            if !span.first(head).is_some_and(
+                #[inline(always)]
+                |head| head.head_is_zero(self.isa),
+            ) {
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn check_heads_as(self, form: Form, slots: &Batch) {
+        for slot in slots {
+            if let Some(slot) = slot {
+                self.check(form, slot, false);
+            }
+        }
+    }
+
+    /// Checks all of a slot if `whole`, or else its head and any mark.
+    #[inline(always)]
+    fn check(self, form: Form, slot: &FreeSlot, whole: bool) {
+        let span = slot.span();
+        if span.len() > ALWAYS_READ && slot.record() == Record::UNUSED {
+            return;
+        }
+        // Only a mark depends on the record.
+        let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
+        let left = Contents::left_by(self.isa, self.common.secrets.key, form, span, record);
+        let is_intact = if whole { left.is_intact(self.isa) } else { left.head_is_intact(self.isa) };
+        // A slot that racing frees have made live elsewhere is reported once, when it is picked.
+        if !is_intact && !slot.record().is_live() {
+            damage::check_free(self.common, slot, self.call);
+        }
+    }
+}

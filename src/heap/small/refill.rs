@@ -1,0 +1,239 @@
+//! The slow path: how slots move between bins and arenas, a batch at a time.
+//!
+//! ```text
+//! refill  lock the arena -> take_runs -> Arena::lend     words of a bitmap become runs
+//!                                     -> stock           if no sub-bag is ready, one comes from the pool
+//! flush   lock the arena -> Quarantine::admit            the freed slots push the oldest out
+//!                        -> Arena::take_back             whose bits are set again
+//! ```
+//!
+//! The patrol runs in both.
+
+use super::arena::{ArenaState, ClassState, RunBuffer};
+use super::bin::Bin;
+use super::blocks::SmallBlocks;
+use super::class::Class;
+use super::damage;
+use super::patrol::Patrol;
+use super::shelf::Shelf;
+use super::sub_bag::{Batch, FreeSlot, Run};
+use super::window::Window;
+use crate::report::Call;
+use crate::sys::ArenaToken;
+use crate::sys::atomic::Relaxed;
+
+/// Runs an expression in code that is compiled for the best instructions that the CPU has.
+macro_rules! with_best_isa {
+    (|$isa:ident| $work:expr) => {
+        match ($crate::sys::Tuned::get(), $crate::sys::Baseline) {
+            (Some($isa), _) => $isa.run(
+                #[inline(always)]
+                || $work,
+            ),
+            (None, $isa) => $crate::heap::small::refill::without_extensions(|| $work),
+        }
+    };
+}
+
+pub(crate) use with_best_isa;
+
+/// Keeps the code for old CPUs out of the way.
+#[cold]
+#[inline(never)]
+pub fn without_extensions<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+/// Gives a bin that has run out up to its depth of slots. It gets none only if memory has run out.
+pub fn refill(small: &SmallBlocks, arena: usize, class: Class, bin: &mut Bin, call: Call) {
+    let wanted = bin.depth();
+    let (window, runs) = bin.begin_refill();
+    fetch(small, arena, class, window, runs, wanted, call);
+}
+
+/// One slot, for a thread that has no bin for the class.
+pub fn take_one(small: &SmallBlocks, arena: usize, class: Class, call: Call) -> Option<FreeSlot> {
+    let mut runs = [Run::default()];
+    fetch(small, arena, class, &mut Window::default(), &mut runs, 1, call);
+    runs[0].pop()
+}
+
+/// Fills the taker's `own` window, and then `runs` with up to `wanted` slots. A taker whose window is closed gets picks
+/// from the arena's, if the class has windows.
+fn fetch(
+    small: &SmallBlocks,
+    arena: usize,
+    class: Class,
+    own: &mut Window,
+    runs: &mut [Run],
+    wanted: usize,
+    call: Call,
+) {
+    let (common, plan) = (small.common, small.common.classes.plan(class));
+    let arena = small.arena_for(arena, class);
+    let mut state = small.arenas[arena].state.lock();
+    let ArenaState { token, generator, classes } = &mut *state;
+    let Some(shared) = class_state(small, &mut classes[class.index()], arena, class) else { return };
+    let is_shared = own.width() != shared.window.width();
+    if !is_shared && own.vacancies() > shared.window.vacancies() {
+        // The arena's window may have no other user, and then nothing would check its slots.
+        core::mem::swap(own, &mut shared.window);
+    }
+    let window = if is_shared { &mut shared.window } else { own };
+    if window.vacancies() != 0 && !fill_window(window, |buffer| take_runs(small, token, shared.shelf, buffer)) {
+        return;
+    }
+    with_best_isa!(|isa| {
+        let patrol = Patrol { isa, common, plan, call };
+        let wanted = if is_shared { wanted.min(runs.len()) } else { wanted };
+        let mut buffer = RunBuffer::new(runs, wanted);
+        take_runs(small, token, shared.shelf, &mut buffer);
+        let count = buffer.count();
+        let random = generator.reserve(&common.secrets, count);
+        patrol.neighbours(token, &shared.quarantine, buffer.runs());
+        patrol.window(window, count);
+        patrol.quarantine(&mut shared.quarantine, random, count);
+        patrol.home(token, shared.shelf, &mut shared.home_walk, count);
+        if is_shared {
+            pick_ahead(runs, count, |newcomer| window.trade(newcomer, random.pair().0));
+        }
+    });
+}
+
+/// Replaces runs of `count` slots in all by as many runs of one slot, each of which `pick` has traded for a newcomer.
+#[inline(always)]
+fn pick_ahead(runs: &mut [Run], count: usize, mut pick: impl FnMut(FreeSlot) -> Option<FreeSlot>) {
+    // The runs move to the end first, where the picks cannot catch up with them.
+    let used = runs.iter().take_while(|run| !run.is_empty()).count();
+    (0..used).rev().for_each(|index| runs.swap(index, index + count - used));
+    let mut next = 0;
+    for index in count - used..count {
+        let mut run = core::mem::take(&mut runs[index]);
+        while let Some(newcomer) = run.pop() {
+            runs[next] = pick(newcomer).map(Run::from).unwrap_or_default();
+            next += 1;
+        }
+    }
+}
+
+/// Fills a window from `source`, and answers whether that had enough.
+#[cold]
+pub fn fill_window(window: &mut Window, mut source: impl FnMut(&mut RunBuffer)) -> bool {
+    while window.vacancies() != 0 {
+        let mut runs: [Run; 4] = Default::default();
+        let mut buffer = RunBuffer::new(&mut runs, window.vacancies());
+        source(&mut buffer);
+        if buffer.count() == 0 {
+            return false;
+        }
+        runs.into_iter().for_each(|run| window.fill(run));
+    }
+    true
+}
+
+/// Fills `buffer` from the ready sub-bags of `shelf`, in address order within each. A shelf that is not private grows
+/// as need be.
+#[inline(always)]
+pub fn take_runs(small: &SmallBlocks, token: &mut ArenaToken, shelf: &'static Shelf, buffer: &mut RunBuffer) {
+    while !buffer.is_full() {
+        let sub_bag = match shelf.first_ready() {
+            None if !shelf.is_private => small.stock(token, shelf).or_else(|| shelf.ready_all()),
+            first => first,
+        };
+        let Some(sub_bag) = sub_bag else { return };
+        let origin = sub_bag.origin.get();
+        for slots in [origin..usize::MAX, 0..origin] {
+            if !slots.is_empty() && !buffer.is_full() && sub_bag.free.get() != 0 {
+                small.arenas[shelf.arena].lend(small.common, token, sub_bag, slots, buffer);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn class_state<'a>(
+    small: &SmallBlocks,
+    state: &'a mut Option<&'static mut ClassState>,
+    arena: usize,
+    class: Class,
+) -> Option<&'a mut ClassState> {
+    if state.is_none() {
+        *state = ClassState::new(arena, class, small.common.classes.plan(class));
+    }
+    state.as_deref_mut()
+}
+
+/// Takes all of a full batch of `freed` slots. They enter the arena's quarantine, and those that leave it go home.
+pub fn flush(small: &SmallBlocks, arena: usize, class: Class, freed: &mut Batch, call: Call) {
+    let (common, plan) = (small.common, small.common.classes.plan(class));
+    if freed.is_empty() || plan.parks {
+        return return_freed(small, freed, call);
+    }
+    let arena = small.arena_for(arena, class);
+    let mut state = small.arenas[arena].state.lock();
+    let ArenaState { token, classes, .. } = &mut *state;
+    let any_foreign = with_best_isa!(|isa| {
+        // With no memory for a quarantine, the slots go home at once.
+        if let Some(shared) = class_state(small, &mut classes[class.index()], arena, class) {
+            Patrol { isa, common, plan, call }.freed(&shared.quarantine, freed);
+            shared.quarantine.admit(freed);
+        }
+        small.arenas[arena].take_back(common, token, freed, false, call)
+    });
+    small.release_excess(arena, token, call);
+    drop(state);
+    if any_foreign {
+        return_spare(small, freed, call);
+    }
+}
+
+/// Sends home slots of one class that have just been freed, with no quarantine. They are parked if the heap parks.
+pub fn return_freed(small: &SmallBlocks, freed: &mut Batch, call: Call) {
+    if let (Some(parked), Some(Some(first))) = (&small.common.parked, freed.first()) {
+        parked.fetch_add(freed.len() * first.slot().array().stride(), Relaxed);
+    }
+    send_home(small, freed, small.common.parked.is_some(), call);
+}
+
+/// Sends home slots of one class that may be reused at once.
+pub fn return_spare(small: &SmallBlocks, spare: &mut Batch, call: Call) {
+    send_home(small, spare, false, call);
+}
+
+/// Takes the lock of each arena that the slots belong to once.
+fn send_home(small: &SmallBlocks, batch: &mut Batch, park: bool, call: Call) {
+    for first in 0..batch.len() {
+        let Some(slot) = batch[first].as_ref().map(FreeSlot::slot) else { continue };
+        // A sub-bag stays on its shelf while any of its slots is out.
+        let Some((shelf, mut state)) = small.lock_home(slot.array()) else {
+            damage::freed_twice(small.common, slot, call);
+            batch[first] = None;
+            continue;
+        };
+        let (arena, token, rest) = (&small.arenas[shelf.arena], &mut state.token, &mut batch[first..]);
+        let any_left = with_best_isa!(|_isa| arena.take_back(small.common, token, rest, park, call));
+        small.release_excess(shelf.arena, token, call);
+        if !any_left {
+            return;
+        }
+    }
+}
+
+/// Sends home the slots of every arena's windows and quarantines.
+pub fn drain_arenas(small: &SmallBlocks, call: Call) {
+    let mut batch = [const { None }; 32];
+    for (arena, class) in small.arenas.iter().flat_map(|arena| Class::all().map(move |class| (arena, class))) {
+        // Other threads go on filling them, so the number of rounds is fixed beforehand.
+        let plan = small.common.classes.plan(class);
+        for _ in 0..(usize::from(plan.window) + plan.quarantine as usize).div_ceil(batch.len()) {
+            let taken = arena.state.lock().classes[class.index()].as_mut().map_or(0, |shared| {
+                let from_window = shared.window.take_some(&mut batch);
+                from_window + shared.quarantine.take_some(&mut batch[from_window..])
+            });
+            if taken == 0 {
+                break;
+            }
+            return_spare(small, &mut batch, call);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A shelf: one class's sub-bags in one arena, and the order in which refills take from them.
+//!
+//! Each of its sub-bags is in one of its two lists. The arena's lock guards them.
+
+use super::class::Class;
+use super::sub_bag::SubBag;
+use crate::heap::list::List;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::meta;
+
+/// A sub-bag becomes ready once one of this many of its slots is free. With fewer, a refill would get scattered slots.
+const READY_SHARE: usize = 8;
+
+/// The sub-bags of one class that serve the same takers.
+pub struct Shelf {
+    /// Those that refills take from, first to last. Each has a free slot.
+    ready: List<SubBag>,
+    /// Those that have too few free slots, or none.
+    waiting: List<SubBag>,
+    /// The arena whose lock guards them.
+    pub arena: usize,
+    /// Their class.
+    pub class: Class,
+    /// Whether its sub-bags are for its maker alone: they have never been used, and never leave.
+    pub is_private: bool,
+    /// The bytes of pages that have been made resident for it.
+    pub grown: AtomicUsize,
+}
+
+impl Shelf {
+    /// An empty shelf.
+    pub fn new(arena: usize, class: Class, is_private: bool) -> Option<&'static Self> {
+        let (ready, waiting, grown) = Default::default();
+        Some(meta::place(Self { ready, waiting, arena, class, is_private, grown })?)
+    }
+
+    /// The free slots at which `sub_bag` becomes ready.
+    pub fn threshold(sub_bag: &SubBag) -> usize {
+        (sub_bag.usable.get() / READY_SHARE).max(1)
+    }
+
+    /// The sub-bag that the next refill takes from.
+    #[inline(always)]
+    pub fn first_ready(&self) -> Option<&'static SubBag> {
+        self.ready.first()
+    }
+
+    /// Makes every sub-bag ready that has a free slot, for when the pool has no more. Answers with the first.
+    #[cold]
+    pub fn ready_all(&self) -> Option<&'static SubBag> {
+        let mut next = self.waiting.first();
+        while let Some(sub_bag) = next {
+            next = self.waiting.after(sub_bag);
+            if sub_bag.free.get() != 0 {
+                self.use_last(sub_bag);
+            }
+        }
+        self.first_ready()
+    }
+
+    /// Has `sub_bag` be the first that refills take from.
+    pub fn use_first(&self, sub_bag: &'static SubBag) {
+        debug_assert_ne!(sub_bag.free.get(), 0);
+        self.remove(sub_bag);
+        sub_bag.is_ready.store(true, Relaxed);
+        self.ready.push_front(sub_bag);
+    }
+
+    /// Has `sub_bag` be the last that refills take from.
+    pub fn use_last(&self, sub_bag: &'static SubBag) {
+        debug_assert_ne!(sub_bag.free.get(), 0);
+        self.remove(sub_bag);
+        sub_bag.is_ready.store(true, Relaxed);
+        self.ready.push_back(sub_bag);
+    }
+
+    /// Has `sub_bag` wait until enough of it is free.
+    pub fn set_aside(&self, sub_bag: &'static SubBag) {
+        self.remove(sub_bag);
+        self.waiting.push_back(sub_bag);
+    }
+
+    /// Takes `sub_bag` out of whichever list it is in.
+    pub fn remove(&self, sub_bag: &'static SubBag) {
+        debug_assert!(sub_bag.shelf.is(Some(self)));
+        if sub_bag.is_ready.load(Relaxed) { &self.ready } else { &self.waiting }.remove(sub_bag);
+        sub_bag.is_ready.store(false, Relaxed);
+    }
+
+    /// The next sub-bag in a walk that goes round both lists; with no `last`, the first.
+    pub fn after(&self, last: Option<&SubBag>) -> Option<&'static SubBag> {
+        let (list, other) = match last {
+            Some(last) if last.is_ready.load(Relaxed) => (&self.ready, &self.waiting),
+            _ => (&self.waiting, &self.ready),
+        };
+        last.and_then(|last| list.after(last)).or_else(|| other.first()).or_else(|| list.first())
+    }
+}
