@@ -8,7 +8,7 @@ use super::damage;
 use super::patrol::HomeWalk;
 use super::quarantine::Quarantine;
 use super::shelf::Shelf;
-use super::sub_bag::{Batch, Bitmap, FreeSlot, Run, SubBag, assign};
+use super::sub_bag::{Batch, Bitmap, FreeSlot, Header, Run, SubBag, assign};
 use super::tally::add;
 use super::window::Window;
 use crate::defence::secrets::Generator;
@@ -18,10 +18,7 @@ use crate::heap::space::policy;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
 use crate::sys::bits::{lowest, runs, within};
-use crate::sys::{ArenaToken, Lock, cold_path, meta, page_size};
-
-/// So many slots are tried together on their way home.
-const CHUNK: usize = 8;
+use crate::sys::{ArenaToken, Arrivals, Lock, cold_path, meta, page_size};
 
 /// What an arena has for the blocks of one class that anyone may get.
 pub struct ClassState {
@@ -219,56 +216,58 @@ impl Arena {
         park: bool,
         call: Call,
     ) -> bool {
-        let Some(stride) = batch.iter().flatten().next().map(|first| first.slot().array().stride()) else {
+        let Some(sub_bag) = batch.iter().flatten().next().map(|first| first.slot().array()) else {
             return false;
         };
-        let (mut total, mut any_left) = (0, false);
+        let (mut total, mut any_left, mut rest) = (batch.len() as isize, false, batch);
         let mut one_by_one = {
             #[inline(always)]
-            |places: &mut Batch, token: &mut ArenaToken| {
-                let mut missed = 0;
-                for place in places.iter_mut() {
-                    if !self.try_take_back(token, core::array::from_mut(place), park) {
-                        cold_path();
-                        missed += 1;
-                        any_left |= refuse(common, token, place, call);
-                    }
+            |place: &mut Option<FreeSlot>, token: &mut ArenaToken| match FreeSlot::send_home(place, token) {
+                Some(arrivals) => self.receive(arrivals, park),
+                None => {
+                    cold_path();
+                    total -= 1;
+                    any_left |= refuse(common, token, place, call);
                 }
-                places.len() - missed
             }
         };
-        // Slots that were freed in order share words of the bitmap, and go home together.
-        let (chunks, last) = batch.as_chunks_mut::<CHUNK>();
-        for chunk in chunks {
-            total += if self.try_take_back(token, chunk, park) { CHUNK } else { one_by_one(chunk, token) };
+        // Slots that were freed in order share words of the bitmap, and go home a word at a time.
+        if !common.classes.plan(sub_bag.class).checks.shuffles && seems_in_order(rest) {
+            while let Some(arrivals) = FreeSlot::send_run_home(rest, token) {
+                rest = &mut rest[arrivals.count..];
+                self.receive(arrivals, park);
+            }
         }
-        let total = (total + one_by_one(last, token)) as isize;
+        let (fours, last) = rest.as_chunks_mut::<4>();
+        for [first, second, third, fourth] in fours {
+            one_by_one(first, token);
+            one_by_one(second, token);
+            one_by_one(third, token);
+            one_by_one(fourth, token);
+        }
+        for place in last {
+            one_by_one(place, token);
+        }
+        let stride = sub_bag.stride();
         add(&self.idle, total * stride as isize);
         add(&self.out, -total * stride as isize);
         add(&self.free, if park { 0 } else { total });
         any_left
     }
 
-    /// Takes all of `places` home, if that sets bits in one word of one of its sub-bags.
+    /// Counts slots whose bits have just been set.
     #[inline(always)]
-    fn try_take_back<const N: usize>(
-        &self,
-        token: &mut ArenaToken,
-        places: &mut [Option<FreeSlot>; N],
-        park: bool,
-    ) -> bool {
-        let Some((sub_bag, word, bits)) = FreeSlot::send_home(places, token) else { return false };
+    fn receive(&self, Arrivals { array: sub_bag, word, bits, count }: Arrivals<Header>, park: bool) {
         if park {
             // The bit is read without the lock, and then the sub-bag's addresses.
             fence(Release);
             assign(&sub_bag.bitmap(Bitmap::Parked)[word], bits, true);
-            sub_bag.parked.add(N);
+            sub_bag.parked.add(count);
             self.enqueue(sub_bag);
-        } else if sub_bag.free.add_and_reach(N, &sub_bag.review_at) {
+        } else if sub_bag.free.add_and_reach(count, &sub_bag.review_at) {
             cold_path();
             self.review(sub_bag);
         }
-        true
     }
 
     /// Puts a sub-bag that has got free slots in the lists where it now belongs.
@@ -320,6 +319,13 @@ impl Arena {
         add(&self.idle, (count as isize - sub_bag.idle() as isize) * sub_bag.stride() as isize);
         sub_bag.cold.set(sub_bag.home() - count);
     }
+}
+
+/// Whether two of the first three slots of `batch` share a word of a bitmap.
+#[inline(always)]
+fn seems_in_order(batch: &Batch) -> bool {
+    let [Some(first), Some(second), Some(third), ..] = batch else { return false };
+    second.slot().shares_word(first.slot()) || second.slot().shares_word(third.slot())
 }
 
 /// Answers whether a slot that could not go home belongs to another arena. If not, its bit was set already: two frees

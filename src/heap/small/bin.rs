@@ -24,12 +24,12 @@ use crate::defence::random::BlockRng;
 use crate::defence::secrets::ThreadSecrets;
 use crate::heap::request::Request;
 use crate::heap::space::policy::{ALWAYS_READ, READ_IF_MARKED};
-use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, prefetch};
+use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, prefetch};
 
 /// The most runs in one refill.
 const MOST_RUNS: usize = 16;
 /// `free` prefetches the slots that lie so many before and after its own: about a window's length.
-const FREE_AHEAD: usize = 96;
+const FREE_AHEAD: usize = 94;
 
 /// It fills two cache lines.
 #[repr(C, align(64))]
@@ -75,11 +75,11 @@ impl Bin {
         };
         self.tally.count(1, request.size as isize);
         let draw = secrets.rng.draw();
-        let address = hand_out(isa, secrets.key, checks.form, slot, draw.offset, request);
+        let address = hand_out(isa, secrets.key, checks.form, slot, draw.offset, request)?;
         if checks.shuffles {
             self.picked = self.pick(draw.slot);
         }
-        address
+        Some(address)
     }
 
     /// Frees a block that has been found sound, unless the bin is full or another thread is seen to free it first.
@@ -90,7 +90,7 @@ impl Bin {
             // A program that frees in the order of allocation, or against it, will soon be a window further on.
             let ahead = FREE_AHEAD * live.array().stride();
             prefetch(span.start().wrapping_add(ahead));
-            prefetch(span.start().wrapping_sub(ahead));
+            prefetch(span.start().wrapping_add(opaque(ahead.wrapping_neg())));
         }
         let next = self.freed.get_mut(self.next_freed)?;
         // Found before the record's fence, the mark shares one MAC with the canary.

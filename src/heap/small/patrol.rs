@@ -16,7 +16,7 @@ use crate::heap::space::policy::ALWAYS_READ;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::bits::{lowest, mask, ones};
-use crate::sys::{ArenaToken, Isa, Readable, Record};
+use crate::sys::{ArenaToken, Isa, Readable, Record, Span};
 
 /// The bytes at the start of a slot that most checks read.
 const HEAD: usize = 64;
@@ -203,15 +203,13 @@ impl<I: Isa> Patrol<'_, I> {
             return false;
         }
         let head = len.min(HEAD);
-        for slot in slots {
-            let Some(span) = slot.as_ref().map(FreeSlot::span) else { return false };
-            if !span.first(head).is_some_and(
-                #[inline(always)]
-                |head| head.head_is_zero(self.isa),
-            ) {
+        let (fours, last) = slots.as_chunks::<4>();
+        for four in fours {
+            if !Span::heads_are_zero(self.isa, four.each_ref().map(|slot| slot.as_ref().map(FreeSlot::span)), head) {
                 return false;
             }
         }
+        self.check_heads_as(Form::ZERO, last);
         true
     }
 

@@ -62,7 +62,7 @@ impl MacKey {
         let message = u128::from(first) | u128::from(second) << 64;
         let mac = match self.software {
             // SAFETY: the `Isa` vouches for the CPU.
-            _ if I::HAS_AES => unsafe { hardware::encrypt(&self.rounds, message) },
+            _ if I::HAS_AES => unsafe { hardware::encrypt(&self.rounds, hardware::join(first, second)) },
             // SAFETY: there is no software cipher, so the CPU has the instructions.
             None => unsafe { hardware::encrypt_outlined(&self.rounds, message) },
             Some(cipher) => encrypt_in_software(cipher, message ^ self.rounds[0]),
@@ -114,6 +114,22 @@ mod hardware {
     fn block(bits: u128) -> Block {
         // SAFETY: both are 16 plain bytes.
         unsafe { transmute::<u128, Block>(bits) }
+    }
+
+    /// Two words as a block, low one first. On x86-64 it needs AVX too, and takes one instruction less than the compiler's way.
+    #[inline(always)]
+    pub unsafe fn join(low: u64, high: u64) -> u128 {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the caller vouches for the CPU, and a block is 16 plain bytes.
+        unsafe {
+            let joined: Block;
+            core::arch::asm!("vmovq {0}, {1}", "vpinsrq {0}, {0}, {2}, 1", out(xmm_reg) joined, in(reg) low, in(reg) high, options(pure, nomem, nostack, preserves_flags));
+            transmute::<Block, u128>(joined)
+        }
+        #[cfg(target_arch = "aarch64")]
+        {
+            u128::from(low) | u128::from(high) << 64
+        }
     }
 
     // Unoptimised, each copy would add to its caller's stack.

@@ -137,6 +137,18 @@ pub unsafe fn head_is_zero<W: Vector>(start: usize, len: usize) -> bool {
     }
 }
 
+/// Whether `len` bytes at each of `starts` are zero, where that is from 32 to 64.
+///
+/// # Safety
+/// They are readable, and the CPU has `W`.
+#[inline(always)]
+pub unsafe fn heads_are_zero<W: Vector>(starts: [usize; 4], len: usize) -> bool {
+    let [a, b, c, d] = starts;
+    let second = len - 32;
+    // SAFETY: every access stays within the bytes.
+    unsafe { gather::<W>(starts).or(gather([a + second, b + second, c + second, d + second])).is_zero() }
+}
+
 /// Whether `len` bytes at `start` are zero.
 ///
 /// # Safety

@@ -43,7 +43,7 @@ impl Place {
     #[inline(always)]
     pub(super) fn fits(self, len: usize) -> bool {
         let is_told = self.offset.is_multiple_of(ALIGNMENT) && self.size < EMPTY_AT_START as usize;
-        is_told && len.checked_sub(self.offset).is_some_and(|room| self.size < room)
+        is_told && self.offset.checked_add(self.size).is_some_and(|end| end < len)
     }
 }
 

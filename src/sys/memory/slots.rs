@@ -98,6 +98,12 @@ impl<H: Sync> SlotRef<H> {
         Record(self.word().load(Acquire))
     }
 
+    /// Whether both are in one word of a bitmap.
+    #[inline(always)]
+    pub fn shares_word(self, other: Self) -> bool {
+        self.0.get() ^ other.0.get() < 64
+    }
+
     /// Keeps the hot path away from its live block. Fails if there is none.
     pub fn watch(self) -> bool {
         let (record, word) = (self.record(), self.word());
@@ -343,32 +349,73 @@ impl<H: Sync> FreeSlot<H> {
         Some(Peeked { slot: Self(place.as_ref()?.0, PhantomData).open(), from: place })
     }
 
-    /// Takes the slots out of `places` and sets their bits, if they are all in one word of a bitmap that `token` has, and
-    /// no bit is set already. Answers with their array, that word's number and the bits.
+    /// Takes the slot out of `place` and sets its bit, if `token` has its array and the bit is not set already.
     #[inline(always)]
-    pub fn send_home<const N: usize>(
-        places: &mut [Option<Self>; N],
-        token: &mut ArenaToken,
-    ) -> Option<(&'static SlotArray<H>, usize, u64)> {
-        let leader = places.first()?.as_ref()?.0;
-        let names = places.each_ref().map(|place| place.as_ref().map_or(0, |free| free.0.0.get()));
-        if names.iter().fold(0, |differences, name| differences | (name ^ leader.0.get())) >= 64 {
-            return None;
-        }
-        let (array, word) = (leader.array(), leader.index() / 64);
-        if !array.belongs_to(token) {
-            return None;
-        }
-        // SAFETY: the index is below the capacity.
-        let at_home = unsafe { array.home_bitmap().get_unchecked(word) };
-        let (before, bits) = (at_home.load(Relaxed), names.iter().fold(0u64, |bits, name| bits | 1 << (name % 64)));
-        if before & bits != 0 || N > 1 && bits.count_ones() as usize != N {
-            return None;
-        }
-        at_home.store(before | bits, Relaxed);
-        *places = [const { None }; N];
-        Some((array, word, bits))
+    pub fn send_home(place: &mut Option<Self>, token: &mut ArenaToken) -> Option<Arrivals<H>> {
+        let slot = place.as_ref()?.0;
+        let arrivals = set_bits(slot, 1 << (slot.index() % 64), 1, token)?;
+        *place = None;
+        Some(arrivals)
     }
+
+    /// [`Self::send_home`] for all the slots at the front of `places` that share a word of a bitmap.
+    #[inline(always)]
+    pub fn send_run_home(places: &mut [Option<Self>], token: &mut ArenaToken) -> Option<Arrivals<H>> {
+        let leader = places.first()?.as_ref()?.0;
+        let (bits, count) = gather(places, leader.0.get() & !63);
+        // A slot that has two rights in this run leaves one bit for both.
+        let arrivals = set_bits(leader, Some(bits).filter(|bits| bits.count_ones() as usize == count)?, count, token)?;
+        places[..count].fill_with(|| None);
+        Some(arrivals)
+    }
+}
+
+/// Slots that have come home.
+pub struct Arrivals<H: 'static> {
+    /// Their array.
+    pub array: &'static SlotArray<H>,
+    /// The word of its bitmap that they are in.
+    pub word: usize,
+    /// Their bits there.
+    pub bits: u64,
+    /// Their number.
+    pub count: usize,
+}
+
+/// Sets `count` `bits` in the word that `slot` is in, unless one is set already. The caller gives up its rights to them.
+#[inline(always)]
+fn set_bits<H: Sync>(slot: SlotRef<H>, bits: u64, count: usize, token: &mut ArenaToken) -> Option<Arrivals<H>> {
+    let (array, word) = (slot.array(), slot.index() / 64);
+    if !array.belongs_to(token) {
+        return None;
+    }
+    // SAFETY: the index is below the capacity.
+    let at_home = unsafe { array.home_bitmap().get_unchecked(word) };
+    let before = at_home.load(Relaxed);
+    if before & bits != 0 {
+        return None;
+    }
+    at_home.store(before | bits, Relaxed);
+    Some(Arrivals { array, word, bits, count })
+}
+
+/// The bits and the number of the slots at the front of `places` that are among the 64 from the one named `first`.
+#[inline(always)]
+fn gather<H>(places: &[Option<FreeSlot<H>>], first: usize) -> (u64, usize) {
+    let bit_of = |place: &Option<FreeSlot<H>>| place.as_ref().map_or(0, |free| free.0.0.get()) ^ first;
+    let (mut bits, mut count) = (0, 0);
+    // The inner loop is unrolled, which spares most slots the test for the end.
+    let (chunks, last) = places.as_chunks::<8>();
+    for chunk in chunks {
+        for (index, bit) in chunk.iter().map(bit_of).enumerate() {
+            if bit >= 64 {
+                return (bits, count + index);
+            }
+            bits |= 1 << bit;
+        }
+        count += chunk.len();
+    }
+    last.iter().map(bit_of).take_while(|&bit| bit < 64).fold((bits, count), |(bits, count), bit| (bits | 1 << bit, count + 1))
 }
 
 /// A [`FreeSlot`] that is being worked on.

@@ -122,12 +122,6 @@ impl<'a> Span<'a> {
         (from < to).then(|| Self { start: self.start + from, len: to - from, ..self })
     }
 
-    /// The first `len` bytes, rounded down to a multiple of 16, if it has so many and that leaves any.
-    #[inline(always)]
-    pub fn first(self, len: usize) -> Option<Self> {
-        (len <= self.len && len >= 16).then_some(Self { len: len & !15, ..self })
-    }
-
     /// Writes the little-endian word at [`Readable::word_place`].
     #[inline(always)]
     pub fn set_word(self, at: usize, value: u64) {
@@ -158,6 +152,16 @@ impl<'a> Span<'a> {
     pub fn head_is_zero<I: Isa>(self, _: I) -> bool {
         // SAFETY: the span is readable, and the `Isa` vouches for the CPU.
         unsafe { vector::head_is_zero::<I::Wide>(self.start, self.len) }
+    }
+
+    /// Whether all of `spans` are there and start with `len` bytes of zeros, where that is from 32 to 64.
+    #[inline(always)]
+    pub fn heads_are_zero<I: Isa>(_: I, spans: [Option<Self>; 4], len: usize) -> bool {
+        let [Some(a), Some(b), Some(c), Some(d)] = spans else { return false };
+        // No length is less than the bits that they share, which for one class is all of them.
+        let is_within = (32..=64).contains(&len) && a.len & b.len & c.len & d.len >= len;
+        // SAFETY: each span has so many bytes, and the `Isa` vouches for the CPU.
+        is_within && unsafe { vector::heads_are_zero::<I::Wide>([a.start, b.start, c.start, d.start], len) }
     }
 
     /// Zeroes, inline, the bytes from `first` to the end of the word at [`Readable::word_place`]; 16 at least.
