@@ -192,7 +192,10 @@ impl Arena {
         let fresh = pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
         let again = fresh & sub_bag.released.load(Relaxed);
         let bytes = |pages: u64| pages.count_ones() as usize * page_size();
-        let allowance = policy::allowance(self.allowance.load(Relaxed), bytes(again), bytes(fresh & !again));
+        // The shelf may have had other addresses when it lost its pages.
+        let regained = bytes(fresh).min(shelf.released.load(Relaxed));
+        add(&shelf.released, -(regained as isize));
+        let allowance = policy::allowance(self.allowance.load(Relaxed), regained, bytes(fresh) - regained);
         self.allowance.store(allowance, Relaxed);
         add(&shelf.grown, bytes(fresh) as isize);
         add(&self.resident, bytes(fresh) as isize);
@@ -312,6 +315,16 @@ impl Arena {
             sub_bag.last_seen_home.set(sub_bag.home());
             self.idle_list.push_back(sub_bag);
         }
+    }
+
+    /// Takes an empty sub-bag out of its lists and its counts.
+    pub fn give_up(&self, sub_bag: &'static SubBag) {
+        debug_assert!(sub_bag.is_empty());
+        self.idle_list.remove(sub_bag);
+        sub_bag.is_queued.store(false, Relaxed);
+        sub_bag.shelf.get().inspect(|shelf| shelf.remove(sub_bag));
+        self.set_idle(sub_bag, 0);
+        add(&self.free, -(sub_bag.free.get() as isize));
     }
 
     /// Makes `count` the number of idle slots in `sub_bag`. Unless that is 0, it must then be reviewed.

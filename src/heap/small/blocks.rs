@@ -12,7 +12,7 @@ use crate::heap::common::Common;
 use crate::heap::request::Request;
 use crate::heap::space::policy::{self, IdleCaps};
 use crate::heap::space::pool::{Directory, Pool};
-use crate::heap::space::release::release;
+use crate::heap::space::release::Release;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{ArenaToken, Baseline, Guard, Lock, meta, process};
@@ -177,8 +177,12 @@ impl SmallBlocks {
     pub fn release_excess(&self, arena: usize, token: &mut ArenaToken, call: Call) {
         let arena = &self.arenas[arena];
         if let Some(target) = policy::after_return(arena.idle.load(Relaxed), || self.idle_caps(arena)) {
-            release(self.common, &self.pool, arena, token, target, call);
+            self.release(arena, call).down_to(token, target);
         }
+    }
+
+    fn release<'a>(&'a self, arena: &'a Arena, call: Call) -> Release<'a> {
+        Release { common: self.common, directory: self.directory, pool: &self.pool, arena, call }
     }
 
     fn idle_caps(&self, arena: &Arena) -> IdleCaps {
@@ -192,7 +196,7 @@ impl SmallBlocks {
             if let Some(target) = policy::before_growth(arena.idle.load(Relaxed), owed, self.idle_caps(arena))
                 && let Some(mut state) = arena.state.try_lock()
             {
-                owed = owed.saturating_sub(release(self.common, &self.pool, arena, &mut state.token, target, call));
+                owed = owed.saturating_sub(self.release(arena, call).down_to(&mut state.token, target));
             }
         }
     }
@@ -202,7 +206,7 @@ impl SmallBlocks {
         let release_all = |arena: &Arena| {
             let mut state = arena.state.lock();
             arena.allowance.store(0, Relaxed);
-            release(self.common, &self.pool, arena, &mut state.token, 0, call)
+            self.release(arena, call).down_to(&mut state.token, 0)
         };
         self.arenas.iter().map(release_all).sum()
     }

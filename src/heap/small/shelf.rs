@@ -25,13 +25,15 @@ pub struct Shelf {
     pub is_private: bool,
     /// The bytes of pages that have been made resident for it.
     pub grown: AtomicUsize,
+    /// The bytes of pages that it has released, and not wanted again.
+    pub released: AtomicUsize,
 }
 
 impl Shelf {
     /// An empty shelf.
     pub fn new(arena: usize, class: Class, is_private: bool) -> Option<&'static Self> {
-        let (ready, waiting, grown) = Default::default();
-        Some(meta::place(Self { ready, waiting, arena, class, is_private, grown })?)
+        let (ready, waiting, grown, released) = Default::default();
+        Some(meta::place(Self { ready, waiting, arena, class, is_private, grown, released })?)
     }
 
     /// The free slots at which `sub_bag` becomes ready.

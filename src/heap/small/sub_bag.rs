@@ -279,6 +279,11 @@ impl SubBag {
         self.home() - self.cold.get()
     }
 
+    /// Whether the next refill from its shelf takes from it.
+    pub fn is_first_ready(&self) -> bool {
+        self.shelf.get().and_then(Shelf::first_ready).is_some_and(|first| core::ptr::eq(first, self))
+    }
+
     /// Whether every slot that can be handed out is free.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {

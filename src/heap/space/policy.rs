@@ -11,10 +11,11 @@ const CAP: usize = 4 << 20;
 /// While the heap grows it keeps only this many, plus a 32nd of those in use, plus as much of its
 /// allowance as twice `CAP` and half of those in use. With none at all, classes whose use merely wavers
 /// would keep taking each other's pages.
-const CAP_WHILE_GROWING: usize = 256 << 10;
+const CAP_WHILE_GROWING: usize = 2 << 20;
 /// The most that the allowances grow to. They spare a heap that breathes, as a collector's does, its
 /// page faults at each breath.
 pub const ALLOWANCE: usize = 32 << 20;
+const BREATH: usize = 128 << 20;
 /// Parked slots will be wanted again soon after they are unparked, so a share of this many more bytes
 /// stays, plus a third of those in use.
 const PARKING_ROOM: usize = 20 << 20;
@@ -87,7 +88,7 @@ pub fn intake(size: usize, wanted: usize, grown: usize, len: usize) -> Intake {
 /// An arena's allowance after pages have been wanted: `again` bytes that had been released, which argues for
 /// keeping more, and `anew` bytes that had never been used, which means that the work has changed.
 pub fn allowance(before: usize, again: usize, anew: usize) -> usize {
-    (before + again).saturating_sub(anew).min(ALLOWANCE)
+    (before + again).saturating_sub(anew).min(BREATH)
 }
 
 /// The idle bytes that an arena may keep.
@@ -99,7 +100,7 @@ pub struct IdleCaps {
 
 /// The caps of one of so many `sharers` that has `out` bytes in use, in a heap that `parks` or not.
 pub fn idle_caps(out: usize, allowance: usize, sharers: usize, parks: bool) -> IdleCaps {
-    let allowance = allowance.min(ALLOWANCE / sharers);
+    let allowance = allowance.min(BREATH / sharers);
     let for_parking = if parks { PARKING_ROOM / sharers + out / 3 } else { 0 };
     let base = (CAP / sharers).max(8 * STEP);
     IdleCaps {

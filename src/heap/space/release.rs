@@ -3,14 +3,14 @@
 //! The sub-bags that have been left alone longest give up their wholly free pages. Each slot is checked
 //! first, since releasing it would destroy the evidence of a write after free.
 
+use core::iter::successors;
 use core::ops::Range;
 
 use super::policy::Pressure;
-use super::pool::Pool;
+use super::pool::{Directory, Pool};
 use super::reclaim::unmap_spares;
 use crate::defence::free_check::{Form, wipe_range};
 use crate::heap::common::Common;
-use crate::heap::list::List;
 use crate::heap::small::arena::Arena;
 use crate::heap::small::damage;
 use crate::heap::small::sub_bag::{FreeSlot, SubBag, assign};
@@ -18,75 +18,115 @@ use crate::heap::small::tally::add;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::bits::{ones, runs};
-use crate::sys::{ArenaToken, Baseline, Lock, Pages, Readable, SlotState};
+use crate::sys::{ArenaToken, Baseline, Lock, Pages, Readable, SlotState, page_size};
 
-/// Pages to release, gathered while they touch.
-#[derive(Default)]
-struct Pending<'k>(Option<Pages<'k>>);
+/// Empty sub-bags that touch share a system call, up to this many on each side of the one whose turn it is.
+const MOST_NEIGHBOURS: usize = 64;
 
-impl<'k> Pending<'k> {
-    fn add(&mut self, pages: Pages<'k>) {
-        self.0 = self.0.and_then(|pending| pending.join(pages)).or_else(|| {
-            self.flush();
-            Some(pages)
-        });
-    }
-
-    fn flush(&mut self) {
-        // The records say that these pages are zero, so locked ones are zeroed by hand.
-        if let Some(pages) = self.0.take().filter(|pages| !pages.discard()) {
-            pages.span().clear(0..pages.len());
-        }
-    }
+/// What it takes to release the pages of one arena, whose lock is held.
+pub struct Release<'a> {
+    /// What the heap's parts share.
+    pub common: &'a Common,
+    /// Finds a sub-bag's neighbours.
+    pub directory: &'a Directory,
+    /// Where empty sub-bags go.
+    pub pool: &'a Lock<Pool>,
+    /// The arena.
+    pub arena: &'a Arena,
+    /// The call that damage is reported in.
+    pub call: Call,
 }
 
-/// Brings an arena's idle bytes down to `target`, and answers with the bytes released. With none as the
-/// target, pages that were faulted in ahead of need go too.
-#[cold]
-pub fn release(
-    common: &Common,
-    pool: &Lock<Pool>,
-    arena: &Arena,
-    token: &mut ArenaToken,
-    target: usize,
-    call: Call,
-) -> usize {
-    let (mut pending, mut released) = (Pending::default(), 0);
-    let emptied = List::<SubBag>::default();
-    while (target == 0 || arena.idle.load(Relaxed) > target)
-        && let Some(sub_bag) = arena.pop_idle()
-    {
-        let vacant = ones(sub_bag.resident.load(Relaxed))
-            .filter(|&page| sub_bag.are_home(sub_bag.slots_on(page..page + 1)))
-            .fold(0, |pages, page| pages | 1 << page);
-        for run in runs(vacant) {
-            if let Some(pages) = sub_bag.vacant_pages(token, run.clone()) {
-                prepare(common, token, sub_bag, sub_bag.slots_on(run), pages, call);
-                pending.add(pages);
-                released += pages.len();
+impl Release<'_> {
+    /// Brings the arena's idle bytes down to `target`, and answers with the bytes released. With none as the
+    /// target, pages that were faulted in ahead of need go too.
+    #[cold]
+    pub fn down_to(&self, token: &mut ArenaToken, target: usize) -> usize {
+        let before = self.arena.resident.load(Relaxed);
+        while (target == 0 || self.arena.idle.load(Relaxed) > target)
+            && let Some(sub_bag) = self.arena.pop_idle()
+        {
+            if may_leave(sub_bag, token) {
+                self.give_up_with_neighbours(token, sub_bag);
+            } else {
+                self.release_vacant_pages(token, sub_bag);
             }
         }
-        assign(&sub_bag.resident, vacant, false);
-        assign(&sub_bag.released, vacant, true);
-        let Some(shelf) = sub_bag.shelf.get() else { continue };
-        if sub_bag.is_empty() && !shelf.is_private {
-            shelf.remove(sub_bag);
-            emptied.push_back(sub_bag);
-        } else if vacant != 0 && sub_bag.is_ready.load(Relaxed) {
-            // Sub-bags whose free slots are still in memory go first.
+        before - self.arena.resident.load(Relaxed)
+    }
+
+    /// Releases those pages of a sub-bag that have no slot away from home.
+    fn release_vacant_pages(&self, token: &ArenaToken, sub_bag: &'static SubBag) {
+        let is_vacant = |&page: &usize| sub_bag.are_home(sub_bag.slots_on(page..page + 1));
+        let vacant = ones(sub_bag.resident.load(Relaxed)).filter(is_vacant).fold(0, |pages, page| pages | 1 << page);
+        self.check(token, sub_bag, vacant);
+        discard(token, sub_bag, vacant);
+        self.note_released(sub_bag, vacant);
+        // Sub-bags whose free slots are still in memory go first.
+        if let Some(shelf) = sub_bag.shelf.get().filter(|_| vacant != 0 && sub_bag.is_ready.load(Relaxed)) {
             shelf.use_last(sub_bag);
         }
     }
-    pending.flush();
-    add(&arena.resident, -(released as isize));
-    // Another arena may have these, but only now that their pages have gone.
-    while let Some(sub_bag) = emptied.pop_front() {
-        add(&arena.free, -(sub_bag.free.get() as isize));
-        let mut pool = pool.lock();
-        pool.take_back(sub_bag, token);
+
+    /// Releases an empty sub-bag and the empty ones around it, and returns them to the pool.
+    fn give_up_with_neighbours(&self, token: &mut ArenaToken, sub_bag: &'static SubBag) {
+        // The one that its shelf will lend from next stays.
+        let is_idle = |it: &&SubBag| may_leave(it, token) && it.is_queued.load(Relaxed) && !it.is_first_ready();
+        let below = |it: &&SubBag| self.directory.at(it.range().start - 1).filter(is_idle);
+        let above = |it: &&SubBag| self.directory.at(it.range().end).filter(is_idle);
+        let lowest = successors(Some(sub_bag), below).take(MOST_NEIGHBOURS).last().unwrap_or(sub_bag);
+        let end = successors(Some(sub_bag), above).take(MOST_NEIGHBOURS).last().unwrap_or(sub_bag).range().end;
+        let all = || successors(Some(lowest), |it| Some(it.range().end).filter(|&next| next < end).and_then(|next| self.directory.at(next)));
+
+        let mut whole: Option<Pages> = None;
+        for it in all() {
+            self.check(token, it, it.resident.load(Relaxed));
+            let pages = it.vacant_pages(token, 0..it.range().len() / page_size());
+            whole = if core::ptr::eq(it, lowest) { pages } else { whole.zip(pages).and_then(|(whole, pages)| whole.join(pages)) };
+        }
+        if !whole.is_some_and(Pages::discard) {
+            all().for_each(|it| discard(token, it, it.resident.load(Relaxed)));
+        }
+        // Another arena may have these, but only now that their pages have gone.
+        let mut pool = self.pool.lock();
+        for it in all() {
+            self.note_released(it, it.resident.load(Relaxed));
+            self.arena.give_up(it);
+            pool.take_back(it, token);
+        }
         unmap_spares(&mut pool, Pressure::Routine);
     }
-    released
+
+    /// Checks the slots on a set of vacant pages.
+    fn check(&self, token: &ArenaToken, sub_bag: &'static SubBag, pages: u64) {
+        for run in runs(pages) {
+            if let Some(pages) = sub_bag.vacant_pages(token, run.clone()) {
+                prepare(self.common, token, sub_bag, sub_bag.slots_on(run), pages, self.call);
+            }
+        }
+    }
+
+    fn note_released(&self, sub_bag: &SubBag, pages: u64) {
+        let bytes = (pages.count_ones() as usize * page_size()) as isize;
+        assign(&sub_bag.resident, pages, false);
+        assign(&sub_bag.released, pages, true);
+        add(&self.arena.resident, -bytes);
+        sub_bag.shelf.get().inspect(|shelf| add(&shelf.released, bytes));
+    }
+}
+
+/// Whether the arena that has `token` may return `sub_bag` to the pool.
+fn may_leave(sub_bag: &SubBag, token: &ArenaToken) -> bool {
+    sub_bag.belongs_to(token) && sub_bag.is_empty() && sub_bag.shelf.get().is_some_and(|shelf| !shelf.is_private)
+}
+
+/// Makes a set of vacant pages zero. The records say that they are, so locked ones are zeroed by hand.
+fn discard(token: &ArenaToken, sub_bag: &SubBag, pages: u64) {
+    for pages in runs(pages).filter_map(|run| sub_bag.vacant_pages(token, run)) {
+        if !pages.discard() {
+            pages.span().clear(0..pages.len());
+        }
+    }
 }
 
 /// Checks the `slots` that overlap `pages`, and readies them to be all zero once those are released.
