@@ -75,23 +75,26 @@ impl Random {
 /// A generator that takes one multiplication. It is weaker still than [`Random`], so each serves one batch of blocks.
 pub struct BlockRng(u64);
 
-/// The random bits for one block. The top ones of each field are the best.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Draw {
-    /// For its slot. They lie below those that an offset uses, which are 13 at most.
-    pub slot: u32,
-    /// For its offset.
-    pub offset: u32,
-}
-
 impl BlockRng {
     /// A multiplier with a good spectral score, from Steele and Vigna's tables.
     const MULTIPLIER: u64 = 0xf135_7aea_2e62_a9c5;
 
-    /// The bits for the next block.
+    /// Steps on, and answers with 32 bits for an offset. That uses the top 13 at most, which are the best.
     #[inline(always)]
-    pub fn draw(&mut self) -> Draw {
+    pub fn next_for_offset(&mut self) -> u32 {
         self.0 = self.0.wrapping_mul(Self::MULTIPLIER);
-        Draw { offset: (self.0 >> 32) as u32, slot: (self.0 >> 16) as u32 }
+        (self.0 >> 32) as u32
+    }
+
+    /// 32 bits for a slot, from the same step. They lie below those that the offset uses.
+    #[inline(always)]
+    pub fn for_slot(&self) -> u32 {
+        (self.0 >> 16) as u32
+    }
+
+    /// Steps on, and answers with 32 bits for a slot.
+    pub fn next_for_slot(&mut self) -> u32 {
+        self.next_for_offset();
+        self.for_slot()
     }
 }

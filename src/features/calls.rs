@@ -11,7 +11,7 @@ use crate::sys::process;
 
 fn report(hooks: &BlockHooks, fault: Fault, entry: Entry) {
     let saved = process::errno();
-    hooks.heap.common.report(fault, call(&hooks.heap.common.options, entry));
+    hooks.heap.common.report(fault, call(hooks.heap.common.options, entry));
     abort_if_doomed();
     process::set_errno(saved);
 }

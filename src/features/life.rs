@@ -18,7 +18,7 @@ pub fn load(jobs: BareJobs) {
 
 /// Runs when the heap has been made, before any call can reach it.
 pub fn prepare(hooks: &'static BlockHooks) {
-    report::start(&hooks.heap.common.options);
+    report::start(hooks.heap.common.options);
     stats::publish(hooks.heap);
     hooks.profile.iter().for_each(|profile| profile.publish());
     PROCESS.set(Some(hooks));

@@ -4,27 +4,30 @@ use s2alloc_inspect::compiled::allow_tagged_pointers;
 use s2alloc_inspect::identity;
 
 use super::compiled;
-use crate::options::{self, Key, Options, VARIABLE};
+use crate::options::{self, Key, Options, Profile, VARIABLE};
 use crate::report;
-use crate::sys::process;
+use crate::sys::{meta, process};
 
-/// The program's `own` options, under those of the environment, with all that they imply.
+/// Mistakes in the options are told without them.
+const PLAIN: &Options = &Options::new(Profile::Default);
+
+/// The program's `own` options, under those of the environment, with all that they imply. They are kept in metadata,
+/// since they are too large for a caller's stack to hold several copies.
 #[inline(never)]
-pub fn options(own: &Options) -> Options {
-    let mut options = *own;
+pub fn options(own: &Options) -> Option<&'static Options> {
+    let options = meta::place(*own)?;
     if own.reads_environment() {
         process::with_variable(VARIABLE, |list| {
-            options::apply(&mut options, list, |_| ());
-            if is_left_out(&options) {
-                options = *own;
-            } else {
-                let complain = |mistake| report::note(&Options::default(), format_args!("{VARIABLE}: {mistake}"));
-                options::apply(&mut { *own }, list, complain);
+            options::apply(options, list, |_| ());
+            let is_left_out = is_left_out(options);
+            *options = *own;
+            if !is_left_out {
+                options::apply(options, list, |mistake| report::note(PLAIN, format_args!("{VARIABLE}: {mistake}")));
             }
         });
     }
     if options.is_for_library {
-        compiled::imply_options(&mut options);
+        compiled::imply_options(options);
     }
     if options.is_on(Key::Uses) && options.is_for_library {
         options.tags_pointers = allow_tagged_pointers();
@@ -37,7 +40,7 @@ pub fn options(own: &Options) -> Options {
     if options.is_on(Key::Contexts) {
         options.imply(Key::Sample, 0);
     }
-    options
+    Some(options)
 }
 
 /// Whether `only` or `except` says that these options are not for this program.

@@ -22,10 +22,10 @@ pub fn explain(trap: &Trap) -> Verdict {
     };
     let address = trap.address.filter(|_| trap.signal == libc::SIGSEGV).filter(is_wanted);
     if let Some(fault) = address.and_then(|address| trace::bad_access(hooks.heap, address, trap.is_write)) {
-        let goes_on = !aborts(&common.options) && can_go_on(hooks, &fault);
+        let goes_on = !aborts(common.options) && can_go_on(hooks, &fault);
         // A copy or a compiled check may have reported this very access, and a loop goes on into the next page.
         if !(goes_on && fault.block.is_some_and(|block| hooks.excuses.has(block.address))) {
-            common.report(fault, call(&common.options, Entry::Access));
+            common.report(fault, call(common.options, Entry::Access));
         }
         return if goes_on { Verdict::Excused } else { Verdict::Reported };
     }
@@ -35,7 +35,7 @@ pub fn explain(trap: &Trap) -> Verdict {
     let detail =
         Detail::Signal { number: trap.signal, has_address: trap.address.is_some(), is_on_stack: trap.is_on_stack };
     let fault = Fault::new(Kind::Crash, trap.address.unwrap_or(0), None).with(detail);
-    common.report(fault, call(&common.options, Entry::Signal));
+    common.report(fault, call(common.options, Entry::Signal));
     Verdict::Reported
 }
 

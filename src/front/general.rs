@@ -52,7 +52,7 @@ impl Allocator {
     /// The options in force.
     #[inline(always)]
     pub fn options(&self) -> &'static Options {
-        &self.heap.common.options
+        self.heap.common.options
     }
 
     /// Allocates a block, and answers with its address.

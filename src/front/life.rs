@@ -96,12 +96,12 @@ fn make(options: &Options) -> Option<&'static Allocator> {
     }
     let key = MacKey::of_process()?;
     local::open();
-    let options = settle::options(options);
-    let made = Allocator::new(&options, key, reporter)?;
+    let options = settle::options(options)?;
+    let made = Allocator::new(options, key, reporter)?;
     features::life::prepare(&made.hooks);
     CURRENT.set(Some(made));
     drop(starting);
-    features::life::start(&options);
+    features::life::start(options);
     resume_early_name();
     Some(made)
 }

@@ -23,7 +23,7 @@ pub enum Reuse {
 /// Nothing in it is locked.
 pub struct Common {
     /// The options in force.
-    pub options: Options,
+    pub options: &'static Options,
     /// The size classes.
     pub classes: Classes,
     /// The key and the random stream.
@@ -48,7 +48,7 @@ impl Common {
     ) -> Option<&'static Self> {
         let parks = reuse == Reuse::WhenUnparked;
         let common = meta::place(Self {
-            options: *options,
+            options: meta::place(*options)?,
             classes: Classes::new(options, parks)?,
             secrets: Secrets::new(key),
             guards: Guards::new(options),

@@ -54,7 +54,7 @@ pub fn report(hooks: &'static BlockHooks, freeze: impl FnOnce(), thaw: impl FnOn
     drop(signals);
     if outcome.ok().and_then(|marks| sum_up(hooks, marks)).is_none() {
         let reason = outcome.err().map_or("there is no memory", Doubt::reason);
-        report::note(&hooks.heap.common.options, format_args!("leaks: {reason}, so none were looked for"));
+        report::note(hooks.heap.common.options, format_args!("leaks: {reason}, so none were looked for"));
     }
 }
 

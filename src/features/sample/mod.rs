@@ -52,7 +52,7 @@ pub fn is_guarded(large: &Large) -> bool {
 impl Guarded {
     /// Those that the options ask for, if any.
     pub fn new(heap: &Heap) -> Option<Self> {
-        let options: &Options = &heap.common.options;
+        let options: &Options = heap.common.options;
         let (choice, budget) = match (options.get(Key::GuardBudget), options.get(Key::Sample)) {
             (0, 0) => return None,
             (0, every) => {

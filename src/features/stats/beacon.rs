@@ -144,7 +144,7 @@ fn address<T: ?Sized>(of: &T) -> usize {
 pub fn publish(heap: &Heap) {
     let set = |word: Word, value: usize| BEACON[word as usize].store(value, Relaxed);
     let (common, small, large) = (heap.common, &heap.small, &heap.large);
-    let options = spell(&common.options).unwrap_or("");
+    let options = spell(common.options).unwrap_or("");
     set(Word::PageSize, page_size());
     set(Word::Options, address(options));
     set(Word::OptionsLen, options.len());

@@ -167,6 +167,6 @@ impl SweepTarget for ParkedMemory {
     }
 
     fn warn(&self, line: fmt::Arguments) {
-        report::note(&self.heap.common.options, line);
+        report::note(self.heap.common.options, line);
     }
 }

@@ -6,13 +6,13 @@ use crate::defence::secrets::{Generator, ThreadSecrets};
 use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::bin::Bin;
 use crate::heap::small::blocks::SmallBlocks;
-use crate::heap::small::class::{BINS, Checks, Class, LARGEST_IN_BIN};
-use crate::heap::small::sub_bag::{BIN_SCALE, FreeRoute, FreeSlot, LiveSlot, OpenSlot, SubBag};
+use crate::heap::small::class::{BIN_SCALE, BINS, Checks, Class, LARGEST_IN_BIN};
+use crate::heap::small::sub_bag::{FreeRoute, FreeSlot, LiveSlot, OpenSlot, SubBag};
 use crate::heap::small::tally::Tallies;
 use crate::heap::small::window::Window;
 use crate::heap::small::{damage, refill, resize};
 use crate::report::Call;
-use crate::sys::{ALIGNMENT, Baseline, Disowned, Isa, Place, Shortcut, meta, prefetch};
+use crate::sys::{ALIGNMENT, Baseline, Disowned, Isa, Place, Shortcut, meta, opaque_mut, prefetch};
 
 /// A bin opens after this many visits to the arena for its class.
 const QUIET_VISITS: u8 = 8;
@@ -24,7 +24,7 @@ const PATIENCE: usize = 256;
 pub struct Bins {
     all: &'static mut [Bin; BINS],
     /// The bin for each size, in units of 16 bytes; times [`BIN_SCALE`].
-    by_size: [u16; LARGEST_IN_BIN / ALIGNMENT],
+    by_size: &'static [u16; LARGEST_IN_BIN / ALIGNMENT],
 }
 
 impl Bins {
@@ -32,13 +32,13 @@ impl Bins {
     #[inline(always)]
     pub fn for_request(&mut self, request: Request) -> Option<(Class, &mut Bin)> {
         let index = usize::from(*self.by_size.get(request.padded() / ALIGNMENT)?) / BIN_SCALE % BINS;
-        Some((Class::new(index), &mut self.all[index]))
+        Some((Class::new(index), opaque_mut(&mut self.all[index])))
     }
 
     /// The bin that takes a sub-bag's freed slots.
     #[inline(always)]
     pub fn for_sub_bag(&mut self, sub_bag: &SubBag) -> &mut Bin {
-        &mut self.all[sub_bag.bin()]
+        opaque_mut(&mut self.all[sub_bag.bin()])
     }
 }
 
@@ -153,7 +153,7 @@ impl Cache {
 
     /// Puts a block in a slot of `class` that is clear for use.
     pub fn hand_out(&mut self, class: Class, slot: OpenSlot, request: Request) -> Option<usize> {
-        self.small.hand_out(Some(self.tallies), class, slot, self.secrets.rng.draw().offset, request)
+        self.small.hand_out(Some(self.tallies), class, slot, self.secrets.rng.next_for_offset(), request)
     }
 
     /// Frees a block as an attempt would, but flushes its bin if need be. Fails if that is not all that it takes.
@@ -251,12 +251,10 @@ impl Cache {
     pub fn new(small: &'static SmallBlocks) -> Option<Self> {
         let (common, tallies) = (small.common, small.tallies.another()?);
         let bins = meta::fill(BINS, |class| Bin::new(tallies.of(Class::new(class))))?;
-        let bin_by_size =
-            |units| (common.classes.of(units * ALIGNMENT).unwrap_or(Class::NONE).bin() * BIN_SCALE) as u16;
         Some(Self {
             secrets: ThreadSecrets { key: common.secrets.key, rng: common.secrets.random().for_blocks() },
             sub_bags: small.directory.shortcut.clone(),
-            bins: Bins { all: bins.try_into().ok()?, by_size: core::array::from_fn(bin_by_size) },
+            bins: Bins { all: bins.try_into().ok()?, by_size: common.classes.bins_by_size },
             small,
             tallies,
             generator: Generator::new(&common.secrets),

@@ -13,8 +13,8 @@
 
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use super::class::Checks;
-use super::sub_bag::{BIN_SCALE, Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, Run};
+use super::class::{BIN_SCALE, Checks};
+use super::sub_bag::{Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, Run};
 use super::tally::Tally;
 use super::window::Window;
 use crate::defence::canary::Canary;
@@ -74,10 +74,10 @@ impl Bin {
             next.take()
         };
         self.tally.count(1, request.size as isize);
-        let draw = secrets.rng.draw();
-        let address = hand_out(isa, secrets.key, checks.form, slot, draw.offset, request)?;
+        let random = secrets.rng.next_for_offset();
+        let address = hand_out(isa, secrets.key, checks.form, slot, random, request)?;
         if checks.shuffles {
-            self.picked = self.pick(draw.slot);
+            self.picked = self.pick(secrets.rng.for_slot());
         }
         Some(address)
     }
@@ -92,11 +92,11 @@ impl Bin {
             prefetch(span.start().wrapping_add(ahead));
             prefetch(span.start().wrapping_add(opaque(ahead.wrapping_neg())));
         }
-        let next = self.freed.get_mut(self.next_freed)?;
         // Found before the record's fence, the mark shares one MAC with the canary.
         let mark = Contents::of(isa, key, checks.form, span, block).mark();
-        let span = live.retire_into(checks.atomic, next)?;
-        self.next_freed += 1;
+        let index = self.next_freed;
+        let span = live.retire_into(checks.atomic, self.freed.get_mut(index)?)?;
+        self.next_freed = index + 1;
         self.tally.count(-1, -(block.size as isize));
         Contents::with(span, checks.form, mark).write(isa, block);
         Some(())
@@ -113,17 +113,24 @@ impl Bin {
         self.window.trade(newcomer.close(), random)
     }
 
-    /// Goes on to the next run if this one is used up. Fails if there is none.
+    /// Goes on to the next run, once this one is used up. Fails if there is none.
+    #[inline(always)]
+    fn next_run(&mut self) -> Option<()> {
+        debug_assert!(self.run.left().is_empty());
+        self.run.open(core::mem::take(self.runs.get_mut(self.next_run as usize).filter(|run| !run.is_empty())?));
+        self.next_run += 1;
+        Some(())
+    }
+
     #[inline(always)]
     fn ensure_run(&mut self) -> Option<()> {
         if self.run.left().is_empty() {
             cold_path();
-            self.run = core::mem::take(self.runs.get_mut(self.next_run as usize).filter(|run| !run.is_empty())?).open();
-            self.next_run += 1;
+            self.next_run()?;
             // Reading the run again costs less than keeping it in registers across the branch.
             compiler_fence(SeqCst);
         }
-        (!self.run.left().is_empty()).then_some(())
+        Some(())
     }
 
     /// A closed bin, in which every attempt fails.
@@ -154,9 +161,9 @@ impl Bin {
 
     /// The slot that [`Self::allocate`] would take, unchecked.
     pub fn take(&mut self, checks: Checks, rng: &mut BlockRng) -> Option<FreeSlot> {
-        let slot = self.picked.take().or_else(|| self.pick(rng.draw().slot))?;
+        let slot = self.picked.take().or_else(|| self.pick(rng.next_for_slot()))?;
         if checks.shuffles {
-            self.picked = self.pick(rng.draw().slot);
+            self.picked = self.pick(rng.next_for_slot());
         }
         Some(slot)
     }

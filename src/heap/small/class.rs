@@ -30,6 +30,8 @@ const BATCH_BYTES: usize = 16 << 10;
 pub const LARGEST_IN_BIN: usize = 8 << 10;
 /// The length of a thread's table of bins.
 pub const BINS: usize = 64;
+/// A bin's index is stored times the size of a bin, which spares the hot path a shift.
+pub const BIN_SCALE: usize = 128;
 
 // The last bin stands for all larger classes and for private shelves, so it must never be opened.
 const _: () = assert!(Class(BINS as u8 - 1).slot_size() > LARGEST_IN_BIN);
@@ -153,6 +155,8 @@ const UNITS: usize = LARGEST_SMALL / ALIGNMENT + 1;
 /// The options as tables, so that the hot path does not branch on them.
 pub struct Classes {
     by_size: &'static [u8; UNITS],
+    /// The bin for each size that may have one, in units of 16 bytes; times [`BIN_SCALE`].
+    pub bins_by_size: &'static [u16; LARGEST_IN_BIN / ALIGNMENT],
     plans: &'static [Plan; CLASSES],
 }
 
@@ -171,7 +175,8 @@ impl Classes {
             filled = units;
             Plan::new(options, parks, slot_size, (units * ALIGNMENT).saturating_sub(1))
         })?;
-        Some(Self { by_size, plans: (&*plans).try_into().ok()? })
+        let bins = meta::fill(LARGEST_IN_BIN / ALIGNMENT, |units| (Class(by_size[units]).bin() * BIN_SCALE) as u16)?;
+        Some(Self { by_size, bins_by_size: (&*bins).try_into().ok()?, plans: (&*plans).try_into().ok()? })
     }
 
     /// The class for a block of `size` bytes, or none if it is large.

@@ -215,10 +215,8 @@ impl<I: Isa> Patrol<'_, I> {
 
     #[inline(always)]
     fn check_heads_as(self, form: Form, slots: &Batch) {
-        for slot in slots {
-            if let Some(slot) = slot {
-                self.check(form, slot, false);
-            }
+        for slot in slots.iter().flatten() {
+            self.check(form, slot, false);
         }
     }
 

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::class::{BINS, Class, Plan};
+use super::class::{BIN_SCALE, BINS, Class, Plan};
 use super::shelf::Shelf;
 use crate::heap::list::{Links, Listed};
 use crate::report::Block;
@@ -34,8 +34,6 @@ pub type Batch = [Option<FreeSlot>];
 pub const PAGES: usize = 64;
 /// The bin of sub-bags that a context owns. It wraps round to the last bin, which is always full and so forces the slow path.
 const PRIVATE: usize = 2 * BINS - 1;
-/// A bin's index is stored times the size of a bin, which spares `free` a shift.
-pub const BIN_SCALE: usize = 128;
 
 /// Where a sub-bag's freed slots go.
 #[derive(Clone, Copy)]

@@ -76,13 +76,21 @@ impl Release<'_> {
         let above = |it: &&SubBag| self.directory.at(it.range().end).filter(is_idle);
         let lowest = successors(Some(sub_bag), below).take(MOST_NEIGHBOURS).last().unwrap_or(sub_bag);
         let end = successors(Some(sub_bag), above).take(MOST_NEIGHBOURS).last().unwrap_or(sub_bag).range().end;
-        let all = || successors(Some(lowest), |it| Some(it.range().end).filter(|&next| next < end).and_then(|next| self.directory.at(next)));
+        let all = || {
+            successors(Some(lowest), |it| {
+                Some(it.range().end).filter(|&next| next < end).and_then(|next| self.directory.at(next))
+            })
+        };
 
         let mut whole: Option<Pages> = None;
         for it in all() {
             self.check(token, it, it.resident.load(Relaxed));
             let pages = it.vacant_pages(token, 0..it.range().len() / page_size());
-            whole = if core::ptr::eq(it, lowest) { pages } else { whole.zip(pages).and_then(|(whole, pages)| whole.join(pages)) };
+            whole = if core::ptr::eq(it, lowest) {
+                pages
+            } else {
+                whole.zip(pages).and_then(|(whole, pages)| whole.join(pages))
+            };
         }
         if !whole.is_some_and(Pages::discard) {
             all().for_each(|it| discard(token, it, it.resident.load(Relaxed)));

@@ -28,3 +28,14 @@ pub fn opaque(mut value: usize) -> usize {
     unsafe { core::arch::asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags)) };
     value
 }
+
+/// [`opaque`] for a reference, whose address is then worked out once and kept in one register.
+#[inline(always)]
+pub fn opaque_mut<T>(value: &mut T) -> &mut T {
+    let address = opaque(core::ptr::from_mut(value).expose_provenance());
+    // SAFETY: it is the same pointer.
+    unsafe {
+        core::hint::assert_unchecked(address != 0);
+        &mut *core::ptr::with_exposed_provenance_mut(address)
+    }
+}

@@ -11,7 +11,7 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 use core::num::NonZeroUsize;
 use core::ptr::{self, with_exposed_provenance};
-use core::sync::atomic::fence;
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
 
 use super::lent::Disowned;
 use super::meta::Zeroable;
@@ -215,14 +215,6 @@ impl<H: Sync> Run<H> {
                 .for_each(work);
         }
     }
-
-    /// Looks up its memory and its records, once for all of its slots.
-    #[inline(always)]
-    pub fn open(self) -> OpenRun<H> {
-        let Some((first, _)) = self.bits() else { return OpenRun::default() };
-        let records = ptr::from_ref(first.word()).addr();
-        OpenRun { start: first.start(), stride: first.array().stride(), records, run: self }
-    }
 }
 
 /// A [`Run`] that is being handed out.
@@ -241,6 +233,19 @@ impl<H> Default for OpenRun<H> {
 }
 
 impl<H: Sync> OpenRun<H> {
+    /// Goes on with `run`, whose memory and records are looked up once for all of its slots. Any that were left leak.
+    #[inline(always)]
+    pub fn open(&mut self, run: Run<H>) {
+        let first = run.bits().map(|(first, _)| first);
+        self.run = run;
+        // Storing the run first leaves its registers for the rest.
+        compiler_fence(SeqCst);
+        if let Some(first) = first {
+            self.records = ptr::from_ref(first.word()).addr();
+            (self.start, self.stride) = (first.start(), first.array().stride());
+        }
+    }
+
     /// The slots that are left.
     #[inline(always)]
     pub fn left(&self) -> &Run<H> {
@@ -267,7 +272,9 @@ impl<H: Sync> OpenRun<H> {
     /// Takes out the slot with the lowest address.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<OpenSlot<H>> {
-        Some(self.peek()?.take())
+        let slot = self.peek()?.slot;
+        self.run.bits &= self.run.bits - 1;
+        Some(slot)
     }
 }
 
@@ -289,6 +296,8 @@ impl<H> Peeked<H, &mut u64> {
     /// Takes it out of its run.
     #[inline(always)]
     pub fn take(self) -> OpenSlot<H> {
+        // Reading the bits again costs less than keeping them in a register meanwhile.
+        compiler_fence(SeqCst);
         *self.from &= *self.from - 1;
         self.slot
     }
@@ -415,7 +424,10 @@ fn gather<H>(places: &[Option<FreeSlot<H>>], first: usize) -> (u64, usize) {
         }
         count += chunk.len();
     }
-    last.iter().map(bit_of).take_while(|&bit| bit < 64).fold((bits, count), |(bits, count), bit| (bits | 1 << bit, count + 1))
+    last.iter()
+        .map(bit_of)
+        .take_while(|&bit| bit < 64)
+        .fold((bits, count), |(bits, count), bit| (bits | 1 << bit, count + 1))
 }
 
 /// A [`FreeSlot`] that is being worked on.
