@@ -184,7 +184,7 @@ impl Cache {
         }
         self.flush_bin(class, call);
         let bin = &self.bins.all[class.index()];
-        let wants_window = has_run_out && bin.window.width() != plan.window.into();
+        let wants_window = has_run_out && bin.window.width() != usize::from(plan.window);
         if self.budget.is_exceeded(self.small) {
             self.shrink_next(call);
         } else if wants_window || bin.depth() < plan.batch.into() {
