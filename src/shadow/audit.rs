@@ -6,8 +6,12 @@ use std::vec::Vec;
 use crate::features::stats;
 use crate::front::general::Allocator;
 use crate::heap::Heap;
+use crate::heap::cache::thread::Cache;
 use crate::heap::large::record::Stage;
-use crate::heap::small::sub_bag::{Bitmap, Free, Slot, SubBag};
+use crate::heap::request::Request;
+use crate::heap::small::shelf::Shelf;
+use crate::heap::small::sub_bag::{Bitmap, FreeSlot, Slot, SubBag};
+use crate::heap::space::policy::{OWN_BINS, SHARED_BINS};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{Readable, page_size};
 
@@ -15,13 +19,83 @@ use crate::sys::{Readable, page_size};
 fn at_home(sub_bag: &SubBag, parked: bool) -> usize {
     let bits = |word| {
         let wanted = sub_bag.bits(Bitmap::Parked, word) ^ if parked { 0 } else { u64::MAX };
-        sub_bag.held(word) & !sub_bag.bits(Bitmap::Dead, word) & wanted
+        sub_bag.at_home(word) & !sub_bag.bits(Bitmap::Dead, word) & wanted
     };
     (0..sub_bag.capacity().div_ceil(64)).map(|word| bits(word).count_ones() as usize).sum()
 }
 
 fn away(sub_bag: &'static SubBag) -> impl Iterator<Item = Slot> {
-    sub_bag.slots().filter(|slot| sub_bag.held(slot.index() / 64) >> (slot.index() % 64) & 1 == 0)
+    sub_bag.slots().filter(|slot| sub_bag.at_home(slot.index() / 64) >> (slot.index() % 64) & 1 == 0)
+}
+
+/// A sub-bag's counts agree with its bitmaps, and its flags with its counts.
+fn check_sub_bag(sub_bag: &'static SubBag) {
+    let (free, is_ready, is_queued) =
+        (sub_bag.free.get(), sub_bag.is_ready.load(Relaxed), sub_bag.is_queued.load(Relaxed));
+    assert_eq!(free, at_home(sub_bag, false), "a sub-bag's free slots");
+    assert_eq!(sub_bag.parked.get(), at_home(sub_bag, true), "a sub-bag's parked slots");
+    assert_eq!(sub_bag.usable.get(), sub_bag.home() + away(sub_bag).count(), "a sub-bag's usable slots");
+    assert!(sub_bag.cold.get() <= sub_bag.home(), "more slots are cold than are at home");
+    if sub_bag.shelf.get().is_none() {
+        return assert!(sub_bag.is_empty() && !is_ready && !is_queued, "a spare is in use");
+    }
+    assert!(is_queued || sub_bag.idle() == 0, "no release would find a sub-bag's idle slots");
+    let threshold = Shelf::threshold(sub_bag);
+    assert!(
+        if is_ready { free != 0 } else { free < threshold },
+        "a sub-bag with {free} free slots is in the wrong list"
+    );
+    // An early review does no harm.
+    let due = match (is_queued, is_ready) {
+        (false, _) => free + 1,
+        (true, false) => threshold,
+        (true, true) => sub_bag.usable.get(),
+    };
+    assert!(sub_bag.review_at.get() <= due, "a sub-bag's review would come late");
+}
+
+/// Each shelf lists just its own sub-bags, and the ready ones apart from the others.
+fn check_shelves(heap: &Heap) {
+    let mut shelves = BTreeMap::new();
+    for sub_bag in heap.small.directory.every() {
+        if let Some(shelf) = sub_bag.shelf.get() {
+            shelves.entry(core::ptr::from_ref(shelf)).or_insert((shelf, BTreeSet::new())).1.insert(sub_bag.number);
+        }
+    }
+    let is_ready = |sub_bag: &SubBag| sub_bag.is_ready.load(Relaxed);
+    for (shelf, members) in shelves.into_values() {
+        let walk = core::iter::successors(shelf.after(None), |&last| shelf.after(Some(last)));
+        let round: Vec<_> = walk.take(members.len()).collect();
+        assert_eq!(BTreeSet::from_iter(round.iter().map(|sub_bag| sub_bag.number)), members, "a shelf's sub-bags");
+        assert!(round.is_sorted_by_key(|sub_bag| !is_ready(sub_bag)), "a shelf's lists are mixed");
+        assert_eq!(shelf.first_ready().is_some(), is_ready(round[0]), "a shelf's first sub-bag");
+    }
+}
+
+/// The bytes of slots that a cache's bins have room for. They hold no more.
+pub fn room_in_bins(cache: &mut Cache) -> usize {
+    let mut by_class = BTreeMap::new();
+    for size in (0..).step_by(16) {
+        let Some((class, bin)) = cache.bins.for_request(Request::new(size)) else { break };
+        by_class.insert(class.index(), (2 * bin.depth() + bin.window.width()) * class.slot_size());
+    }
+    cache.for_each_slot(|slot| {
+        let room = by_class.entry(slot.slot().array().class.index()).or_default();
+        *room = room.checked_sub(slot.span().len()).expect("a bin holds more than it has room for");
+    });
+    let mut room = by_class.values().sum();
+    cache.for_each_slot(|slot| room += slot.span().len());
+    room
+}
+
+/// The shared budget counts just what the caches have beyond their own, and is within its bound.
+pub fn check_budget(allocator: &Allocator) {
+    let mut shared = 0;
+    let mut add = |cache: &mut Cache| shared += room_in_bins(cache).saturating_sub(OWN_BINS);
+    allocator.threads.visit_idle(|own| add(&mut own.cache));
+    allocator.contexts.visit_shared(|cache, _| add(cache));
+    assert_eq!(allocator.heap.small.bin_budget.load(Relaxed), shared, "the shared budget");
+    assert!(shared <= SHARED_BINS, "the shared budget is overdrawn");
 }
 
 /// Each counter has the value that walking the heap gives.
@@ -33,9 +107,9 @@ pub fn check_counters(heap: &Heap) {
         for record in sub_bag.slots().map(Slot::record).filter(|record| record.is_live()) {
             (*blocks, *bytes) = (*blocks + 1, *bytes + record.place().size);
         }
-        assert_eq!(sub_bag.free.get(), at_home(sub_bag, false), "a sub-bag's free slots");
+        check_sub_bag(sub_bag);
         parked += at_home(sub_bag, true) * sub_bag.stride();
-        let (out, idle) = (away(sub_bag).count() * sub_bag.stride(), sub_bag.idle.get() * sub_bag.stride());
+        let (out, idle) = (away(sub_bag).count() * sub_bag.stride(), sub_bag.idle() * sub_bag.stride());
         let resident = sub_bag.resident.load(Relaxed).count_ones() as usize * page_size();
         let Some(shelf) = sub_bag.shelf.get() else {
             assert_eq!([out, idle, resident], [0; 3], "the bytes that are out, idle and resident in a spare");
@@ -44,6 +118,7 @@ pub fn check_counters(heap: &Heap) {
         let counts = [sub_bag.free.get(), out, idle, resident];
         arenas[shelf.arena].iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
+    check_shelves(heap);
     let rows = stats::rows(heap).map(|row| (row.slot_size, [row.live_blocks, row.live_bytes]));
     assert_eq!(BTreeMap::from_iter(rows), tallies, "live blocks and bytes, by class");
     for (arena, walked) in heap.small.arenas.iter().zip(arenas) {
@@ -58,14 +133,22 @@ pub fn check_counters(heap: &Heap) {
     assert_eq!(stats::gather(heap).quarantined_bytes, parked, "parked bytes");
 }
 
-/// Each slot that is away from home is either live, or in just one cache or reserve.
+/// Each slot that is away from home is either live, or in just one bin, window or quarantine.
 pub fn check_custody(allocator: &Allocator) {
     let (small, mut held) = (&allocator.heap.small, BTreeSet::new());
-    let mut note = |slot: &Free| assert!(held.insert(slot.span().start()), "a slot is held twice");
-    allocator.threads.visit_idle(|own| own.cache.slots().chain(own.contexts.slots()).for_each(&mut note));
-    allocator.contexts.visit_shared(|cache, contexts| cache.slots().chain(contexts.slots()).for_each(&mut note));
+    let mut note = |slot: &FreeSlot| assert!(held.insert(slot.span().start()), "a slot is held twice");
+    allocator.threads.visit_idle(|own| {
+        own.cache.for_each_slot(&mut note);
+        own.contexts.for_each_slot(&mut note);
+    });
+    allocator.contexts.visit_shared(|cache, contexts| {
+        cache.for_each_slot(&mut note);
+        contexts.for_each_slot(&mut note);
+    });
     for arena in small.arenas {
-        arena.holdings.lock().outlets.iter().flatten().flat_map(|outlet| outlet.reserve.slots()).for_each(&mut note);
+        for class in arena.state.lock().classes.iter().flatten() {
+            class.window.slots().chain(class.quarantine.slots()).for_each(&mut note);
+        }
     }
     for slot in small.directory.every().flat_map(away) {
         assert_ne!(held.remove(&slot.start()), slot.record().is_live(), "the slot at {:x}", slot.start());

@@ -56,8 +56,8 @@ impl Model {
         };
         self.blocks_made += 1;
         let fill = (self.blocks_made % 255) as u8 + 1;
-        let seat = self.thread().tenancy.as_ref().map_or(0, |tenancy| core::ptr::from_ref(tenancy.seat()).addr());
-        let owner = self.thread().context.map(|context| (seat, context));
+        let cell = self.thread().owner.as_ref().map_or(0, |owner| core::ptr::from_ref(owner.cell()).addr());
+        let owner = self.thread().context.map(|context| (cell, context));
         let block = Live { address, size: wish.size, align: wish.align, fill, tag: 0, owner };
         assert!(address.is_multiple_of(wish.align.max(16)), "{block:x?} is misaligned");
         assert!(self.failing || just_freed != Some(self.home_of(address)), "{block:x?} was freed by the last call");

@@ -93,8 +93,8 @@ impl Model {
         heap.large.index.every().for_each(|large| drop(core::mem::take(&mut *large.home.lock())));
         for sub_bag in heap.small.directory.every() {
             let mapping = match sub_bag.shelf.get() {
-                Some(shelf) => sub_bag.lift(&mut heap.small.arenas[shelf.arena].holdings.lock().store.keeper),
-                None => sub_bag.lift(&mut heap.small.pool.lock().keeper),
+                Some(shelf) => sub_bag.lift(&mut heap.small.arenas[shelf.arena].state.lock().token),
+                None => sub_bag.lift(&mut heap.small.pool.lock().token),
             };
             assert!(mapping.is_some(), "a slot has not come home");
         }

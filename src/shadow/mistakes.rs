@@ -13,7 +13,7 @@ use crate::report::Kind;
 
 /// The bytes at the start of a script that say when its mistake comes, and what it is.
 pub const PLAN_BYTES: usize = 16;
-/// Enough blocks of one size for a thread's bin to get trays.
+/// Enough blocks of one size for a thread's bin to open.
 const BUSY_CALLS: usize = 40;
 
 /// The heap has just reported `kind` at `address`, about `block`, and nothing else.

@@ -108,7 +108,7 @@ struct Live {
     owner: Owner,
 }
 
-/// A block's context, if it has one, with the address of the seat that keeps it; zero for threads that have none.
+/// A block's context, if it has one, with the address of the cell that keeps it; zero for threads that have none.
 type Owner = Option<(usize, Context)>;
 
 impl Live {
@@ -174,7 +174,7 @@ impl Model {
     fn new(allocator: &'static Allocator, tuned: Option<Tuned>, may_inject: bool) -> Self {
         let context = allocator.options().is_on(Key::Contexts).then_some(Context::Site { site: 0, depth: 0 });
         // Two start with a cache, so that short scripts too free across arenas.
-        let start = |index| if index < 2 { Thread::seated(allocator) } else { Thread::quiet(allocator) };
+        let start = |index| if index < 2 { Thread::with_cache(allocator) } else { Thread::without_cache(allocator) };
         Self {
             allocator,
             heap: allocator.heap,

@@ -104,9 +104,9 @@ impl Model {
 
     fn start_or_end_thread(&mut self) {
         let thread = self.thread();
-        match thread.tenancy {
+        match thread.owner {
             Some(_) => thread.exit(),
-            None => thread.tenancy = thread.allocator.admit_thread(),
+            None => thread.owner = thread.allocator.admit_thread(),
         }
     }
 
@@ -137,7 +137,7 @@ impl Model {
         let Some(parked) = &allocator.parked else { return };
         self.sweeping = !self.sweeping;
         if self.sweeping {
-            self.thread().with_own(|own| own.map(|own| allocator.hand_in_freed(own, CALL)));
+            self.thread().with_own(|own| allocator.flush_all(own, CALL));
             parked.begin();
             return self.waiting.0.values_mut().for_each(|(_, block)| block.condemned = true);
         }
@@ -155,6 +155,7 @@ impl Model {
         audit::check_counters(self.heap);
         if !self.failing {
             audit::check_custody(self.allocator);
+            audit::check_budget(self.allocator);
             assert_eq!(self.damaged, None, "`verify` has missed a write after free");
         }
     }
@@ -177,7 +178,7 @@ impl Model {
 
     /// Goes through a fork, as the child if no other thread has a cache that a child would abandon.
     fn fork(&mut self) {
-        let in_child = (0..THREADS).all(|index| index == self.current || self.threads[index].tenancy.is_none());
+        let in_child = (0..THREADS).all(|index| index == self.current || self.threads[index].owner.is_none());
         self.thread().fork(in_child);
     }
 

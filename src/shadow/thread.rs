@@ -1,22 +1,23 @@
-//! One thread's calls on a private allocator, made as the front end makes them: an attempt, and then the general path.
+//! One thread's calls on a private allocator, made as the front end makes them: an attempt, then in a plain lane a refill or
+//! a flush, and then the general path.
 
 use super::CALL;
 use super::memory::disown;
 use crate::features::contexts::Context;
 use crate::front::general::{Allocator, Own};
-use crate::front::lanes::lane_of;
+use crate::front::lanes::{PLAIN, checks_of, lane_of};
 use crate::front::thread::ThreadState;
 use crate::heap::request::{Claim, Request, Resized};
-use crate::sys::{Baseline, Tenancy, Tuned};
+use crate::sys::{Baseline, CellOwner, Tuned};
 
-/// Runs `$attempt` in the thread's lane, if it has one and its seat is not being visited.
+/// Runs `$attempt` in the thread's lane, if it has one and its cell has not been borrowed.
 macro_rules! attempt {
     ($thread:ident, |$own:ident, $isa:ident, $lane:ident| $attempt:expr) => {{
-        let $lane = lane_of(&$thread.allocator.hooks, matches!($thread.context, Some(Context::Named(_))));
-        let tenancy = $thread.tenancy.as_mut().filter(|_| $lane != 0);
-        let outcome = tenancy.and_then(|tenancy| match ($thread.tuned, Baseline) {
-            (Some($isa), _) => tenancy.with(|$own| $attempt),
-            (None, $isa) => tenancy.with(|$own| $attempt),
+        let $lane = $thread.lane();
+        let owner = $thread.owner.as_mut().filter(|_| $lane != 0);
+        let outcome = owner.and_then(|owner| match ($thread.tuned, Baseline) {
+            (Some($isa), _) => owner.with(|$own| $attempt),
+            (None, $isa) => owner.with(|$own| $attempt),
         });
         outcome.flatten()
     }};
@@ -25,74 +26,125 @@ macro_rules! attempt {
 /// Stands for a thread, though any number may take turns on a real one.
 pub struct Thread {
     pub allocator: &'static Allocator,
-    /// Its seat. Without one it has no cache.
-    pub tenancy: Option<Tenancy<ThreadState>>,
+    /// Its cell. Without one it has no cache.
+    pub owner: Option<CellOwner<ThreadState>>,
     /// The context that it allocates in.
     pub context: Option<Context>,
     /// Without it, attempts run on the baseline instructions.
     pub tuned: Option<Tuned>,
+    /// Whether the unit tests keep it from getting windows, as a spent budget would.
+    #[cfg(test)]
+    pub in_crowd: bool,
 }
 
 impl Thread {
     /// A thread that has no cache.
-    pub fn quiet(allocator: &'static Allocator) -> Self {
-        Self { allocator, tenancy: None, context: None, tuned: Tuned::get() }
-    }
-
-    /// A thread that has a cache, if there is memory for one.
-    pub fn seated(allocator: &'static Allocator) -> Self {
-        Self { tenancy: allocator.admit_thread(), ..Self::quiet(allocator) }
-    }
-
-    /// Gives the seat back, as the thread's destructor does. Later calls have no cache.
-    pub fn exit(&mut self) {
-        if let Some(tenancy) = self.tenancy.take() {
-            self.allocator.dismiss_thread(tenancy, CALL);
+    pub fn without_cache(allocator: &'static Allocator) -> Self {
+        Self {
+            allocator,
+            owner: None,
+            context: None,
+            tuned: Tuned::get(),
+            #[cfg(test)]
+            in_crowd: false,
         }
     }
 
-    /// Lends `work` the thread's state, once any visitor has done with it.
+    /// A thread that has a cache, if there is memory for one.
+    pub fn with_cache(allocator: &'static Allocator) -> Self {
+        Self { owner: allocator.admit_thread(), ..Self::without_cache(allocator) }
+    }
+
+    /// Gives the cell back, as the thread's destructor does. Later calls have no cache.
+    pub fn exit(&mut self) {
+        if let Some(owner) = self.owner.take() {
+            self.allocator.dismiss_thread(owner, CALL);
+        }
+    }
+
+    /// Lends `work` the thread's state, once any borrower has done with it.
     pub fn with_own<R>(&mut self, work: impl FnOnce(Own) -> R) -> R {
-        let Some(tenancy) = &mut self.tenancy else { return work(None) };
+        let Some(owner) = &mut self.owner else { return work(None) };
         let mut work = Some(work);
         loop {
-            match tenancy.with(|own| work.take().map(|work| work(Some(own)))).flatten() {
+            match owner.with(|own| work.take().map(|work| work(Some(own)))).flatten() {
                 Some(result) => return result,
                 None => self.allocator.threads.await_visit(),
             }
         }
     }
 
+    fn lane(&self) -> usize {
+        lane_of(&self.allocator.hooks, matches!(self.context, Some(Context::Named(_))))
+    }
+
+    fn is_in_plain_lane(&self) -> bool {
+        self.owner.is_some() && self.lane() & PLAIN != 0
+    }
+
+    /// The request that `malloc` or `calloc` makes in a plain lane, if one of them stands for `request`.
+    fn as_plain(&self, request: Request) -> Option<Request> {
+        let plain = Request::new(request.size);
+        (self.is_in_plain_lane() && (request.room, request.align) == (plain.room, plain.align)).then_some(plain)
+    }
+
     /// Allocates, if the hot path can.
     pub fn try_allocate(&mut self, request: Request) -> Option<usize> {
         let context = self.context;
-        attempt!(self, |own, isa, lane| own.try_allocate(isa, lane, context, request))
+        match self.as_plain(request) {
+            Some(plain) => attempt!(self, |own, isa, lane| own.cache.try_allocate(isa, checks_of(lane), plain)),
+            None => attempt!(self, |own, isa, _lane| own.try_allocate(isa, context, request)),
+        }
+    }
+
+    fn refill_and_allocate(&mut self, request: Request) -> Option<usize> {
+        let (heap, request) = (self.allocator.heap, self.as_plain(request)?);
+        let class = heap.common.classes.of(request.size)?;
+        self.with_own(|own| own?.cache.allocate(class, request, CALL)).inspect(|_| heap.make_room(CALL))
     }
 
     pub fn allocate(&mut self, request: Request) -> Option<usize> {
         let (allocator, context) = (self.allocator, self.context);
-        self.try_allocate(request).or_else(|| self.with_own(|own| allocator.allocate(own, context, request, CALL)))
+        self.try_allocate(request)
+            .or_else(|| self.refill_and_allocate(request))
+            .or_else(|| self.with_own(|own| allocator.allocate(own, context, request, CALL)))
     }
 
     /// Frees, if the hot path can.
     pub fn try_free(&mut self, pointer: usize, claimed: Option<usize>) -> Option<()> {
-        attempt!(self, |own, isa, lane| own.try_free(isa, lane, &mut disown(pointer), claimed))
+        let disowned = &mut disown(pointer);
+        if self.is_in_plain_lane() {
+            attempt!(self, |own, isa, lane| own.cache.try_free(isa, checks_of(lane), disowned, claimed))
+        } else {
+            attempt!(self, |own, isa, _lane| own.try_free(isa, disowned, claimed))
+        }
+    }
+
+    fn flush_and_free(&mut self, pointer: usize, claimed: Option<usize>) -> Option<()> {
+        (self.is_in_plain_lane() && self.allocator.parked.is_none()).then_some(())?;
+        self.with_own(|own| own?.cache.free(&mut disown(pointer), claimed, CALL))
     }
 
     /// `free`, of any pointer.
     pub fn free(&mut self, pointer: usize, claim: Claim) {
         let allocator = self.allocator;
         let is_aligned = claim.align.is_none_or(|align| pointer.is_multiple_of(align));
-        if !is_aligned || self.try_free(pointer, claim.size).is_none() {
+        if !is_aligned
+            || self.try_free(pointer, claim.size).or_else(|| self.flush_and_free(pointer, claim.size)).is_none()
+        {
             self.with_own(|own| allocator.free(own, disown(pointer), claim, CALL));
         }
     }
 
     /// The part of `realloc` that copies nothing, for any pointer.
     pub fn resize(&mut self, pointer: usize, claim: Claim, size: usize) -> Resized {
-        let allocator = self.allocator;
-        attempt!(self, |own, isa, lane| own.try_resize(isa, lane, &mut disown(pointer), claim, size))
-            .unwrap_or_else(|| self.with_own(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
+        let (allocator, disowned) = (self.allocator, &mut disown(pointer));
+        let attempt = if self.is_in_plain_lane() {
+            attempt!(self, |own, isa, lane| own.cache.try_resize(isa, Some(checks_of(lane)), disowned, claim, size))
+        } else {
+            attempt!(self, |own, isa, _lane| own.try_resize(isa, disowned, claim, size))
+        };
+        attempt.unwrap_or_else(|| self.with_own(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
     }
 
     pub fn verify(&mut self) -> usize {
@@ -105,13 +157,13 @@ impl Thread {
         self.with_own(|own| allocator.trim(own, CALL));
     }
 
-    /// Goes through a fork. A child abandons every other thread that has a seat.
+    /// Goes through a fork. A child abandons every other thread that has a cell.
     pub fn fork(&mut self, in_child: bool) {
-        let (allocator, seat) = (self.allocator, self.tenancy.as_ref().map(Tenancy::seat));
+        let (allocator, cell) = (self.allocator, self.owner.as_ref().map(CellOwner::cell));
         allocator.freeze();
         allocator.thaw(in_child);
         if in_child {
-            self.with_own(|own| allocator.part_from_parent(seat, own, CALL));
+            self.with_own(|own| allocator.part_from_parent(cell, own, CALL));
         }
     }
 }

@@ -13,13 +13,13 @@ use crate::features::contexts::Context;
 use crate::front::general::Allocator;
 use crate::heap::lookup::Location;
 use crate::heap::request::{Claim, Request, Resized};
-use crate::heap::small::sub_bag::Free;
+use crate::heap::small::sub_bag::FreeSlot;
 use crate::options::{Key, Options, Profile};
 use crate::report::Kind;
 use crate::shadow::memory::all_are;
 use crate::shadow::{self, audit, private_allocator, take_reports};
 
-/// Slots for this size move between a cache and an arena two at a time.
+/// Slots for this size move between a cache and an arena a few at a time.
 pub const SMALL: usize = 3000;
 pub const LARGE: usize = 100_000;
 /// Each schedule has a heap of its own, which is never unmapped.
@@ -89,19 +89,19 @@ pub fn write_after_free(address: usize) {
 pub struct Thread(Mutex<shadow::Thread>);
 
 impl Thread {
-    /// A thread that has no seat, and so goes to an arena at every call.
-    pub fn quiet(allocator: &'static Allocator) -> Self {
-        Self(Mutex::new(shadow::Thread::quiet(allocator)))
+    /// A thread that has no cache, and so goes to an arena at every call.
+    pub fn without_cache(allocator: &'static Allocator) -> Self {
+        Self(Mutex::new(shadow::Thread::without_cache(allocator)))
     }
 
-    /// A thread that has a seat.
-    pub fn seated(allocator: &'static Allocator) -> Self {
-        Self(Mutex::new(shadow::Thread::seated(allocator)))
+    /// A thread that has a cache.
+    pub fn with_cache(allocator: &'static Allocator) -> Self {
+        Self(Mutex::new(shadow::Thread::with_cache(allocator)))
     }
 
-    /// A thread that has a seat, and trays for blocks of `size` bytes.
+    /// A thread that has a cache, and an open bin for blocks of `size` bytes.
     pub fn busy(allocator: &'static Allocator, size: usize) -> Self {
-        Self::seated(allocator).warmed(size)
+        Self::with_cache(allocator).warmed(size)
     }
 
     /// The same thread, allocating in a named context.
@@ -159,10 +159,12 @@ impl Thread {
         blocks.into_iter().for_each(|address| self.free(address));
     }
 
-    /// The addresses of the free slots in its trays.
+    /// The addresses of the free slots in its bins.
     pub fn cached(&self) -> Vec<Range<usize>> {
-        let bounds = |slot: &Free| Location::Slot(slot.slot()).bounds();
-        self.calls().with_own(|own| own.unwrap().cache.slots().map(bounds).collect())
+        let mut slots = Vec::new();
+        let note = |slot: &FreeSlot| slots.push(Location::Slot(slot.slot()).bounds());
+        self.calls().with_own(|own| own.unwrap().cache.for_each_slot(note));
+        slots
     }
 
     pub fn verify(&self) -> usize {
@@ -173,7 +175,7 @@ impl Thread {
         self.calls().trim();
     }
 
-    /// Hands the seat back, as the thread's destructor does.
+    /// Hands the cell back, as the thread's destructor does.
     pub fn exit(&self) {
         self.calls().exit();
     }
@@ -183,7 +185,8 @@ impl Thread {
 pub fn assert_all_returned(allocator: &'static Allocator, threads: impl IntoIterator<Item = Thread>) {
     threads.into_iter().for_each(|thread| thread.exit());
     audit::check_custody(allocator);
-    let (heap, last) = (allocator.heap, Thread::quiet(allocator));
+    audit::check_budget(allocator);
+    let (heap, last) = (allocator.heap, Thread::without_cache(allocator));
     assert_eq!(last.verify(), 0);
     last.trim();
     assert_eq!(reports(), []);

@@ -27,15 +27,18 @@ fn pass_blocks_round(allocator: &'static Allocator, threads: [Thread; 3]) {
 fn blocks_freed_by_other_threads_return_to_their_arenas() {
     in_each_profile(|allocator| {
         let busy = || Thread::busy(allocator, SMALL);
-        pass_blocks_round(allocator, [busy(), busy(), Thread::quiet(allocator)]);
+        pass_blocks_round(allocator, [busy(), busy(), Thread::without_cache(allocator)]);
     });
 }
 
 #[test]
 fn blocks_freed_by_other_threads_return_to_their_contexts() {
     in_each_profile(|allocator| {
-        let named = Thread::seated(allocator).in_context(1).warmed(SMALL);
-        pass_blocks_round(allocator, [named, Thread::busy(allocator, SMALL), Thread::quiet(allocator).in_context(2)]);
+        let named = Thread::with_cache(allocator).in_context(1).warmed(SMALL);
+        pass_blocks_round(
+            allocator,
+            [named, Thread::busy(allocator, SMALL), Thread::without_cache(allocator).in_context(2)],
+        );
     });
 }
 
@@ -49,7 +52,7 @@ fn pages_are_released_only_under_slots_that_nobody_has_taken() {
                 threads[me].trim();
             }
         };
-        race([&|| work(0), &|| work(1), &|| Thread::quiet(allocator).churn(6, SMALL)]);
+        race([&|| work(0), &|| work(1), &|| Thread::without_cache(allocator).churn(6, SMALL)]);
         assert_all_returned(allocator, threads);
     });
 }
@@ -63,7 +66,7 @@ fn an_emptied_sub_bag_passes_to_another_arena_only_after_its_pages_have_gone() {
     cut_in_at_every_step(|| {
         let allocator = blocks::allocator(Options::new(Profile::Fast).guard_rate(0));
         // Each trades with an arena of its own.
-        let [taker, giver] = [(); 2].map(|()| Thread::seated(allocator));
+        let [taker, giver] = [(); 2].map(|()| Thread::with_cache(allocator));
         giver.churn(4, SIZE);
         let taken = Mutex::new([0; TAKEN]);
         let take = || *taken.lock().unwrap() = [SIZE; TAKEN].map(|size| taker.calloc(size));
@@ -84,7 +87,7 @@ fn freezing_the_heap_for_a_fork_never_deadlocks() {
             allocator.freeze();
             // As other fork handlers would.
             threads[2].churn(4, SMALL);
-            Thread::quiet(allocator).in_context(1).churn(2, SMALL);
+            Thread::without_cache(allocator).in_context(1).churn(2, SMALL);
             allocator.thaw(false);
         };
         let work = |me: usize, size: usize| {
@@ -93,7 +96,7 @@ fn freezing_the_heap_for_a_fork_never_deadlocks() {
             threads[me].trim();
             threads[me].exit();
         };
-        let named = || Thread::quiet(allocator).in_context(2).churn(2, SMALL);
+        let named = || Thread::without_cache(allocator).in_context(2).churn(2, SMALL);
         race([&fork, &|| work(0, SMALL), &|| work(1, LARGE), &named]);
         assert_all_returned(allocator, threads);
     });
@@ -104,14 +107,14 @@ fn freezing_the_heap_for_a_fork_never_deadlocks() {
 fn a_fork_during_verify_finds_no_large_block_locked() {
     cut_in_at_every_step(|| {
         let allocator = blocks::allocator(Options::new(Profile::Default));
-        Thread::quiet(allocator).calloc(LARGE);
+        Thread::without_cache(allocator).calloc(LARGE);
         let fork = || {
             allocator.freeze();
             let are_unlocked = allocator.heap.large.index.every().all(|large| large.home.try_lock().is_some());
             allocator.thaw(false);
             assert!(are_unlocked);
         };
-        race([&|| assert_eq!(Thread::quiet(allocator).verify(), 0), &fork]);
+        race([&|| assert_eq!(Thread::without_cache(allocator).verify(), 0), &fork]);
     });
 }
 
@@ -127,7 +130,7 @@ fn verify_finds_nothing_in_blocks_that_are_changing_hands() {
                 thread.free(address);
             }
         };
-        let verify = || (0..3).for_each(|_| assert_eq!(Thread::quiet(allocator).verify(), 0));
+        let verify = || (0..3).for_each(|_| assert_eq!(Thread::without_cache(allocator).verify(), 0));
         race([&|| work(&threads[0], SMALL, SMALL), &|| work(&threads[1], LARGE, 3 * LARGE), &verify]);
         assert_all_returned(allocator, threads);
     });
@@ -138,17 +141,17 @@ fn verify_finds_an_overflow_while_other_blocks_change_hands() {
     in_each_profile(|allocator| {
         let thread = Thread::busy(allocator, SMALL);
         blocks::overflow(thread.calloc(SMALL));
-        race([&|| thread.churn(6, SMALL), &|| assert_eq!(Thread::quiet(allocator).verify(), 1)]);
+        race([&|| thread.churn(6, SMALL), &|| assert_eq!(Thread::without_cache(allocator).verify(), 1)]);
         assert_eq!(reports(), [Kind::Overflow]);
     });
 }
 
-/// Has a thread on the hot path and another free the same block at once. The other is on it too if it `is_seated`.
-fn free_twice_at_once(profile: Profile, size: usize, is_seated: bool) -> (&'static Allocator, [Thread; 2]) {
+/// Has a thread on the hot path and another free the same block at once. The other is on it too if it `has_cache`.
+fn free_twice_at_once(profile: Profile, size: usize, has_cache: bool) -> (&'static Allocator, [Thread; 2]) {
     let allocator = blocks::allocator(Options::new(profile));
-    let other = if is_seated { Thread::busy(allocator, SMALL) } else { Thread::quiet(allocator) };
+    let other = if has_cache { Thread::busy(allocator, SMALL) } else { Thread::without_cache(allocator) };
     let threads = [Thread::busy(allocator, SMALL), other];
-    // This leaves room in the trays of freed slots.
+    // This leaves room in the list of freed slots.
     threads[0].trim();
     let address = threads[0].calloc(size);
     blocks::disown(address);
@@ -158,11 +161,11 @@ fn free_twice_at_once(profile: Profile, size: usize, is_seated: bool) -> (&'stat
 
 #[test]
 fn racing_double_frees_give_exactly_one_report_in_strict_and_for_large_blocks() {
-    for (profile, size, is_seated) in
+    for (profile, size, has_cache) in
         [(Profile::Strict, SMALL, false), (Profile::Strict, SMALL, true), (Profile::Default, LARGE, false)]
     {
         explore(4 * SCHEDULES, move || {
-            let (allocator, threads) = free_twice_at_once(profile, size, is_seated);
+            let (allocator, threads) = free_twice_at_once(profile, size, has_cache);
             assert_eq!(reports(), [Kind::DoubleFree]);
             assert_all_returned(allocator, threads);
         });
@@ -173,14 +176,19 @@ fn racing_double_frees_give_exactly_one_report_in_strict_and_for_large_blocks() 
 #[test]
 fn without_the_compare_and_swap_racing_double_frees_can_both_pass_until_the_slot_goes_home() {
     static MISSED: AtomicUsize = AtomicUsize::new(0);
-    for is_seated in [false, true] {
-        explore(4 * SCHEDULES, move || {
-            let (_, threads) = free_twice_at_once(Profile::Default, SMALL, is_seated);
-            let at_once = reports();
-            MISSED.fetch_add(at_once.is_empty().into(), Relaxed);
-            threads[0].trim();
-            assert_eq!([at_once, reports()].concat(), [Kind::DoubleFree]);
-        });
-        assert_ne!(MISSED.swap(0, Relaxed), 0);
+    for profile in [Profile::Fast, Profile::Default] {
+        for (has_cache, rounds) in [(false, 0), (true, 0), (false, 8), (true, 8)] {
+            explore(2 * SCHEDULES, move || {
+                let (allocator, threads) = free_twice_at_once(profile, SMALL, has_cache);
+                let at_once = reports();
+                MISSED.fetch_add(at_once.is_empty().into(), Relaxed);
+                // The slot goes round while both rights to it last, and must never serve two blocks at once.
+                (0..rounds).for_each(|round| threads[round % 2].churn(6, SMALL));
+                threads[0].trim();
+                assert_eq!([at_once, reports()].concat(), [Kind::DoubleFree]);
+                assert_all_returned(allocator, threads);
+            });
+            assert_ne!(MISSED.swap(0, Relaxed), 0);
+        }
     }
 }

@@ -7,9 +7,9 @@
 pub mod atomic;
 #[allow(unsafe_code)]
 mod blocks;
+mod cells;
 mod cut_in;
 mod heap;
-mod seats;
 mod sys;
 
 use core::cell::{Cell, RefCell};

@@ -2,21 +2,22 @@
 
 use std::vec::Vec;
 
-use super::quiet;
+use super::without_cache;
 use crate::heap::small::class::Class;
-use crate::heap::small::sub_bag::{Shelf, SubBag};
+use crate::heap::small::shelf::Shelf;
+use crate::heap::small::sub_bag::SubBag;
 use crate::options::Options;
 use crate::sys::atomic::Relaxed;
 use crate::sys::bits::ones;
-use crate::sys::{Keeper, page_size};
+use crate::sys::{ArenaToken, page_size};
 use crate::testing::assert_near;
 
 /// The sub-bags, in order of address, of a pool that has been asked for one of each class in turn.
 fn grown(options: &Options, classes: &[Class], count: usize) -> Vec<&'static SubBag> {
-    let (small, mut keeper) = (&quiet(*options).heap().small, Keeper::default());
+    let (small, mut token) = (&without_cache(*options).heap().small, ArenaToken::default());
     let shelves: Vec<_> = classes.iter().map(|&class| Shelf::new(0, class, false).unwrap()).collect();
     for shelf in shelves.iter().cycle().take(count) {
-        small.pool.lock().take(shelf, &mut keeper).unwrap();
+        small.pool.lock().take(shelf, &mut token).unwrap();
     }
     let mut sub_bags: Vec<_> = small.directory.every().collect();
     sub_bags.sort_by_key(|sub_bag| sub_bag.range().start);

@@ -3,26 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::vec::Vec;
 
-use super::{quiet, seated};
+use super::{EVERY_WAY, with_cache, without_cache};
 use crate::heap::request::Request;
 use crate::heap::small::class::LARGEST_SMALL;
+use crate::heap::small::sub_bag::Slot;
 use crate::options::{Options, Profile};
 use crate::report::Kind;
 use crate::shadow::{CALL, Thread, take_reports};
 use crate::testing::{assert_near, assert_uniform, leeway};
 
 /// What one who knows every earlier call would still have to guess of each block: the place in the window that its
-/// slot had, and its offset. Slots that enter and leave the window in one batch are left to the reserve's tests.
+/// slot had, and its offset. Slots that enter and leave the window in one batch are not seen, whatever their place.
 fn outcomes(thread: &mut Thread, size: usize, count: usize) -> Vec<(usize, usize)> {
-    let (width, mut window) = (usize::from(thread.plan(size).window), Vec::new());
+    let (width, mut window, mut left_from) = (usize::from(thread.plan(size).window), Vec::new(), BTreeMap::new());
     let outcomes = (0..8 * count + 100).filter_map(|_| {
-        let address = thread.try_allocate(Request::new(size)).unwrap_or_else(|| {
-            window = thread.in_reserve(size);
-            thread.block(size)
-        });
+        let address = thread.block(size);
+        let (slot, now) = (thread.slot(address), thread.window(size));
+        for (place, (old, _)) in window.iter().zip(&now).enumerate().filter(|(_, (old, new))| old != new) {
+            left_from.insert(Slot::start(*old), place);
+        }
+        window = now;
         thread.free_all([address]);
-        let slot = thread.slot(address);
-        let place = if width == 0 { 0 } else { window.iter().take(width).position(|&other| other == slot)? };
+        let place = if width == 0 { 0 } else { left_from.remove(&slot.start())? };
         Some((place, address - slot.start()))
     });
     let outcomes: Vec<_> = outcomes.take(count).collect();
@@ -35,8 +37,10 @@ fn outcomes(thread: &mut Thread, size: usize, count: usize) -> Vec<(usize, usize
 fn the_largest_block_of_every_class_has_seven_bits_of_entropy() {
     const DRAWS: usize = 4096;
     let mean = DRAWS as f64 / 128.0;
-    for profile in [Profile::Default, Profile::Strict] {
-        let thread = &mut seated(Options::new(profile));
+    for (profile, start) in
+        [Profile::Default, Profile::Strict].into_iter().flat_map(|it| EVERY_WAY.map(|way| (it, way)))
+    {
+        let thread = &mut start(Options::new(profile));
         let classes = &thread.heap().common.classes;
         for size in (0..=LARGEST_SMALL).filter(|&size| classes.of(size) != classes.of(size + 1)) {
             let mut counts = BTreeMap::new();
@@ -54,7 +58,7 @@ fn picks_and_offsets_are_uniform_and_independent() {
     for (profile, size) in
         [(Profile::Default, 24), (Profile::Default, 1000), (Profile::Strict, 200), (Profile::Fast, 1030)]
     {
-        for start in [seated, quiet] {
+        for start in EVERY_WAY {
             let thread = &mut start(Options::new(profile));
             let width = usize::from(thread.plan(size).window).max(1);
             let positions = (thread.class(size).slot_size() - size).div_ceil(16);
@@ -70,7 +74,7 @@ fn picks_and_offsets_are_uniform_and_independent() {
 
 #[test]
 fn the_offsets_of_large_blocks_are_uniform() {
-    let (mut thread, page) = (quiet(Options::default()), crate::sys::page_size());
+    let (mut thread, page) = (without_cache(Options::default()), crate::sys::page_size());
     assert_uniform((0..2000).map(|_| thread.cycle(LARGEST_SMALL + 1) % page * 8 / page), 8);
 }
 
@@ -78,10 +82,10 @@ fn the_offsets_of_large_blocks_are_uniform() {
 #[test]
 fn forked_children_differ_from_their_parent_and_each_other_from_the_first_block_on() {
     let after_forks = |forks: usize, ends_as_child: bool| {
-        let mut thread = seated(Options::default());
+        let mut thread = with_cache(Options::default());
         thread.churn(24, 100);
         while thread.try_allocate(Request::new(24)).is_some() {}
-        // This leaves picks in the tray.
+        // This leaves a pick in the bin.
         thread.block(24);
         (1..=forks).for_each(|fork| thread.fork(ends_as_child && fork == forks));
         let place = |_| {
@@ -101,7 +105,7 @@ fn forked_children_differ_from_their_parent_and_each_other_from_the_first_block_
 fn a_stale_tagged_pointer_passes_about_once_in_65536_reuses() {
     const REUSES: usize = 100_000;
     const STALE: usize = 128;
-    let mut thread = quiet(Options::default().entropy(0).offset_reserve(0).quarantine(0));
+    let mut thread = without_cache(Options::default().entropy(0).offset_reserve(0).quarantine(0));
     let (heap, ids) = (thread.heap(), &thread.allocator.hooks.ids);
     let (mut stale, mut reuses, mut passes) = (BTreeMap::<usize, Vec<usize>>::new(), 0, 0);
     while reuses < REUSES {

@@ -2,7 +2,7 @@
 
 use std::vec::Vec;
 
-use super::{is_at_home, reported, seated};
+use super::{is_at_home, reported, with_cache};
 use crate::heap::small::class::BATCH;
 use crate::options::{Options, PROFILES, Profile};
 use crate::report::Kind;
@@ -22,16 +22,16 @@ fn assert_found(thread: &mut Thread, address: usize, most: usize, step: impl Fn(
     assert_eq!(reports, Some([(Kind::WriteAfterFree, address)].into()), "{:?}", thread.allocator.options());
 }
 
-/// Writes `depth` bytes into the slot that was freed last, and then only allocates, so that it never ripens.
+/// Writes `depth` bytes into the slot that was freed last, and then only allocates, so that it stays in the quarantine.
 #[track_caller]
 fn assert_found_in_quarantine(profile: Profile, depth: usize, most: impl Fn(usize) -> usize) {
     const SIZE: usize = 200;
-    let thread = &mut seated(Options::new(profile));
+    let thread = &mut with_cache(Options::new(profile));
     thread.churn(SIZE, 2000);
     let (address, plan) = (thread.cycle(SIZE), thread.plan(SIZE));
     let slot = thread.slot(address);
     assert_found(thread, slot.start() + depth, most(plan.quarantine as usize), |thread| thread.block(SIZE));
-    assert!(thread.in_reserve(SIZE)[plan.window.into()..].contains(&slot), "{profile:?}: it has left the quarantine");
+    assert!(thread.quarantine(SIZE).contains(&slot), "{profile:?}: it has left the quarantine");
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_write_deep_in_such_a_slot_is_found_in_the_end() {
 #[test]
 fn while_blocks_come_and_go_a_write_is_found_before_its_slot_leaves_the_quarantine() {
     for profile in [Profile::Default, Profile::Strict] {
-        let thread = &mut seated(Options::new(profile));
+        let thread = &mut with_cache(Options::new(profile));
         thread.churn(8, 10_000);
         let address = thread.cycle(8);
         assert!(thread.plan(8).quarantine as usize > 3 * BATCH);
@@ -65,7 +65,7 @@ fn while_blocks_come_and_go_a_write_is_found_before_its_slot_leaves_the_quaranti
 fn a_write_to_a_slot_that_is_at_home_is_found_while_others_meet_the_demand() {
     const SIZE: usize = 600;
     for (_, profile) in PROFILES {
-        let thread = &mut seated(Options::new(profile));
+        let thread = &mut with_cache(Options::new(profile));
         // Every other block stays, so that no page is released.
         let freed: Vec<_> = thread.blocks(SIZE, 1000).into_iter().step_by(2).collect();
         thread.free_all(freed.iter().copied());

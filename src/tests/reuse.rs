@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::vec::Vec;
 
-use super::{quiet, seated};
+use super::{EVERY_WAY, with_cache, without_cache};
 use crate::features::contexts::Context;
 use crate::heap::small::class::LARGEST_SMALL;
 use crate::options::{Options, Profile};
@@ -36,7 +36,7 @@ fn a_freed_slot_is_not_reused_before_the_quarantine_has_passed() {
     for (profile, bytes) in
         [(Profile::Fast, 8 << 10), (Profile::Default, 8 << 10), (Profile::Strict, 128 << 10), (Profile::Paper, 0)]
     {
-        for start in [seated, quiet] {
+        for start in EVERY_WAY {
             for size in [8, 100, 3000, 10_000] {
                 let thread = &mut start(Options::new(profile));
                 let least = if bytes == 0 { 1 } else { (bytes / thread.class(size).slot_size()).max(4) };
@@ -48,9 +48,30 @@ fn a_freed_slot_is_not_reused_before_the_quarantine_has_passed() {
 }
 
 #[test]
+fn no_slot_is_reused_sooner_than_the_manual_says() {
+    let number = |text: &str| text.replace(',', "").parse::<usize>().ok();
+    let manual = include_str!("../../docs/security.md");
+    let rows: Vec<_> = manual.lines().filter(|line| line.contains(", then in order |")).collect();
+    assert!(rows.len() >= 8, "the table has moved");
+    for row in rows {
+        let cells: Vec<Vec<_>> =
+            row.split('|').skip(1).map(|cell| cell.split(' ').filter_map(number).collect()).collect();
+        let size = cells[0][0];
+        for (profile, cell) in [Profile::Fast, Profile::Default, Profile::Strict].into_iter().zip(&cells[1..]) {
+            for start in EVERY_WAY {
+                let thread = &mut start(Options::new(profile));
+                let wait = shortest_wait(thread, size, 1000 + 3 * cell[0]);
+                assert!(wait >= cell[0], "{profile:?}: reused after {wait} frees, against {row}");
+                assert!(thread.window(size).len() >= cell.get(2).copied().unwrap_or(0), "{profile:?}: {row}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_contexts_quarantine_grows_with_its_use() {
     for profile in [Profile::Fast, Profile::Default] {
-        let thread = &mut Thread { context: Some(Context::Named(1)), ..seated(Options::new(profile)) };
+        let thread = &mut Thread { context: Some(Context::Named(1)), ..with_cache(Options::new(profile)) };
         assert!(shortest_wait(thread, 100, 40_000) >= 2, "{profile:?}");
         assert!(shortest_wait(thread, 100, 10_000) >= thread.plan(100).quarantine as usize, "{profile:?}");
     }
@@ -58,7 +79,7 @@ fn a_contexts_quarantine_grows_with_its_use() {
 
 #[test]
 fn a_large_blocks_addresses_are_not_reused_before_64_others_are_freed() {
-    let (mut thread, mut recent) = (quiet(Options::default()), VecDeque::new());
+    let (mut thread, mut recent) = (without_cache(Options::default()), VecDeque::new());
     for _ in 0..500 {
         let address = thread.cycle(LARGEST_SMALL + 1);
         assert!(recent.iter().all(|&other| address.abs_diff(other) > LARGEST_SMALL));
@@ -69,7 +90,7 @@ fn a_large_blocks_addresses_are_not_reused_before_64_others_are_freed() {
 
 #[test]
 fn fast_hands_out_each_sub_bags_slots_in_address_order_from_a_random_one() {
-    let mut thread = seated(Options::new(Profile::Fast));
+    let mut thread = with_cache(Options::new(Profile::Fast));
     let blocks = thread.blocks(8, 400_000);
     let slots: Vec<_> = blocks.into_iter().map(|address| thread.slot(address)).collect();
     let mut runs: Vec<_> = slots.chunk_by(|one, next| core::ptr::eq(one.array(), next.array())).collect();

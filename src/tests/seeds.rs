@@ -5,14 +5,14 @@
 
 use std::vec::Vec;
 
-use super::seated;
+use super::with_cache;
 use crate::defence::secrets::RESEED;
 use crate::features::contexts::Context;
 use crate::heap::small::class::{BATCH, LARGEST_SMALL};
-use crate::heap::small::sub_bag::Shelf;
+use crate::heap::small::shelf::Shelf;
 use crate::options::{Options, Profile};
 use crate::shadow::Thread;
-use crate::sys::{Keeper, page_size};
+use crate::sys::{ArenaToken, page_size};
 
 const SIZE: usize = 24;
 
@@ -24,7 +24,7 @@ fn assert_reseeded<T: PartialEq, const N: usize>(
     observe: impl Fn(&mut Thread) -> [T; N],
 ) {
     let [one, same, other] = [false, false, true].map(|new_stream| {
-        let mut thread = Thread { context, ..seated(options) };
+        let mut thread = Thread { context, ..with_cache(options) };
         thread.churn(SIZE, 2000);
         thread.cycle(LARGEST_SMALL + 1);
         thread.heap().common.secrets.fork(new_stream);
@@ -34,17 +34,17 @@ fn assert_reseeded<T: PartialEq, const N: usize>(
     (0..N).for_each(|index| assert!(one[index] != other[index], "generator {index} has kept its seed"));
 }
 
-/// What the thread's generator and its dice give after as many blocks as one seed may serve.
+/// What the thread's two generators give after as many blocks as one seed may serve.
 fn later_draws(thread: &mut Thread) -> [(u32, u32); 2] {
     thread.churn(SIZE, RESEED + 2 * BATCH);
     thread.with_own(|own| {
         let cache = &mut own.unwrap().cache;
-        [cache.generator.random.pair(), (cache.dice.roll(), cache.dice.roll())]
+        [cache.generator.random.pair(), (cache.secrets.rng.draw().offset, cache.secrets.rng.draw().offset)]
     })
 }
 
 #[test]
-fn a_threads_generator_and_dice_are_reseeded() {
+fn a_threads_generators_are_reseeded() {
     assert_reseeded(Options::default(), None, later_draws);
 }
 
@@ -56,16 +56,18 @@ fn they_are_reseeded_though_only_a_context_draws_from_them() {
 #[test]
 fn an_arenas_generator_is_reseeded() {
     assert_reseeded(Options::default(), None, |thread| {
+        // Only a thread that has no window draws picks from it.
+        thread.exit();
         thread.churn(SIZE, RESEED + 2 * BATCH);
-        [thread.heap().small.arenas[0].holdings.lock().generator.random.pair()]
+        [thread.heap().small.arenas[0].state.lock().generator.random.pair()]
     });
 }
 
 #[test]
 fn the_pools_generator_is_reseeded() {
     assert_reseeded(Options::new(Profile::Fast), None, |thread| {
-        let (shelf, mut keeper) = (Shelf::new(0, thread.class(SIZE), false).unwrap(), Keeper::default());
-        let origin = |_| thread.heap().small.pool.lock().take(shelf, &mut keeper).unwrap().origin.get();
+        let (shelf, mut token) = (Shelf::new(0, thread.class(SIZE), false).unwrap(), ArenaToken::default());
+        let origin = |_| thread.heap().small.pool.lock().take(shelf, &mut token).unwrap().origin.get();
         [(0..16).map(origin).collect::<Vec<_>>()]
     });
 }

@@ -6,7 +6,7 @@ use crate::heap::request::Request;
 use crate::options::{Options, Profile};
 use crate::shadow::Thread;
 use crate::shadow::memory::flip;
-use crate::tests::{kinds_reported, seated};
+use crate::tests::{kinds_reported, with_cache};
 
 const NAMED: Option<Context> = Some(Context::Named(1));
 
@@ -32,7 +32,7 @@ fn frees(thread: &mut Thread, address: usize, claimed: Option<usize>) -> bool {
 fn a_bin_takes_only_a_sound_live_block_of_the_size_claimed() {
     for profile in [Profile::Fast, Profile::Default, Profile::Strict] {
         for context in [None, NAMED] {
-            let thread = &mut Thread { context, ..seated(Options::new(profile)) };
+            let thread = &mut Thread { context, ..with_cache(Options::new(profile)) };
             let (heap, address) = (thread.heap(), block_from_bin(thread));
             assert!(!frees(thread, address + 16, None));
             assert!(!frees(thread, address, Some(SIZE + 1)));
@@ -47,7 +47,7 @@ fn a_bin_takes_only_a_sound_live_block_of_the_size_claimed() {
 
 #[test]
 fn a_tagged_block_is_left_for_the_path_that_clears_its_id() {
-    let thread = &mut seated(Options::default());
+    let thread = &mut with_cache(Options::default());
     let address = block_from_bin(thread);
     thread.allocator.hooks.ids.tag(thread.heap(), address);
     assert!(!frees(thread, address, None));
@@ -55,7 +55,7 @@ fn a_tagged_block_is_left_for_the_path_that_clears_its_id() {
 
 #[test]
 fn a_plain_block_is_not_put_in_a_contexts_bin_for_want_of_its_own() {
-    let thread = &mut seated(Options::default());
+    let thread = &mut with_cache(Options::default());
     let address = thread.block(SIZE);
     thread.context = NAMED;
     block_from_bin(thread);
@@ -64,8 +64,8 @@ fn a_plain_block_is_not_put_in_a_contexts_bin_for_want_of_its_own() {
 
 #[test]
 fn a_context_takes_its_block_back_only_in_its_own_thread_and_in_an_attempt_that_looks_for_it() {
-    let thread = &mut seated(Options::default());
-    let other = &mut Thread::seated(thread.allocator);
+    let thread = &mut with_cache(Options::default());
+    let other = &mut Thread::with_cache(thread.allocator);
     for thread in [&mut *thread, &mut *other] {
         block_from_bin(thread);
         thread.context = NAMED;
@@ -80,7 +80,7 @@ fn a_context_takes_its_block_back_only_in_its_own_thread_and_in_an_attempt_that_
 
 #[test]
 fn only_small_slots_wait_for_a_sweep_in_a_bin() {
-    let thread = &mut seated(Options::default().sweep(true));
+    let thread = &mut with_cache(Options::default().sweep(true));
     for (size, taken) in [(SIZE, true), (8 << 10, false)] {
         let address = thread.blocks(size, 100)[0];
         assert_eq!(frees(thread, address, None), taken, "{size} bytes");

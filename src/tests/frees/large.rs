@@ -7,7 +7,7 @@ use crate::report::{Call, Kind, StackId};
 use crate::shadow::memory::{around, disown};
 use crate::shadow::{CALL, Thread};
 use crate::sys::page_size;
-use crate::tests::{kinds_reported, quiet, reported};
+use crate::tests::{kinds_reported, reported, without_cache};
 
 /// Its canary ends three bytes short of a multiple of 16.
 const SIZE: usize = (128 << 10) + 5;
@@ -24,7 +24,7 @@ fn damage(thread: &Thread, block: usize, address: usize) {
 
 #[test]
 fn only_the_start_of_a_freed_block_makes_a_double_free() {
-    let thread = &mut quiet(Options::default());
+    let thread = &mut without_cache(Options::default());
     let address = block(thread);
     let mut free = |pointer| {
         thread.free(pointer, Claim::default());
@@ -38,7 +38,7 @@ fn only_the_start_of_a_freed_block_makes_a_double_free() {
 
 #[test]
 fn a_double_free_names_the_stack_of_the_first() {
-    let thread = &mut quiet(Options::default().trace(true));
+    let thread = &mut without_cache(Options::default().trace(true));
     let (allocator, address) = (thread.allocator, block(thread));
     for stack in [StackId(1), StackId(2)] {
         allocator.free(None, disown(address), Claim::default(), Call { stack, ..CALL });
@@ -49,7 +49,7 @@ fn a_double_free_names_the_stack_of_the_first() {
 
 #[test]
 fn free_finds_a_changed_byte_in_the_canary_or_the_rest_of_the_first_and_last_pages() {
-    let thread = &mut quiet(Options::default());
+    let thread = &mut without_cache(Options::default());
     let places: [fn(usize) -> usize; 7] = [
         |start| start - start % page_size(),
         |start| start - 1,
@@ -69,7 +69,7 @@ fn free_finds_a_changed_byte_in_the_canary_or_the_rest_of_the_first_and_last_pag
 
 #[test]
 fn free_finds_a_write_that_jumps_the_canary_and_fills_the_rest_of_its_16_bytes() {
-    let thread = &mut quiet(Options::default());
+    let thread = &mut without_cache(Options::default());
     let address = block(thread);
     let after = address + SIZE + canary::LEN;
     (after..after.next_multiple_of(16)).for_each(|at| damage(thread, address, at));
@@ -79,7 +79,7 @@ fn free_finds_a_write_that_jumps_the_canary_and_fills_the_rest_of_its_16_bytes()
 
 #[test]
 fn a_resize_checks_and_repairs_the_canary_and_leaves_the_slack_to_free() {
-    let thread = &mut quiet(Options::default());
+    let thread = &mut without_cache(Options::default());
     let address = block(thread);
     let resize = |thread: &mut Thread| {
         assert_eq!(thread.resize(address, Claim::default(), 1), Resized::MustMove(SIZE));
@@ -95,7 +95,7 @@ fn a_resize_checks_and_repairs_the_canary_and_leaves_the_slack_to_free() {
 
 #[test]
 fn a_wrong_size_is_reported_and_the_block_is_still_freed() {
-    let thread = &mut quiet(Options::default());
+    let thread = &mut without_cache(Options::default());
     let address = block(thread);
     thread.free(address, Claim { size: Some(SIZE - 1), align: None });
     assert_eq!((reported(), thread.allocator.size_of(address)), ([(Kind::WrongSize, address)].into(), None));

@@ -5,9 +5,10 @@ mod large;
 
 use std::vec::Vec;
 
-use super::{kinds_reported, quiet, seated};
+use super::{kinds_reported, with_cache, without_cache};
 use crate::heap::request::{Claim, Request, Resized};
-use crate::heap::small::{checks, damage};
+use crate::heap::small::damage;
+use crate::heap::small::sub_bag::LiveSlot;
 use crate::options::{Options, Profile};
 use crate::report::{Detail, Kind};
 use crate::shadow::memory::{all_are, around, disown, flip};
@@ -18,7 +19,7 @@ const SIZE: usize = 100;
 
 /// The block does not start where its slot does, so that its offset counts.
 fn thread_with_block(profile: Profile) -> (Thread, usize) {
-    let mut thread = seated(Options::new(profile));
+    let mut thread = with_cache(Options::new(profile));
     let address = thread.blocks(SIZE, 40).into_iter().find(|&address| thread.slot(address).start() != address);
     (thread, address.unwrap())
 }
@@ -44,7 +45,7 @@ fn the_quick_checks_pass_a_sound_block_and_nothing_else() {
     let (mut thread, address) = thread_with_block(Profile::Default);
     let (heap, place) = (thread.heap(), Place { offset: address - thread.slot(address).start(), size: SIZE });
     let mut claim = |pointer, size| {
-        thread.with_own(|own| own?.cache.claim(Baseline, &mut disown(pointer), size).map(|live| live.place()))
+        thread.with_own(|own| own?.cache.find(Baseline, &mut disown(pointer), size).map(|live| live.place()))
     };
     assert_eq!([claim(address, None), claim(address, Some(SIZE))], [Some(place); 2]);
     assert_eq!([claim(address + 16, None), claim(address, Some(SIZE + 1))], [None; 2]);
@@ -56,9 +57,10 @@ fn the_quick_checks_pass_a_sound_block_and_nothing_else() {
 fn in_strict_only_the_first_of_two_racing_frees_retires_the_block() {
     let (thread, address) = thread_with_block(Profile::Strict);
     let (common, slot, mut pointers) = (thread.heap().common, thread.slot(address), [address; 2].map(disown));
-    let claims = pointers.each_mut().map(|pointer| slot.array().claim(pointer, false).unwrap());
-    let [first, second] = claims.map(|live| checks::retire_slowly(common, live));
+    let claims = pointers.each_mut().map(|pointer| LiveSlot::find(slot.array(), pointer, false).unwrap());
+    let [first, second] = claims.map(|live| thread.heap().small.retire(None, live, CALL));
     assert!(second.is_none());
+    assert_eq!(kinds_reported(), [Kind::DoubleFree]);
     assert_eq!(slot.record().state(), SlotState::Freed);
     assert!(damage::check_free(common, &first.unwrap(), CALL));
 }
@@ -120,7 +122,7 @@ fn a_block_resized_in_place_is_freed_with_its_new_size() {
 
 #[test]
 fn an_aligned_block_is_freed_with_its_alignment() {
-    let mut thread = quiet(Options::default());
+    let mut thread = without_cache(Options::default());
     for address in [(); 8].map(|()| thread.allocate(Request::new(SIZE).aligned(1024)).unwrap()) {
         thread.free(address, Claim { size: Some(SIZE), align: Some(1024) });
     }
@@ -130,7 +132,7 @@ fn an_aligned_block_is_freed_with_its_alignment() {
 #[test]
 fn what_is_left_in_a_freed_slot_does_not_reach_a_zeroed_block() {
     for wipe_limit in [0, usize::MAX] {
-        let mut thread = seated(Options::new(Profile::Fast).quarantine(0).wipe_limit(wipe_limit));
+        let mut thread = with_cache(Options::new(Profile::Fast).quarantine(0).wipe_limit(wipe_limit));
         for _ in 0..200 {
             let address = thread.allocate(Request::new(SIZE).zeroed(true)).unwrap();
             around(thread.heap(), address, |bytes, offset| {
@@ -144,7 +146,7 @@ fn what_is_left_in_a_freed_slot_does_not_reach_a_zeroed_block() {
 
 #[test]
 fn a_block_that_replaces_one_a_little_smaller_can_double_in_place() {
-    let mut thread = quiet(Options::default());
+    let mut thread = without_cache(Options::default());
     let address = thread.allocate(Request::new(1000).replacing(990)).unwrap();
     assert_eq!(thread.resize(address, Claim::default(), 2000), Resized::To(address));
 }
