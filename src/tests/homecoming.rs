@@ -13,8 +13,8 @@ use crate::options::{Options, Profile};
 use crate::report::Kind;
 use crate::shadow::memory::disown;
 use crate::shadow::{CALL, Thread, audit};
+use crate::sys::Mapping;
 use crate::sys::atomic::Relaxed;
-use crate::sys::hooks;
 
 const SIZE: usize = 100;
 
@@ -83,7 +83,15 @@ fn two_rights_that_meet_only_in_a_window_or_a_run_are_one_double_free() {
     }
 }
 
-/// Refusing system calls affects the whole process, so this runs itself in another.
+/// Answers whether the system then does.
+#[allow(unsafe_code)]
+fn refuse_new_mappings() -> bool {
+    // SAFETY: the pointer is to a valid limit.
+    unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    Mapping::new(1).is_none()
+}
+
+/// A limit on address space affects the whole process, so this runs itself in another.
 #[test]
 fn with_no_memory_the_window_stays_full_and_sub_bags_that_are_not_ready_still_serve() {
     const ALONE: &str = "S2ALLOC_TEST_ALONE";
@@ -96,16 +104,17 @@ fn with_no_memory_the_window_stays_full_and_sub_bags_that_are_not_ready_still_se
     }
     let thread = &mut without_cache(Options::default());
     let (heap, blocks) = (thread.heap(), thread.blocks(SIZE, 2000));
-    hooks::configure("fail_from=1");
-    let exhaust = || core::iter::from_fn(|| heap.allocate(None, Request::new(SIZE), CALL)).count();
-    exhaust();
+    if !refuse_new_mappings() {
+        return std::eprintln!("skipped: this system ignores limits on address space");
+    }
+    let exhaust = || core::iter::from_fn(|| heap.allocate(None, Request::new(SIZE), CALL)).take(1 << 20).count();
+    assert!(exhaust() < 1 << 20);
     for address in blocks.into_iter().step_by(300) {
         let [slot] = rights(thread, address);
         send_home(thread, slot);
         assert!(!thread.slot(address).array().is_ready.load(Relaxed));
         assert_eq!((exhaust(), thread.window(SIZE).len()), (1, thread.plan(SIZE).window.into()));
     }
-    hooks::configure("fail_from=0");
     audit::check_counters(heap);
 }
 

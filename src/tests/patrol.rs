@@ -56,8 +56,8 @@ fn while_blocks_come_and_go_a_write_is_found_before_its_slot_leaves_the_quaranti
         let thread = &mut with_cache(Options::new(profile));
         thread.churn(8, 10_000);
         let address = thread.cycle(8);
-        assert!(thread.plan(8).quarantine as usize > 3 * BATCH);
-        assert_found(thread, address, 3 * BATCH, |thread| thread.cycle(8));
+        assert_found(thread, address, 2 * BATCH, |thread| thread.cycle(8));
+        assert!(thread.quarantine(8).contains(&thread.slot(address)), "{profile:?}: it has left the quarantine");
     }
 }
 

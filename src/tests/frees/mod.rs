@@ -13,7 +13,7 @@ use crate::options::{Options, Profile};
 use crate::report::{Detail, Kind};
 use crate::shadow::memory::{all_are, around, disown, flip};
 use crate::shadow::{CALL, Thread};
-use crate::sys::{Baseline, Place, Record, SlotState};
+use crate::sys::{Baseline, LONGEST_SLOT, Place, Record, SlotState};
 
 const SIZE: usize = 100;
 
@@ -31,7 +31,9 @@ fn a_record_gives_a_size_only_if_it_is_live_unwatched_and_at_that_very_offset() 
             for size in [0, 1, 8191, 8192, 64 << 10] {
                 let record = Record::new(state, Place { offset, size });
                 assert_eq!((record.state(), record.place()), (state, Place { offset, size }));
-                for asked in (offset.saturating_sub(33)..offset + 34).chain([0, offset + (128 << 10)]) {
+                // No offset within a slot is longer.
+                let near = offset.saturating_sub(33)..LONGEST_SLOT.min(offset + 34);
+                for asked in near.chain([0, offset ^ (LONGEST_SLOT / 2), LONGEST_SLOT - 1]) {
                     let expected = (state == SlotState::Live && asked == offset).then_some(size);
                     assert_eq!(record.size_if_live_at(asked), expected, "{record:x?} at {asked}");
                 }
