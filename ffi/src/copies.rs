@@ -7,7 +7,7 @@ use core::mem::transmute;
 use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 use allocator::internal::Copier::{self, *};
-use allocator::internal::calls::{self, refuse_copy, room};
+use allocator::internal::calls::{self, quick_rooms, refuse_copy, room};
 use s2alloc_inspect::image::{self, Detour, detour_libc};
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
@@ -94,8 +94,49 @@ unsafe extern "C" fn checked<const COPIER: usize, const FORTIFIED: bool, const E
     len: usize,
     known: usize,
 ) -> usize {
+    let rooms = match COPIERS[COPIER] {
+        Memset => [quick_rooms([to], EXACT)[0], Some(usize::MAX)],
+        _ => quick_rooms([to, from], EXACT),
+    };
+    let has_length = matches!(COPIERS[COPIER], Memcpy | Mempcpy | Memmove | Memset);
+    // SAFETY: these are the caller's arguments, for the function that it meant.
+    unsafe {
+        match rooms {
+            [Some(writable), Some(readable)] if has_length && len <= writable && len <= readable => {
+                original::<COPIER, FORTIFIED, EXACT>()(to, from, len, known)
+            }
+            _ => check_in_full::<COPIER, FORTIFIED, EXACT>(
+                to,
+                from,
+                len,
+                known,
+                rooms[0].unwrap_or(0),
+                rooms[1].unwrap_or(0),
+            ),
+        }
+    }
+}
+
+/// # Safety
+/// The detour is in force.
+#[inline(always)]
+unsafe fn original<const COPIER: usize, const FORTIFIED: bool, const EXACT: bool>() -> Function {
+    // SAFETY: a detour has the address of libc's function by the time that ours is called.
+    unsafe { transmute::<usize, Function>(DETOURS[usize::from(EXACT)][COPIER][usize::from(FORTIFIED)].original()) }
+}
+
+/// The rest of [`checked`], which has found so much room at each end, or 0 where it could not tell.
+#[inline(never)]
+unsafe extern "C" fn check_in_full<const COPIER: usize, const FORTIFIED: bool, const EXACT: bool>(
+    to: usize,
+    from: usize,
+    len: usize,
+    known: usize,
+    writable: usize,
+    readable: usize,
+) -> usize {
     let copier = COPIERS[COPIER];
-    let rooms = [room(to, EXACT), if copier == Memset { usize::MAX } else { room(from, EXACT) }];
+    let rooms = [(to, writable), (from, readable)].map(|(at, found)| if found == 0 { room(at, EXACT) } else { found });
     // SAFETY: these are the caller's arguments, for the function that it meant.
     unsafe {
         if rooms != [usize::MAX; 2] {
@@ -109,8 +150,7 @@ unsafe extern "C" fn checked<const COPIER: usize, const FORTIFIED: bool, const E
                 }
             }
         }
-        let original = DETOURS[usize::from(EXACT)][COPIER][usize::from(FORTIFIED)].original();
-        transmute::<usize, Function>(original)(to, from, len, known)
+        original::<COPIER, FORTIFIED, EXACT>()(to, from, len, known)
     }
 }
 

@@ -111,25 +111,21 @@ impl<'a> Contents<'a> {
     /// Whether the slot is as it was left.
     #[inline(always)]
     pub fn is_intact(self, isa: impl Isa) -> bool {
-        self.holds(isa, self.span)
+        match self.mark {
+            None => self.span.is_zero(isa),
+            Some((at, value)) => self.span.word(at) == value && (!self.wiped || self.span.is_zero_but_for(isa, at)),
+        }
     }
 
     /// Whether the mark and the slot's first 64 bytes are as they were left.
     #[inline(always)]
     pub fn head_is_intact(self, isa: impl Isa) -> bool {
-        match (self.mark, self.span.part(0..64)) {
-            (Some(_), Some(head)) => self.holds(isa, head),
-            _ => self.span.head_is_zero(isa),
+        match self.mark {
+            None => self.span.head_is_zero(isa),
+            Some((at, value)) => {
+                self.span.word(at) == value && (!self.wiped || self.span.head_is_zero_but_for(isa, at))
+            }
         }
-    }
-
-    /// Checks the mark, and the zeros of `front`, which starts where the slot does.
-    #[inline(always)]
-    fn holds(self, isa: impl Isa, front: Span) -> bool {
-        let Some((at, value)) = self.mark else {
-            return front.is_zero(isa);
-        };
-        self.span.word(at) == value && (!self.wiped || front.is_zero_but_for(isa, at))
     }
 
     /// Takes the mark away, before the slot is handed out.

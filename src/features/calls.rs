@@ -43,9 +43,20 @@ pub fn checks_copies() -> Option<bool> {
 }
 
 /// The bytes that a copy may touch from `pointer` on; `usize::MAX` outside the heap.
-#[inline(always)]
+#[inline(never)]
 pub fn room(pointer: usize, exact: bool) -> usize {
     PROCESS.get().map_or(usize::MAX, |hooks| copies::room(hooks.heap, pointer, exact))
+}
+
+/// [`room`] at each pointer, for those that are in small blocks and as quick to find as most are.
+#[inline(always)]
+pub fn quick_rooms<const N: usize>(pointers: [usize; N], exact: bool) -> [Option<usize>; N] {
+    let Some(hooks) = PROCESS.get() else { return [None; N] };
+    let mut rooms = [None; N];
+    for (room, pointer) in rooms.iter_mut().zip(pointers) {
+        *room = copies::quick_room(&hooks.sub_bags, pointer, exact);
+    }
+    rooms
 }
 
 /// Reports a copy for which there is too little [`room`]. If the program goes on, the answer is the bytes that it may touch

@@ -20,10 +20,16 @@ impl LaneHooks {
         self.calls != 0 && size <= self.bytes
     }
 
-    /// Notes a block that has been admitted.
+    /// Counts a block that has been admitted.
+    #[inline(always)]
+    pub fn count(&mut self, size: usize) {
+        (self.calls, self.bytes) = (self.calls - 1, self.bytes - size);
+    }
+
+    /// Counts a block that has been admitted, and marks it.
     #[inline(always)]
     pub fn allocated(&mut self, address: usize, size: usize) {
-        (self.calls, self.bytes) = (self.calls - 1, self.bytes - size);
+        self.count(size);
         if let Some(shadow) = self.shadow {
             shadow.fill(address, size, LIVE);
         }

@@ -14,10 +14,11 @@ use crate::heap::large::record::Large;
 use crate::heap::lookup::Location;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::Class;
+use crate::heap::small::sub_bag::SubBag;
 use crate::heap::{Heap, Retired};
 use crate::options::Key;
 use crate::report::{Block, Call, Family, Fault, Kind, StackId};
-use crate::sys::{Disowned, Readable};
+use crate::sys::{Disowned, Readable, Shortcut};
 
 /// What an allocation has been chosen for.
 #[derive(Clone, Copy)]
@@ -29,8 +30,10 @@ pub struct Due {
 
 /// Each method wraps one of the heap's calls, and adds little to it while those features are unused.
 pub struct BlockHooks {
-    /// That heap.
+    /// The heap whose calls they wrap.
     pub heap: &'static Heap,
+    /// For `copies`, which finds them here in fewer steps.
+    pub(super) sub_bags: Shortcut<SubBag, 12>,
     /// For `limit`.
     pub limit: Limit,
     /// For tagged pointers.
@@ -53,7 +56,8 @@ impl BlockHooks {
         let (uses, profile, guarded) = (Uses::new(options), Profile::new(options), Guarded::new(heap));
         let (limit, families) =
             (Limit::new(options.get(Key::Limit)), options.is_on(Key::Mismatch).then(Families::default));
-        Self { heap, limit, ids, watches, stacks, excuses, uses, profile, families, guarded }
+        let sub_bags = heap.small.directory.shortcut.clone();
+        Self { heap, sub_bags, limit, ids, watches, stacks, excuses, uses, profile, families, guarded }
     }
 
     /// Whether they must see every call. Otherwise they need only the blocks that are due, and those that are watched.

@@ -3,12 +3,12 @@
 //! | Way | `malloc` | `free` | Who takes it |
 //! | --- | --- | --- | --- |
 //! | An attempt on the thread's bin | `Cache::try_allocate` | `Cache::try_free` | A thread with a lane |
-//! | A refill or a flush, in the core alone | `Cache::allocate` | `Cache::free` | One in a plain lane |
+//! | A refill or a flush, in the core alone | `Cache::allocate` | `Cache::free` | One in a profile's lane |
 //! | The general path, with every feature | `Allocator::allocate` | `Allocator::free` | Any |
 
 use super::current::{current, heap};
 use super::general::Allocator;
-use super::lanes::{ANY, DEFAULT, FAST, FEATURES, checks_of};
+use super::lanes::{ANY, DEFAULT, FAST, FEATURES, STRICT, checks_of};
 use super::life::start;
 use super::serve::{finish_call, serve, serve_allocation, with_own};
 use crate::features::contexts::Origin;
@@ -52,6 +52,16 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
         attempt.unwrap_or_else(|| refill_and_allocate(size))
     }
 
+    /// So does this one.
+    #[inline(always)]
+    fn strict(own: Own, size: usize) -> usize {
+        let attempt = own.attempt(
+            #[inline(always)]
+            |isa, thread| thread.try_allocate_strictly(isa, Request::new(size)),
+        );
+        attempt.unwrap_or_else(|| refill_and_allocate(size))
+    }
+
     #[inline(never)]
     fn with_features<const ZEROED: bool>(size: usize, site: usize, stack: usize, options: &Options) -> usize {
         let origin = Origin::Site { site, stack };
@@ -65,17 +75,18 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
 
     in_lane::<FAST, _, _>(size, plain::<FAST>)
         .or_else(|size| in_lane::<DEFAULT, _, _>(size, plain::<DEFAULT>))
+        .or_else(|size| in_lane::<STRICT, _, _>(size, strict))
         .unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
 }
 
-/// Finishes `malloc` in a plain lane, where no feature needs to see a small block.
+/// Finishes `malloc` in a profile's lane, where no feature needs to see a small block unless it is due to be sampled.
 #[cold]
 #[inline(never)]
 fn refill_and_allocate(size: usize) -> usize {
     let (request, call) = (Request::new(size), Entry::Malloc.into());
     if let Some(allocator) = current()
         && let Some(class) = allocator.heap.common.classes.of(size)
-        && let Some(address) = with_own(allocator, |own| own?.cache.allocate(class, request, call))
+        && let Some(address) = with_own(allocator, |own| own?.allocate_unsampled(class, request, call))
     {
         allocator.heap.make_room(call);
         finish_call(allocator);
@@ -176,13 +187,14 @@ fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
     if disowned.pointer() != 0
         && let Err(arguments) = in_lane::<FAST, _, _>((disowned, claimed), plain::<FAST, C>)
         && let Err(arguments) = in_lane::<DEFAULT, _, _>(arguments, plain::<DEFAULT, C>)
+        && let Err(arguments) = in_lane::<STRICT, _, _>(arguments, plain::<STRICT, C>)
         && let Err((disowned, _)) = in_lane::<FEATURES, _, _>(arguments, with_features)
     {
         free_slowly(disowned, claimed.into().size, None);
     }
 }
 
-/// Finishes `free` in a plain lane, where no feature needs to see a sound small block.
+/// Finishes `free` in a profile's lane, where no feature needs to see a sound small block.
 #[cold]
 #[inline(never)]
 fn flush_and_free(mut disowned: Disowned, size: Option<usize>) {

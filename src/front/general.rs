@@ -107,7 +107,7 @@ impl Allocator {
 
     /// The size of the live block at `pointer`, which may be tagged.
     pub fn size_of(&self, pointer: usize) -> Option<usize> {
-        self.hooks.live_at(untag(pointer)).map(|(_, block)| block.size)
+        self.heap.small.quick_size_of(pointer).or_else(|| Some(self.hooks.live_at(untag(pointer))?.1.size))
     }
 
     /// Visits `own` and every other cache whose thread is not in the allocator now.

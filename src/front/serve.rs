@@ -10,7 +10,7 @@ use crate::report::Entry;
 use crate::sys::CellOwner;
 use crate::sys::local::{self, AnyThread, ThreadLocal};
 
-/// The calls after which a thread gets a cache. Until then it costs nothing.
+/// The calls after which a cache is made for a thread. Until then it costs nothing, but it takes over any that is vacant.
 const QUIET_CALLS: usize = 48;
 
 impl ThreadLocal for AnyThread {
@@ -43,7 +43,7 @@ pub fn with_own<R>(allocator: &Allocator, work: impl FnOnce(Own) -> R) -> R {
 /// Does `work` for one call from the program.
 #[inline]
 pub fn serve<R>(allocator: &'static Allocator, work: impl FnOnce(Own) -> R) -> R {
-    if local::count_call().is_some_and(|calls| calls >= QUIET_CALLS) {
+    if local::count_call().is_some_and(|calls| calls >= QUIET_CALLS || allocator.threads.has_vacancy()) {
         take_cache(allocator);
     }
     let result = with_own(allocator, work);

@@ -4,28 +4,11 @@ use crate::features::contexts::{Context, ContextCache};
 use crate::features::countdown::LaneHooks;
 use crate::heap::cache::thread::Cache;
 use crate::heap::request::{Claim, Request, Resized};
-use crate::heap::small::class::Checks;
+use crate::heap::small::class::{Checks, Class};
 use crate::heap::small::sub_bag::FreeRoute;
 use crate::options::Key;
+use crate::report::Call;
 use crate::sys::{Disowned, Isa};
-
-/// Evaluates an attempt with `$known` as the heap's checks. The profiles' are constants there, which spares their branches.
-macro_rules! with_known_checks {
-    ($checks:expr, |$known:ident| $attempt:expr) => {
-        match ($checks, Some(Checks::STRICT), Some(Checks::DEFAULT), None) {
-            (KnownChecks::Strict, $known, _, _) => $attempt,
-            (KnownChecks::Default, _, $known, _) => $attempt,
-            (KnownChecks::ByClass, _, _, $known) => $attempt,
-        }
-    };
-}
-
-#[derive(Clone, Copy)]
-enum KnownChecks {
-    Default,
-    Strict,
-    ByClass,
-}
 
 /// The value in a thread's cell. The cache comes first, so that its hot fields share a line with the cell's flags.
 #[repr(C)]
@@ -34,7 +17,8 @@ pub struct ThreadState {
     pub cache: Cache,
     /// Its countdowns and marks.
     pub hooks: LaneHooks,
-    checks: KnownChecks,
+    /// Whether every class has the checks of `default`. As constants, they spare an attempt their branches.
+    has_default_checks: bool,
     /// Whether `contexts=on`.
     pub has_site_contexts: bool,
     /// The free slots of its contexts.
@@ -45,12 +29,19 @@ impl ThreadState {
     /// The state of a thread that has these.
     pub fn new(cache: Cache, contexts: ContextCache, hooks: LaneHooks) -> Self {
         let common = cache.small.common;
-        let checks = match common.classes.common_checks() {
-            Some(Checks::DEFAULT) => KnownChecks::Default,
-            Some(Checks::STRICT) => KnownChecks::Strict,
-            _ => KnownChecks::ByClass,
-        };
-        Self { cache, hooks, checks, has_site_contexts: common.options.is_on(Key::Contexts), contexts }
+        let has_default_checks = common.classes.common_checks() == Some(Checks::DEFAULT);
+        Self { cache, hooks, has_default_checks, has_site_contexts: common.options.is_on(Key::Contexts), contexts }
+    }
+
+    /// Allocates a block in the lane of `strict`, unless it is due to be sampled.
+    #[inline(always)]
+    pub fn try_allocate_strictly(&mut self, isa: impl Isa, request: Request) -> Option<usize> {
+        if !self.hooks.admits(request.size) {
+            return None;
+        }
+        let address = self.cache.try_allocate(isa, Checks::STRICT, request)?;
+        self.hooks.count(request.size);
+        Some(address)
     }
 
     /// Allocates a block, unless it is due to be sampled.
@@ -64,10 +55,22 @@ impl ThreadState {
             None => self.cache.bins.for_request(request)?,
             Some(context) => self.contexts.bin_for(context, small.common.classes.of(request.padded())?)?,
         };
-        let address = with_known_checks!(self.checks, |known| {
-            bin.allocate(isa, &mut self.cache.secrets, small.checks(known, class), request)
-        })?;
+        let address = if self.has_default_checks {
+            bin.allocate(isa, &mut self.cache.secrets, Checks::DEFAULT, request)
+        } else {
+            bin.allocate(isa, &mut self.cache.secrets, small.common.classes.plan(class).checks, request)
+        }?;
         self.hooks.allocated(address, request.size);
+        Some(address)
+    }
+
+    /// Allocates in `class` in a profile's lane, refilling its bin if need be; unless the block is due to be sampled.
+    pub fn allocate_unsampled(&mut self, class: Class, request: Request, call: Call) -> Option<usize> {
+        if !self.hooks.admits(request.size) {
+            return None;
+        }
+        let address = self.cache.allocate(class, request, call)?;
+        self.hooks.count(request.size);
         Some(address)
     }
 
@@ -82,7 +85,11 @@ impl ThreadState {
             FreeRoute::Cache(_) => self.cache.bins.for_sub_bag(sub_bag),
             FreeRoute::SubBag => self.contexts.bin_of(live.slot())?,
         };
-        with_known_checks!(self.checks, |known| bin.free(isa, key, small.checks(known, sub_bag.class), live))
+        if self.has_default_checks {
+            bin.free(isa, key, Checks::DEFAULT, live)
+        } else {
+            bin.free(isa, key, small.common.classes.plan(sub_bag.class).checks, live)
+        }
     }
 
     /// Grows a block where it is, or finds that it must be copied.

@@ -38,9 +38,19 @@ impl<T: Listed, const PLACE: usize> List<T, PLACE> {
         self.first.get()
     }
 
+    /// The member at the back.
+    pub fn last(&self) -> Option<&'static T> {
+        self.last.get()
+    }
+
     /// The one behind `member`.
     pub fn after(&self, member: &T) -> Option<&'static T> {
         member.links()[PLACE].next.get()
+    }
+
+    /// The one in front of `member`.
+    pub fn before(&self, member: &T) -> Option<&'static T> {
+        member.links()[PLACE].previous.get()
     }
 
     /// Every member, from the front.

@@ -1,11 +1,11 @@
-//! One thread's calls on a private allocator, made as the front end makes them: an attempt, then in a plain lane a refill or
+//! One thread's calls on a private allocator, made as the front end makes them: an attempt, then in a profile's lane a refill or
 //! a flush, and then the general path.
 
 use super::CALL;
 use super::memory::disown;
 use crate::features::contexts::Context;
 use crate::front::general::{Allocator, Own};
-use crate::front::lanes::{PLAIN, checks_of, lane_of};
+use crate::front::lanes::{PLAIN, STRICT, checks_of, lane_of};
 use crate::front::thread::ThreadState;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::sys::{Baseline, CellOwner, Tuned};
@@ -78,20 +78,21 @@ impl Thread {
         lane_of(&self.allocator.hooks, matches!(self.context, Some(Context::Named(_))))
     }
 
-    fn is_in_plain_lane(&self) -> bool {
-        self.owner.is_some() && self.lane() & PLAIN != 0
+    fn is_in_profiles_lane(&self) -> bool {
+        self.owner.is_some() && self.lane() & (PLAIN | STRICT) != 0
     }
 
-    /// The request that `malloc` or `calloc` makes in a plain lane, if one of them stands for `request`.
+    /// The request that `malloc` or `calloc` makes in a profile's lane, if one of them stands for `request`.
     fn as_plain(&self, request: Request) -> Option<Request> {
         let plain = Request::new(request.size);
-        (self.is_in_plain_lane() && (request.room, request.align) == (plain.room, plain.align)).then_some(plain)
+        (self.is_in_profiles_lane() && (request.room, request.align) == (plain.room, plain.align)).then_some(plain)
     }
 
     /// Allocates, if the hot path can.
     pub fn try_allocate(&mut self, request: Request) -> Option<usize> {
         let context = self.context;
         match self.as_plain(request) {
+            Some(plain) if self.lane() == STRICT => attempt!(self, |own, isa, _lane| own.try_allocate_strictly(isa, plain)),
             Some(plain) => attempt!(self, |own, isa, lane| own.cache.try_allocate(isa, checks_of(lane), plain)),
             None => attempt!(self, |own, isa, _lane| own.try_allocate(isa, context, request)),
         }
@@ -100,7 +101,7 @@ impl Thread {
     fn refill_and_allocate(&mut self, request: Request) -> Option<usize> {
         let (heap, request) = (self.allocator.heap, self.as_plain(request)?);
         let class = heap.common.classes.of(request.size)?;
-        self.with_own(|own| own?.cache.allocate(class, request, CALL)).inspect(|_| heap.make_room(CALL))
+        self.with_own(|own| own?.allocate_unsampled(class, request, CALL)).inspect(|_| heap.make_room(CALL))
     }
 
     pub fn allocate(&mut self, request: Request) -> Option<usize> {
@@ -113,7 +114,7 @@ impl Thread {
     /// Frees, if the hot path can.
     pub fn try_free(&mut self, pointer: usize, claimed: Option<usize>) -> Option<()> {
         let disowned = &mut disown(pointer);
-        if self.is_in_plain_lane() {
+        if self.is_in_profiles_lane() {
             attempt!(self, |own, isa, lane| own.cache.try_free(isa, checks_of(lane), disowned, claimed))
         } else {
             attempt!(self, |own, isa, _lane| own.try_free(isa, disowned, claimed))
@@ -121,7 +122,7 @@ impl Thread {
     }
 
     fn flush_and_free(&mut self, pointer: usize, claimed: Option<usize>) -> Option<()> {
-        (self.is_in_plain_lane() && self.allocator.parked.is_none()).then_some(())?;
+        (self.is_in_profiles_lane() && self.allocator.parked.is_none()).then_some(())?;
         self.with_own(|own| own?.cache.free(&mut disown(pointer), claimed, CALL))
     }
 
@@ -139,7 +140,7 @@ impl Thread {
     /// The part of `realloc` that copies nothing, for any pointer.
     pub fn resize(&mut self, pointer: usize, claim: Claim, size: usize) -> Resized {
         let (allocator, disowned) = (self.allocator, &mut disown(pointer));
-        let attempt = if self.is_in_plain_lane() {
+        let attempt = if self.lane() & PLAIN != 0 {
             attempt!(self, |own, isa, lane| own.cache.try_resize(isa, Some(checks_of(lane)), disowned, claim, size))
         } else {
             attempt!(self, |own, isa, _lane| own.try_resize(isa, disowned, claim, size))

@@ -39,7 +39,7 @@ fn later_draws(thread: &mut Thread) -> [(u32, u32); 2] {
     thread.churn(SIZE, RESEED + 2 * BATCH);
     thread.with_own(|own| {
         let cache = &mut own.unwrap().cache;
-        [cache.generator.random.pair(), (cache.secrets.rng.draw().offset, cache.secrets.rng.draw().offset)]
+        [cache.generator.random.pair(), (cache.secrets.rng.next_for_offset(), cache.secrets.rng.next_for_offset())]
     })
 }
 

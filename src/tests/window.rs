@@ -59,34 +59,44 @@ fn the_patrol_goes_round_the_window_in_256_picks() {
 }
 
 #[test]
-fn in_strict_a_refill_checks_all_of_its_slots_neighbours_at_home_and_in_quarantine() {
+fn in_strict_a_refill_checks_all_of_its_slots_neighbours_that_are_at_home() {
     let thread = &mut with_cache(Options::new(Profile::Strict));
     let (heap, mut blocks) = (thread.heap(), thread.blocks(SIZE, 6000));
     // Slots that are freed far apart in time then lie side by side.
     blocks.sort_by_key(|&address| thread.slot(address).index() % 4);
     thread.free_all(blocks.iter().copied().take(4500));
     thread.with_own(|own| own.unwrap().cache.flush(CALL));
-    let quarantine = BTreeSet::from_iter(thread.quarantine(SIZE).into_iter().map(Slot::start));
     let mut damaged = BTreeSet::new();
     for slot in blocks.iter().map(|&address| thread.slot(address)) {
-        if is_at_home(slot) || quarantine.contains(&slot.start()) {
+        if is_at_home(slot) {
             flip(heap, slot.start() + PAST_THE_HEAD, 1);
             damaged.insert(slot.start());
         }
     }
-    let (mut checked, mut seen) = ([0; 2], BTreeSet::from_iter(thread.held().into_iter().map(Slot::start)));
+    let (mut checked, mut seen) = (0, BTreeSet::from_iter(thread.held().into_iter().map(Slot::start)));
     for _ in 0..3000 {
         thread.block(SIZE);
         reported().iter().for_each(|(_, address)| assert!(damaged.remove(&(address - PAST_THE_HEAD))));
         for lent in thread.held().into_iter().filter(|slot| seen.insert(slot.start())) {
             for near in (lent.index().saturating_sub(2)..=lent.index() + 2).filter_map(|it| lent.array().slot(it)) {
                 assert!(!damaged.contains(&near.start()), "a neighbour is still damaged");
-                checked[0] += usize::from(is_at_home(near) && near.record() != Record::UNUSED);
-                checked[1] += usize::from(quarantine.contains(&near.start()));
+                checked += usize::from(is_at_home(near) && near.record() != Record::UNUSED);
             }
         }
     }
-    assert!(checked[0] != 0 && checked[1] != 0, "{checked:?}");
+    assert_ne!(checked, 0);
+}
+
+#[test]
+fn in_strict_a_slot_is_checked_again_half_way_through_the_quarantine() {
+    let thread = &mut with_cache(Options::new(Profile::Strict));
+    let (len, mut blocks) = (thread.plan(SIZE).quarantine as usize, thread.blocks(SIZE, 6000));
+    let start = thread.slot(blocks[0]).start();
+    thread.free_all(blocks.drain(..len / 4));
+    thread.with_own(|own| own.unwrap().cache.flush(CALL));
+    flip(thread.heap(), start, 1);
+    thread.free_all(blocks.drain(..len / 2));
+    assert_eq!(reported(), [(Kind::WriteAfterFree, start)]);
 }
 
 /// A patrol that came at once would be ahead of any stale write.

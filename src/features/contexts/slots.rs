@@ -81,7 +81,7 @@ impl ContextSlots {
         with_best_isa!(|isa| {
             let patrol = Patrol { isa, common: small.common, plan: &self.plan, call };
             if self.plan.neighbours != 0 {
-                patrol.neighbours(&small.arenas[source.arena()].state.lock().token, &self.quarantine, buffer.runs());
+                patrol.neighbours(&small.arenas[source.arena()].state.lock().token, buffer.runs());
             }
             patrol.window(window, count);
             patrol.quarantine(&mut self.quarantine, &mut cache.generator.random, count);

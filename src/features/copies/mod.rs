@@ -3,11 +3,23 @@
 use super::ids::untag;
 use crate::heap::Heap;
 use crate::heap::lookup::Location;
+use crate::heap::small::sub_bag::SubBag;
 use crate::report::{Detail, Fault, Kind};
-use crate::sys::page_size;
+use crate::sys::{Shortcut, page_size};
 
 /// The value of `copies` that reads records.
 pub const EXACT: usize = 2;
+
+/// [`room`] for the usual pointer, which has no tag and lies in a slot that `sub_bags` leads to.
+#[inline(always)]
+pub fn quick_room(sub_bags: &Shortcut<SubBag, 12>, pointer: usize, exact: bool) -> Option<usize> {
+    let sub_bag = sub_bags.get(pointer)?;
+    let (record, within) = sub_bag.record_at(pointer)?;
+    if !exact {
+        return Some(sub_bag.stride() - within);
+    }
+    record.is_live().then(|| record.place().size.saturating_sub(within.wrapping_sub(record.place().offset)))
+}
 
 /// The bytes from `pointer` to the end of its slot, or if `exact` of its live block. Outside the heap there is no end.
 #[inline(always)]

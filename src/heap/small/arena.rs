@@ -281,6 +281,7 @@ impl Arena {
             && sub_bag.free.get() >= Shelf::threshold(sub_bag)
             && let Some(shelf) = sub_bag.shelf.get()
         {
+            // Slots that came home last are the likeliest to be in the CPU's cache.
             shelf.use_first(sub_bag);
         }
         // An empty sub-bag that has lost most of its pages counts as idle whole, or a few warm slots would pin much address space.
@@ -317,14 +318,31 @@ impl Arena {
         }
     }
 
-    /// Takes an empty sub-bag out of its lists and its counts.
+    /// Puts a sub-bag that has free slots first on one of its shelves, and in its counts.
+    pub fn take_in(&self, sub_bag: &'static SubBag, shelf: &'static Shelf) {
+        sub_bag.shelve(shelf);
+        shelf.use_first(sub_bag);
+        if sub_bag.resident.load(Relaxed) != 0 {
+            self.enqueue(sub_bag);
+        }
+        schedule_review(sub_bag);
+        self.count(sub_bag, 1);
+    }
+
+    /// Takes a sub-bag out of its lists and its counts.
     pub fn give_up(&self, sub_bag: &'static SubBag) {
-        debug_assert!(sub_bag.is_empty());
         self.idle_list.remove(sub_bag);
         sub_bag.is_queued.store(false, Relaxed);
         sub_bag.shelf.get().inspect(|shelf| shelf.remove(sub_bag));
-        self.set_idle(sub_bag, 0);
-        add(&self.free, -(sub_bag.free.get() as isize));
+        self.count(sub_bag, -1);
+    }
+
+    fn count(&self, sub_bag: &SubBag, sign: isize) {
+        let resident = sub_bag.resident.load(Relaxed).count_ones() as usize * page_size();
+        add(&self.resident, sign * resident as isize);
+        add(&self.idle, sign * (sub_bag.idle() * sub_bag.stride()) as isize);
+        add(&self.out, sign * ((sub_bag.usable.get() - sub_bag.home()) * sub_bag.stride()) as isize);
+        add(&self.free, sign * sub_bag.free.get() as isize);
     }
 
     /// Makes `count` the number of idle slots in `sub_bag`. Unless that is 0, it must then be reviewed.
@@ -353,7 +371,7 @@ fn refuse(common: &Common, token: &ArenaToken, place: &mut Option<FreeSlot>, cal
 
 /// Finds the number of free slots at which [`Arena::review`] next has something to do.
 #[inline(always)]
-pub fn schedule_review(sub_bag: &SubBag) {
+fn schedule_review(sub_bag: &SubBag) {
     sub_bag.review_at.set(match (sub_bag.is_queued.load(Relaxed), sub_bag.is_ready.load(Relaxed)) {
         (false, _) => 0,
         (true, false) => Shelf::threshold(sub_bag),

@@ -1,10 +1,10 @@
 //! All small blocks: the arenas, the pool behind them, and what is done to all arenas at once.
 
-use super::arena::{Arena, ArenaState, schedule_review};
+use super::arena::{Arena, ArenaState};
 use super::class::{Checks, Class};
 use super::shelf::Shelf;
 use super::sub_bag::{FreeSlot, LiveSlot, OpenSlot, Slot, SubBag};
-use super::tally::{Tallies, add};
+use super::tally::Tallies;
 use super::{bin, damage};
 use crate::defence::free_check::Contents;
 use crate::defence::secrets::Generator;
@@ -66,6 +66,13 @@ impl SmallBlocks {
     #[inline(always)]
     pub fn find(&self, address: usize) -> Option<Slot> {
         self.directory.by_address.get(address)?.slot_at(address)
+    }
+
+    /// The size of the live block that starts at `address`, if the shortcut leads to it and it is not watched.
+    #[inline(always)]
+    pub fn quick_size_of(&self, address: usize) -> Option<usize> {
+        let (record, offset) = self.directory.shortcut.get(address)?.record_at(address)?;
+        record.size_if_live_at(offset)
     }
 
     /// The `known` checks, or else those of `class`.
@@ -151,14 +158,34 @@ impl SmallBlocks {
         }
     }
 
-    /// Puts a sub-bag from the pool first on a shelf, whose arena has `token`.
+    /// Puts another sub-bag first on a shelf, whose arena has `token`.
     #[cold]
     pub fn stock(&self, token: &mut ArenaToken, shelf: &'static Shelf) -> Option<&'static SubBag> {
+        if !shelf.is_private
+            && let Some(adopted) = self.adopt(token, shelf)
+        {
+            return Some(adopted);
+        }
         let sub_bag = self.pool.lock().take(shelf, token)?;
-        shelf.use_first(sub_bag);
-        schedule_review(sub_bag);
-        add(&self.arenas[shelf.arena].free, sub_bag.free.get() as isize);
+        self.arenas[shelf.arena].take_in(sub_bag, shelf);
         Some(sub_bag)
+    }
+
+    /// Moves a sub-bag that another arena can spare to `shelf`. Where threads hand blocks on, one arena would otherwise
+    /// grow while the slots that its threads free lie idle in another.
+    fn adopt(&self, token: &mut ArenaToken, shelf: &'static Shelf) -> Option<&'static SubBag> {
+        let used = self.arenas.iter().enumerate().take(self.arenas_used.load(Relaxed));
+        let mut others = used.filter(|(index, other)| *index != shelf.arena && other.idle.load(Relaxed) != 0);
+        others.find_map(|(_, other)| {
+            // This thread holds an arena's lock already, so it must not wait for another.
+            let mut state = other.state.try_lock()?;
+            let sub_bag =
+                state.classes[shelf.class.index()].as_ref()?.shelf.surplus(other.threads.load(Relaxed) == 0)?;
+            other.give_up(sub_bag);
+            sub_bag.hand_over(&mut state.token, token);
+            self.arenas[shelf.arena].take_in(sub_bag, shelf);
+            Some(sub_bag)
+        })
     }
 
     /// Locks the arena whose shelf `sub_bag` is on, unless it is on none.

@@ -15,8 +15,8 @@ use crate::heap::common::Common;
 use crate::heap::space::policy::ALWAYS_READ;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::bits::{lowest, mask, ones};
-use crate::sys::{ArenaToken, Isa, Readable, Record, Span};
+use crate::sys::bits::{lowest, mask};
+use crate::sys::{ArenaToken, Isa, Readable, Record, Span, prefetch};
 
 /// The bytes at the start of a slot that most checks read.
 const HEAD: usize = 64;
@@ -29,13 +29,15 @@ const LAZY_WALK: usize = 4;
 const HOME_EVERY: usize = 256;
 const HOME_BYTES: usize = 512;
 /// The most sub-bags that one such check passes through.
-const HOME_SUB_BAGS: usize = 2;
+const HOME_SUB_BAGS: usize = 3;
 
 /// How far the patrol has got through the slots that are at home on one shelf.
 #[derive(Default)]
 pub struct HomeWalk {
     sub_bag: Option<&'static SubBag>,
     index: usize,
+    /// Which of the shelf's lists it is in.
+    is_in_ready: bool,
     /// The allocations since its last step.
     waited: usize,
 }
@@ -56,10 +58,15 @@ pub struct Patrol<'a, I> {
 // A closure that is not inlined would be compiled without the CPU's extensions, so these are plain loops.
 impl<I: Isa> Patrol<'_, I> {
     /// Checks the head of each slot that comes of age as `freed` enters the quarantine. Without a window there is no such check.
+    /// Where neighbours are checked there is a second, half-way through, since a refill cannot reach those that wait here.
     #[inline(always)]
     pub fn freed(self, quarantine: &Quarantine, freed: &Batch) {
-        if self.plan.window != 0 && quarantine.len() != 0 {
-            let age = FREED_AGE.min(quarantine.len() / 2);
+        if self.plan.window == 0 || quarantine.len() == 0 {
+            return;
+        }
+        let half_way = quarantine.len() / 2;
+        let ages = [FREED_AGE.min(half_way), half_way];
+        for &age in &ages[..if self.plan.neighbours != 0 && half_way > FREED_AGE { 2 } else { 1 }] {
             let [older, newer] = quarantine.since(age, age.min(freed.len()));
             for slots in [older, newer, &freed[..freed.len().saturating_sub(age)]] {
                 self.check_heads(slots);
@@ -104,11 +111,13 @@ impl<I: Isa> Patrol<'_, I> {
         walk.waited = 0;
         let mut left = HOME_BYTES.div_ceil(shelf.class.slot_size());
         for _ in 0..HOME_SUB_BAGS {
-            let last = walk.sub_bag.filter(|sub_bag| sub_bag.shelf.is(Some(shelf)));
-            if last.is_none_or(|last| walk.index >= last.count()) {
-                (walk.sub_bag, walk.index) = (shelf.after(last), 0);
+            if walk.sub_bag.is_none_or(|last| !last.shelf.is(Some(shelf)) || walk.index >= last.count()) {
+                (walk.sub_bag, walk.index) = (shelf.walk(walk.is_in_ready, walk.sub_bag), 0);
             }
-            let Some(sub_bag) = walk.sub_bag else { return };
+            let Some(sub_bag) = walk.sub_bag else {
+                walk.is_in_ready = !walk.is_in_ready;
+                continue;
+            };
             for (word, free) in sub_bag.free_words().skip(walk.index / 64).filter(|(_, free)| *free != 0) {
                 let bits = lowest(free & mask(walk.index.saturating_sub(word * 64)..64), left);
                 let Some(last) = bits.checked_ilog2() else { continue };
@@ -143,35 +152,36 @@ impl<I: Isa> Patrol<'_, I> {
         );
     }
 
-    /// Checks all of each slot in `runs`, and of each of their neighbours that is at home or in the `quarantine`.
-    /// Any other may be changing hands.
+    /// Checks all of each slot in `runs`, which are one another's neighbours, and of the further neighbours that are at home.
     #[inline(always)]
-    pub fn neighbours(self, token: &ArenaToken, quarantine: &Quarantine, runs: &[Run]) {
-        let reach = usize::from(self.plan.neighbours);
+    pub fn neighbours(self, token: &ArenaToken, runs: &[Run]) {
+        let reach = u32::from(self.plan.neighbours);
         if reach == 0 {
             return;
         }
+        // These are likely to be far from the CPU, so all are asked for before any is read.
         for run in runs {
-            let Some((first, bits)) = run.bits() else { continue };
-            // These are likely to be far from the CPU, so all are asked for before any is read.
-            run.for_each(|slot| crate::sys::prefetch(slot.span().start()));
-            // Bit 0 stands for the slot that lies `reach` before the first.
-            let near =
-                (0..=2 * reach).fold(0, |near, shift| near | u128::from(bits) << shift) & !(u128::from(bits) << reach);
-            for bit in ones(near as u64).chain(ones((near >> 64) as u64).map(|bit| bit + 64)) {
-                let Some(slot) = first.array().slot((first.index() + bit).wrapping_sub(reach)) else { continue };
-                if slot.record().is_live() {
-                    continue;
-                }
-                match quarantine.find(slot) {
-                    Some(slot) => self.check_whole(slot),
-                    None => self.check_at_home(token, first.array(), slot.index() / 64, 1 << (slot.index() % 64)),
-                }
+            run.for_each(|slot| prefetch(slot.span().start()));
+        }
+        for run in runs {
+            match self.plan.checks.form {
+                form if form == Checks::STRICT.form => run.for_each(
+                    #[inline(always)]
+                    |slot| self.check(Checks::STRICT.form, slot, true),
+                ),
+                form => run.for_each(
+                    #[inline(always)]
+                    |slot| self.check(form, slot, true),
+                ),
             }
-            run.for_each(
-                #[inline(always)]
-                |slot| self.check_whole(slot),
-            );
+            let Some((first, bits)) = run.bits() else { continue };
+            // The bits within reach in the word before the run's, in its own, and in the one after.
+            let near = (1..=reach).fold([0; 3], |[before, own, after], step| {
+                [before | bits << (64 - step), own | bits << step | bits >> step, after | bits >> (64 - step)]
+            });
+            for (word, near) in (first.index() / 64..).zip(near).filter(|&(_, near)| near != 0) {
+                self.check_at_home(token, first.array(), word.wrapping_sub(1), near);
+            }
         }
     }
 

@@ -1,7 +1,6 @@
 //! The freed slots that a class holds back. A slot leaves when as many others have come in as there are places.
 
-use super::sub_bag::{Batch, FreeSlot, Slot};
-use crate::sys::atomic::Relaxed;
+use super::sub_bag::{Batch, FreeSlot};
 use crate::sys::meta;
 
 /// A ring, whose places are empty until it has been round once.
@@ -34,9 +33,6 @@ impl Quarantine {
         while !batch.is_empty() && !self.places.is_empty() {
             let count = batch.len().min(self.len() - self.oldest);
             let (now, later) = batch.split_at_mut(count);
-            if now[0].as_ref().is_some_and(|first| !first.slot().array().quarantine_places.is_empty()) {
-                note_places(now, self.oldest);
-            }
             self.places[self.oldest..][..count].swap_with_slice(now);
             self.oldest = if self.oldest + count == self.len() { 0 } else { self.oldest + count };
             batch = later;
@@ -67,13 +63,6 @@ impl Quarantine {
         &self.places[from..self.walked]
     }
 
-    /// The right to `slot`, if it is here and its class checks neighbours.
-    #[inline(always)]
-    pub fn find(&self, slot: Slot) -> Option<&FreeSlot> {
-        let place = slot.array().quarantine_places.get(slot.index())?.load(Relaxed);
-        self.places.get(place as usize)?.as_ref().filter(|found| found.slot() == slot)
-    }
-
     /// Moves the newest slots into an empty batch, and answers with their number.
     pub fn take_some(&mut self, batch: &mut Batch) -> usize {
         for (count, place) in batch.iter_mut().enumerate() {
@@ -96,14 +85,5 @@ impl Quarantine {
     /// Every slot, oldest first.
     pub fn slots(&self) -> impl Iterator<Item = &FreeSlot> {
         self.since(self.len(), self.len()).into_iter().flatten().flatten()
-    }
-}
-
-/// Leaves word of where slots are, for their neighbours.
-fn note_places(slots: &Batch, first: usize) {
-    for (place, slot) in (first..).zip(slots.iter().flatten().map(FreeSlot::slot)) {
-        if let Some(word) = slot.array().quarantine_places.get(slot.index()) {
-            word.store(place as u32, Relaxed);
-        }
     }
 }

@@ -85,12 +85,12 @@ fn fetch(
     }
     with_best_isa!(|isa| {
         let patrol = Patrol { isa, common, plan, call };
+        let random = generator.reserve(&common.secrets, wanted);
         let wanted = if is_shared { wanted.min(runs.len()) } else { wanted };
         let mut buffer = RunBuffer::new(runs, wanted);
         take_runs(small, token, shared.shelf, &mut buffer);
         let count = buffer.count();
-        let random = generator.reserve(&common.secrets, count);
-        patrol.neighbours(token, &shared.quarantine, buffer.runs());
+        patrol.neighbours(token, buffer.runs());
         patrol.window(window, count);
         patrol.quarantine(&mut shared.quarantine, random, count);
         patrol.home(token, shared.shelf, &mut shared.home_walk, count);

@@ -10,6 +10,8 @@ use crate::sys::meta;
 
 /// A sub-bag becomes ready once one of this many of its slots is free. With fewer, a refill would get scattered slots.
 const READY_SHARE: usize = 8;
+/// It may move to another arena once one of this many is idle.
+const SURPLUS_SHARE: usize = 4;
 
 /// The sub-bags of one class that serve the same takers.
 pub struct Shelf {
@@ -45,6 +47,14 @@ impl Shelf {
     #[inline(always)]
     pub fn first_ready(&self) -> Option<&'static SubBag> {
         self.ready.first()
+    }
+
+    /// A sub-bag that another arena may have in place of a new one: one that has many idle slots, and that this shelf will
+    /// not soon want, since it has others or `is_abandoned`.
+    pub fn surplus(&self, is_abandoned: bool) -> Option<&'static SubBag> {
+        let is_idle =
+            |sub_bag: &&SubBag| sub_bag.idle().min(sub_bag.free.get()) * SURPLUS_SHARE >= sub_bag.usable.get();
+        self.ready.last().filter(is_idle).filter(|last| is_abandoned || !last.is_first_ready())
     }
 
     /// Makes every sub-bag ready that has a free slot, for when the pool has no more. Answers with the first.
@@ -89,12 +99,15 @@ impl Shelf {
         sub_bag.is_ready.store(false, Relaxed);
     }
 
-    /// The next sub-bag in a walk that goes round both lists; with no `last`, the first.
-    pub fn after(&self, last: Option<&SubBag>) -> Option<&'static SubBag> {
-        let (list, other) = match last {
-            Some(last) if last.is_ready.load(Relaxed) => (&self.ready, &self.waiting),
-            _ => (&self.waiting, &self.ready),
-        };
-        last.and_then(|last| list.after(last)).or_else(|| other.first()).or_else(|| list.first())
+    /// The sub-bag after `last` in a walk through the `ready` list or the other; with no `last`, the first. The walk
+    /// starts from those that have been left alone longest, and ends early if `last` has left that list.
+    pub fn walk(&self, ready: bool, last: Option<&SubBag>) -> Option<&'static SubBag> {
+        match last {
+            None if ready => self.ready.last(),
+            None => self.waiting.first(),
+            Some(last) if !last.shelf.is(Some(self)) || last.is_ready.load(Relaxed) != ready => None,
+            Some(last) if ready => self.ready.before(last),
+            Some(last) => self.waiting.after(last),
+        }
     }
 }

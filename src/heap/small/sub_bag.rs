@@ -11,7 +11,7 @@ use crate::heap::list::{Links, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Relaxed};
 use crate::sys::bits::{mask, ones, within};
-use crate::sys::{self, Link, Record, RecordSpace, SlotArray, meta, page_size};
+use crate::sys::{self, Link, Record, RecordSpace, SlotArray, page_size};
 
 /// A sub-bag.
 pub type SubBag = SlotArray<Header>;
@@ -133,8 +133,6 @@ pub struct Header {
     pub number: usize,
     /// The sub-bag that was made before this one.
     pub older: Option<&'static SubBag>,
-    /// Where in a quarantine each slot was last put, if neighbours are checked.
-    pub quarantine_places: &'static [AtomicU32],
 }
 
 impl Listed for SubBag {
@@ -152,8 +150,7 @@ pub fn new(
     older: Option<&'static SubBag>,
 ) -> Option<&'static SubBag> {
     let bitmaps = 1 + if plan.parks { Bitmap::Condemned } else { Bitmap::Dead } as u8;
-    let quarantine_places = meta::zeroed_slice(if plan.neighbours == 0 { 0 } else { capacity })?;
-    let header = Header { class, number, older, quarantine_places, ..Header::default() };
+    let header = Header { class, number, older, ..Header::default() };
     SlotArray::new(records, capacity, class.slot_size(), bitmaps, header)
 }
 

@@ -99,6 +99,7 @@ impl Release<'_> {
         let mut pool = self.pool.lock();
         for it in all() {
             self.note_released(it, it.resident.load(Relaxed));
+            self.arena.set_idle(it, 0);
             self.arena.give_up(it);
             pool.take_back(it, token);
         }

@@ -23,11 +23,9 @@ pub trait Vector: Copy {
     /// # Safety
     /// The CPU has this type.
     unsafe fn is_zero(self) -> bool;
-    /// With zeros in the 32-bit lanes in which `places` equals `place`.
-    ///
     /// # Safety
     /// The CPU has this type.
-    unsafe fn blank(self, places: Self, place: u32) -> Self;
+    unsafe fn and(self, other: Self) -> Self;
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -41,7 +39,7 @@ pub type Widest = Pair;
 pub type Pair = [Narrow; 2];
 
 macro_rules! vector {
-    ($type:ty, |$a:ident, $b:ident, $n:ident| $or:expr, $is_zero:expr, $blank:expr) => {
+    ($type:ty, |$a:ident, $b:ident| $or:expr, $and:expr, $is_zero:expr) => {
         impl Vector for $type {
             #[inline(always)]
             unsafe fn or(self, $b: Self) -> Self {
@@ -50,16 +48,16 @@ macro_rules! vector {
                 unsafe { $or }
             }
             #[inline(always)]
+            unsafe fn and(self, $b: Self) -> Self {
+                let $a = self;
+                // SAFETY: the caller vouches for the CPU.
+                unsafe { $and }
+            }
+            #[inline(always)]
             unsafe fn is_zero(self) -> bool {
                 let $a = self;
                 // SAFETY: the caller vouches for the CPU.
                 unsafe { $is_zero }
-            }
-            #[inline(always)]
-            unsafe fn blank(self, $b: Self, $n: u32) -> Self {
-                let $a = self;
-                // SAFETY: the caller vouches for the CPU.
-                unsafe { $blank }
             }
         }
     };
@@ -68,25 +66,15 @@ macro_rules! vector {
 #[cfg(target_arch = "x86_64")]
 vector!(
     Narrow,
-    |a, b, n| _mm_or_si128(a, b),
-    _mm_movemask_epi8(_mm_cmpeq_epi8(a, _mm_setzero_si128())) == 0xffff,
-    _mm_andnot_si128(_mm_cmpeq_epi32(b, _mm_set1_epi32(n as i32)), a)
+    |a, b| _mm_or_si128(a, b),
+    _mm_and_si128(a, b),
+    _mm_movemask_epi8(_mm_cmpeq_epi8(a, _mm_setzero_si128())) == 0xffff
 );
 #[cfg(target_arch = "x86_64")]
-vector!(
-    Widest,
-    |a, b, n| _mm256_or_si256(a, b),
-    _mm256_testz_si256(a, a) != 0,
-    _mm256_andnot_si256(_mm256_cmpeq_epi32(b, _mm256_set1_epi32(n as i32)), a)
-);
+vector!(Widest, |a, b| _mm256_or_si256(a, b), _mm256_and_si256(a, b), _mm256_testz_si256(a, a) != 0);
 #[cfg(target_arch = "aarch64")]
-vector!(Narrow, |a, b, n| vorrq_u32(a, b), vmaxvq_u32(a) == 0, vbicq_u32(a, vceqq_u32(b, vdupq_n_u32(n))));
-vector!(
-    Pair,
-    |a, b, n| [a[0].or(b[0]), a[1].or(b[1])],
-    a[0].or(a[1]).is_zero(),
-    [a[0].blank(b[0], n), a[1].blank(b[1], n)]
-);
+vector!(Narrow, |a, b| vorrq_u32(a, b), vandq_u32(a, b), vmaxvq_u32(a) == 0);
+vector!(Pair, |a, b| [a[0].or(b[0]), a[1].or(b[1])], [a[0].and(b[0]), a[1].and(b[1])], a[0].or(a[1]).is_zero());
 
 /// The OR of the vectors at four addresses.
 #[inline(always)]
@@ -185,38 +173,65 @@ pub unsafe fn is_zero_if_tuned(start: usize, len: usize) -> bool {
     unsafe { is_zero::<Widest>(start, len) }
 }
 
+/// Bytes that are all ones, but for the eight in the middle.
+static HOLE: [u64; 33] = {
+    let mut words = [u64::MAX; 33];
+    words[16] = 0;
+    words
+};
+
+/// The OR of the vectors at `offsets` from `start`, without the eight bytes at offset `hole`. Each ends within 128 bytes.
+#[inline(always)]
+unsafe fn gather_around<W: Vector, const N: usize>(start: usize, offsets: [usize; N], hole: usize) -> W {
+    // SAFETY: the caller vouches for the CPU and the addresses, and the masks lie within `HOLE`.
+    unsafe {
+        let (mask, mut seen) = (HOLE.as_ptr().cast::<W>().byte_add(128 - hole.min(128)), core::mem::zeroed::<W>());
+        for at in offsets {
+            seen = seen.or(pointer::<W>(start + at).read_unaligned().and(mask.byte_add(at).read_unaligned()));
+        }
+        seen
+    }
+}
+
+/// [`head_is_zero`], but for any among the eight bytes at offset `hole`, a multiple of 8.
+///
+/// # Safety
+/// They are readable, and the CPU has `W`.
+#[inline(always)]
+pub unsafe fn head_is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) -> bool {
+    // SAFETY: every access stays within the bytes.
+    unsafe {
+        if len < 32 {
+            return gather_around::<Narrow, 1>(start, [0], hole).is_zero();
+        }
+        gather_around::<W, 2>(start, [0, len.min(64) - 32], hole).is_zero()
+    }
+}
+
 /// Whether `len` bytes at `start` are zero, but for any among the eight at offset `hole`, a multiple of 8.
 ///
 /// # Safety
 /// They are readable, and the CPU has `W`.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn is_zero_but_for<W: Vector>(start: usize, len: usize, hole: usize) -> bool {
-    /// The offset of the word that each lane is half of.
-    static PLACES: [u32; 32] = {
-        let (mut places, mut lane) = ([0; 32], 0);
-        while lane < 32 {
-            places[lane] = lane as u32 / 2 * 8;
-            lane += 1;
-        }
-        places
-    };
-    // SAFETY: every access stays within the bytes, and within the 128 of `PLACES`.
+    // SAFETY: every access stays within the bytes.
     unsafe {
         if len.wrapping_sub(32) <= 96 {
-            let (mut seen, hole) = (core::mem::zeroed::<W>(), hole.min(len) as u32);
-            for at in [0, (len - 32).min(32), (len - 32).saturating_sub(32), len - 32] {
-                let places = PLACES.as_ptr().byte_add(at).cast::<W>().read_unaligned();
-                seen = seen.or(pointer::<W>(start + at).read_unaligned().blank(places, hole));
+            return gather_around::<W, 4>(start, cover(0, len, 32), hole).is_zero();
+        }
+        if len < 32 {
+            return gather_around::<Narrow, 1>(start, [0], hole).is_zero();
+        }
+        // Every run is masked, so that the loop's length does not depend on the hole, which no CPU could predict.
+        let (mut at, last) = (0, len - 128);
+        let mut seen = gather_around::<W, 4>(start + last, run(0), hole.wrapping_sub(last));
+        loop {
+            seen = seen.or(gather_around::<W, 4>(start + at, run(0), hole.wrapping_sub(at)));
+            at += 128;
+            if at >= last {
+                return seen.is_zero();
             }
-            return seen.is_zero();
         }
-        if hole >= len {
-            return is_zero::<W>(start, len);
-        }
-        let (before, after) = (hole & !15, (hole & !15) + 16);
-        pointer::<u64>(start + (hole ^ 8)).read() == 0
-            && (before == 0 || is_zero::<W>(start, before))
-            && (after == len || is_zero::<W>(start + after, len - after))
     }
 }
 

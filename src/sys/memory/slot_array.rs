@@ -43,6 +43,8 @@ impl Default for ArenaToken {
 pub struct RecordSpace {
     unused: &'static mut [AtomicU32],
     taken: usize,
+    /// The arrays that have taken records.
+    arrays: usize,
 }
 
 impl RecordSpace {
@@ -108,6 +110,10 @@ impl<H: Sync> SlotArray<H> {
         }
         let words = capacity.div_ceil(64) * (1 + usize::from(extra_bitmaps));
         let (layout, _) = Layout::new::<Self>().extend(Layout::array::<AtomicU64>(words).ok()?).ok()?;
+        // Arrays of one size in a row would have their first lines in only some of a cache's sets.
+        space.arrays += 1;
+        let padding = if space.arrays.is_multiple_of(4) { LINE } else { 0 };
+        let layout = Layout::from_size_align(layout.size() + padding, layout.align()).ok()?;
         let room = meta::allocate(layout)?.cast::<Self>();
         if room.expose_provenance().get() >> ADDRESS_BITS != 0 {
             return None;
@@ -238,6 +244,14 @@ impl<H: Sync> SlotArray<H> {
         let covered = self.covered.load(Acquire) as usize;
         let offset = address.wrapping_sub(self.start());
         (offset < covered).then(|| (self.index_of(offset), offset - self.index_of(offset) * self.stride()))
+    }
+
+    /// The record of the slot that holds `address`, and how far into the slot that is.
+    #[inline(always)]
+    pub fn record_at(&self, address: usize) -> Option<(Record, usize)> {
+        let (index, offset) = self.locate(address)?;
+        // SAFETY: the address is covered, so the array has this slot.
+        Some((Record(unsafe { self.records().get_unchecked(index) }.load(Acquire)), offset))
     }
 
     #[inline(always)]

@@ -147,6 +147,13 @@ impl<'a> Span<'a> {
         unsafe { vector::is_zero_but_for::<I::Wide>(self.start, self.len, at & !7) }
     }
 
+    /// [`Self::head_is_zero`], but for any of the aligned word that holds byte `at`.
+    #[inline(always)]
+    pub fn head_is_zero_but_for<I: Isa>(self, _: I, at: usize) -> bool {
+        // SAFETY: the span is readable, and the `Isa` vouches for the CPU.
+        unsafe { vector::head_is_zero_but_for::<I::Wide>(self.start, self.len, at & !7) }
+    }
+
     /// Whether the first 64 bytes, or all if there are fewer, are zero.
     #[inline(always)]
     pub fn head_is_zero<I: Isa>(self, _: I) -> bool {
