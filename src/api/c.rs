@@ -102,6 +102,12 @@ allocating! {
     }
 }
 
+/// `malloc`, if the thread's lane has no use for its caller; or else the size.
+#[inline(always)]
+pub fn malloc_without_caller(size: usize) -> Result<usize, usize> {
+    front::malloc_in_lane(size)
+}
+
 /// `free`.
 ///
 /// # Safety
@@ -193,9 +199,12 @@ macro_rules! route_c_malloc {
             /// Defines a function that adds its caller to its first three arguments, and jumps to `$target`.
             macro_rules! stub {
                 ($name:ident => $target:ident) => {
-                    #[unsafe(no_mangle)]
+                    stub!(#[unsafe(no_mangle)] fn $name() -> () => $target);
+                };
+                (#[$attribute:meta] fn $name:ident $parameters:tt -> $output:ty => $target:ident) => {
+                    #[$attribute]
                     #[unsafe(naked)]
-                    unsafe extern "C" fn $name() {
+                    unsafe extern "C" fn $name $parameters -> $output {
                         #[cfg(target_arch = "x86_64")]
                         ::core::arch::naked_asm!(".cfi_startproc", "mov rcx, [rsp]", "mov r8, rsp", "jmp {}", ".cfi_endproc", sym c::$target::<Chosen>);
                         #[cfg(target_arch = "aarch64")]
@@ -229,6 +238,12 @@ macro_rules! route_c_malloc {
                 };
             }
 
+            // Optimised, the last call here is a jump, so the stub still finds the caller. Most calls are then spared it.
+            #[cfg(not(debug_assertions))]
+            export!(fn malloc(size: usize) -> usize { c::malloc_without_caller(size).unwrap_or_else(|size| malloc_stub(size)) });
+            #[cfg(not(debug_assertions))]
+            stub!(#[allow(unused_variables)] fn malloc_stub(size: usize) -> usize => malloc);
+            #[cfg(debug_assertions)]
             stub!(malloc => malloc);
             stub!(__libc_malloc => malloc);
             stub!(calloc => calloc);

@@ -42,26 +42,6 @@ impl Caller<'_> {
 /// Allocates `size` bytes at the usual alignment, which are zero if `ZEROED`. On failure `errno` is `ENOMEM`.
 #[inline(always)]
 pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
-    /// A plain lane wipes every freed block, so it serves `calloc` too.
-    #[inline(always)]
-    fn plain<const LANE: usize>(own: Own, size: usize) -> usize {
-        let attempt = own.attempt(
-            #[inline(always)]
-            |isa, thread| thread.cache.try_allocate(isa, checks_of(LANE), Request::new(size)),
-        );
-        attempt.unwrap_or_else(|| refill_and_allocate(size))
-    }
-
-    /// So does this one.
-    #[inline(always)]
-    fn strict(own: Own, size: usize) -> usize {
-        let attempt = own.attempt(
-            #[inline(always)]
-            |isa, thread| thread.try_allocate_strictly(isa, Request::new(size)),
-        );
-        attempt.unwrap_or_else(|| refill_and_allocate(size))
-    }
-
     #[inline(never)]
     fn with_features<const ZEROED: bool>(size: usize, site: usize, stack: usize, options: &Options) -> usize {
         let origin = Origin::Site { site, stack };
@@ -72,11 +52,27 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
         );
         attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(&Request::new(size).zeroed(ZEROED), origin, options))
     }
+    malloc_in_lane(size).unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
+}
 
-    in_lane::<FAST, _, _>(size, plain::<FAST>)
-        .or_else(|size| in_lane::<DEFAULT, _, _>(size, plain::<DEFAULT>))
-        .or_else(|size| in_lane::<STRICT, _, _>(size, strict))
-        .unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
+/// [`malloc`] in a profile's lane, which needs to know nothing of its caller; or else gives the size back. These lanes wipe
+/// every freed block, so it serves `calloc` too.
+#[inline(always)]
+pub fn malloc_in_lane(size: usize) -> Result<usize, usize> {
+    #[inline(always)]
+    fn attempt<const LANE: usize>(own: Own, size: usize) -> usize {
+        let address = own.attempt(
+            #[inline(always)]
+            |isa, thread| match LANE {
+                STRICT => thread.try_allocate_strictly(isa, Request::new(size)),
+                _ => thread.cache.try_allocate(isa, checks_of(LANE), Request::new(size)),
+            },
+        );
+        address.unwrap_or_else(|| refill_and_allocate(size))
+    }
+    in_lane::<FAST, _, _>(size, attempt::<FAST>)
+        .or_else(|size| in_lane::<DEFAULT, _, _>(size, attempt::<DEFAULT>))
+        .or_else(|size| in_lane::<STRICT, _, _>(size, attempt::<STRICT>))
 }
 
 /// Finishes `malloc` in a profile's lane, where no feature needs to see a small block unless it is due to be sampled.
@@ -167,7 +163,7 @@ pub fn free_sized(disowned: Disowned, size: usize, align: usize) {
 #[inline(always)]
 fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
     #[inline(always)]
-    fn plain<const LANE: usize, C: Into<Claim> + Copy>(own: Own, (mut disowned, claimed): (Disowned, C)) {
+    fn in_profile<const LANE: usize, C: Into<Claim> + Copy>(own: Own, (mut disowned, claimed): (Disowned, C)) {
         let attempt = own.attempt(
             #[inline(always)]
             |isa, thread| thread.cache.try_free(isa, checks_of(LANE), &mut disowned, claimed.into().size),
@@ -185,9 +181,9 @@ fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
     }
 
     if disowned.pointer() != 0
-        && let Err(arguments) = in_lane::<FAST, _, _>((disowned, claimed), plain::<FAST, C>)
-        && let Err(arguments) = in_lane::<DEFAULT, _, _>(arguments, plain::<DEFAULT, C>)
-        && let Err(arguments) = in_lane::<STRICT, _, _>(arguments, plain::<STRICT, C>)
+        && let Err(arguments) = in_lane::<FAST, _, _>((disowned, claimed), in_profile::<FAST, C>)
+        && let Err(arguments) = in_lane::<DEFAULT, _, _>(arguments, in_profile::<DEFAULT, C>)
+        && let Err(arguments) = in_lane::<STRICT, _, _>(arguments, in_profile::<STRICT, C>)
         && let Err((disowned, _)) = in_lane::<FEATURES, _, _>(arguments, with_features)
     {
         free_slowly(disowned, claimed.into().size, None);

@@ -14,7 +14,7 @@ mod realloc;
 mod serve;
 pub mod thread;
 
-pub use calls::{Caller, allocate, allocate_named, free, free_sized, malloc, out_of_memory};
+pub use calls::{Caller, allocate, allocate_named, free, free_sized, malloc, malloc_in_lane, out_of_memory};
 pub use current::heap;
 pub use life::{abandon, close, load, start, unload};
 pub use naming::Naming;

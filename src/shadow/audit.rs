@@ -64,11 +64,17 @@ fn check_shelves(heap: &Heap) {
     }
     let is_ready = |sub_bag: &SubBag| sub_bag.is_ready.load(Relaxed);
     for (shelf, members) in shelves.into_values() {
-        let walk = core::iter::successors(shelf.after(None), |&last| shelf.after(Some(last)));
-        let round: Vec<_> = walk.take(members.len()).collect();
-        assert_eq!(BTreeSet::from_iter(round.iter().map(|sub_bag| sub_bag.number)), members, "a shelf's sub-bags");
-        assert!(round.is_sorted_by_key(|sub_bag| !is_ready(sub_bag)), "a shelf's lists are mixed");
-        assert_eq!(shelf.first_ready().is_some(), is_ready(round[0]), "a shelf's first sub-bag");
+        let list = |ready| {
+            Vec::from_iter(core::iter::successors(shelf.walk(ready, None), |&last| shelf.walk(ready, Some(last))))
+        };
+        let (ready, waiting) = (list(true), list(false));
+        let listed = ready.iter().chain(&waiting).map(|sub_bag| sub_bag.number);
+        assert_eq!(BTreeSet::from_iter(listed), members, "a shelf's sub-bags");
+        assert!(
+            ready.iter().all(|it| is_ready(it)) && !waiting.iter().any(|it| is_ready(it)),
+            "a shelf's lists are mixed"
+        );
+        assert_eq!(shelf.first_ready().is_some(), !ready.is_empty(), "a shelf's first sub-bag");
     }
 }
 

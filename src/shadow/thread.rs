@@ -92,7 +92,9 @@ impl Thread {
     pub fn try_allocate(&mut self, request: Request) -> Option<usize> {
         let context = self.context;
         match self.as_plain(request) {
-            Some(plain) if self.lane() == STRICT => attempt!(self, |own, isa, _lane| own.try_allocate_strictly(isa, plain)),
+            Some(plain) if self.lane() == STRICT => {
+                attempt!(self, |own, isa, _lane| own.try_allocate_strictly(isa, plain))
+            }
             Some(plain) => attempt!(self, |own, isa, lane| own.cache.try_allocate(isa, checks_of(lane), plain)),
             None => attempt!(self, |own, isa, _lane| own.try_allocate(isa, context, request)),
         }

@@ -11,7 +11,7 @@ mod os;
 mod sync;
 
 pub use cpu::aes::MacKey;
-pub use cpu::hints::{LINE, cold_path, opaque, opaque_mut, prefetch};
+pub use cpu::hints::{LINE, cold_path, opaque, opaque_mut, prefetch, reload};
 pub use cpu::isa::{Baseline, Isa, Tuned};
 use cpu::vector;
 pub use hash::mix;

@@ -196,7 +196,7 @@ impl Cache {
         refill::flush(self.small, self.arena, class, self.bins.all[class.index()].take_freed(), call);
     }
 
-    /// Deepens a flushed bin by a quarter, and opens its window if it `wants_window`, as far as the budget allows.
+    /// Deepens a flushed bin by half, and opens its window if it `wants_window`, as far as the budget allows.
     #[cold]
     fn grow(&mut self, class: Class, wants_window: bool, call: Call) {
         let (small, plan, bin) = (self.small, self.small.common.classes.plan(class), &mut self.bins.all[class.index()]);
@@ -204,7 +204,7 @@ impl Cache {
             self.visits[class.index()] += 1;
             return;
         }
-        let depth = (bin.depth() + bin.depth() / 4 + 1).min(plan.batch.into());
+        let depth = (bin.depth() + bin.depth() / 2 + 1).min(plan.batch.into());
         let bytes = 2 * (depth - bin.depth()) * class.slot_size();
         let is_deeper = bin.allocate_buffers(plan.batch.into()).is_some() && self.budget.grow(small, bytes);
         if is_deeper {

@@ -11,8 +11,6 @@
 //! An attempt does the whole job or changes nothing, and never reports. The slow path then finds out why, with `damage.rs`.
 //! Attempts are inlined with constant [`Checks`], which leaves each profile only its own branches.
 
-use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
-
 use super::class::{BIN_SCALE, Checks};
 use super::sub_bag::{Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, Run};
 use super::tally::Tally;
@@ -24,7 +22,7 @@ use crate::defence::random::BlockRng;
 use crate::defence::secrets::ThreadSecrets;
 use crate::heap::request::Request;
 use crate::heap::space::policy::{ALWAYS_READ, READ_IF_MARKED};
-use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, prefetch};
+use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, prefetch, reload};
 
 /// The most runs in one refill.
 const MOST_RUNS: usize = 16;
@@ -94,10 +92,16 @@ impl Bin {
         }
         // Found before the record's fence, the mark shares one MAC with the canary.
         let mark = Contents::of(isa, key, checks.form, span, block).mark();
-        let index = self.next_freed;
-        let span = live.retire_into(checks.atomic, self.freed.get_mut(index)?)?;
-        self.next_freed = index + 1;
+        // Counting first leaves the rest a register, though a failure has to undo it.
         self.tally.count(-1, -(block.size as isize));
+        let index = self.next_freed;
+        let Some(span) = self.freed.get_mut(index).and_then(|next| live.retire_into(checks.atomic, next)) else {
+            cold_path();
+            reload();
+            self.tally.count(1, block.size as isize);
+            return None;
+        };
+        self.next_freed = index + 1;
         Contents::with(span, checks.form, mark).write(isa, block);
         Some(())
     }
@@ -127,8 +131,7 @@ impl Bin {
         if self.run.left().is_empty() {
             cold_path();
             self.next_run()?;
-            // Reading the run again costs less than keeping it in registers across the branch.
-            compiler_fence(SeqCst);
+            reload();
         }
         Some(())
     }

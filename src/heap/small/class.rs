@@ -24,7 +24,8 @@ const ROUND: (usize, usize) = (256, 16 << 10);
 /// However large its slots, a class that has a quarantine holds back this many.
 const FEWEST_HELD_BACK: usize = 4;
 /// Slots move between a thread and an arena in batches of at most this many, and of at most this many bytes.
-pub const BATCH: usize = 128;
+/// More would let a freed slot go unchecked for longer, and fewer would cost more visits to the arena.
+pub const BATCH: usize = 192;
 const BATCH_BYTES: usize = 16 << 10;
 /// A thread has no bin for a larger slot: a lock costs little beside its wipe and its check.
 pub const LARGEST_IN_BIN: usize = 8 << 10;

@@ -39,3 +39,9 @@ pub fn opaque_mut<T>(value: &mut T) -> &mut T {
         &mut *core::ptr::with_exposed_provenance_mut(address)
     }
 }
+
+/// Has the compiler read memory again after this, where it would otherwise keep values in registers that are scarce.
+#[inline(always)]
+pub fn reload() {
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+}

@@ -209,6 +209,16 @@ impl<H: Sync> SlotArray<H> {
         self.start.load(Relaxed)
     }
 
+    /// [`Self::start`] by a plain load, which can be part of another instruction.
+    ///
+    /// # Safety
+    /// The array cannot lose its memory meanwhile.
+    #[inline(always)]
+    pub(super) unsafe fn settled_start(&self) -> usize {
+        // SAFETY: only `lay_over` writes it, for an array that has no memory.
+        unsafe { self.start.as_ptr().read() }
+    }
+
     /// The addresses of its memory; none if it has none.
     pub fn range(&self) -> Range<usize> {
         let (len, start) = (self.len.load(Acquire), self.start());

@@ -11,7 +11,7 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 use core::num::NonZeroUsize;
 use core::ptr::{self, with_exposed_provenance};
-use core::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
+use core::sync::atomic::fence;
 
 use super::lent::Disowned;
 use super::meta::Zeroable;
@@ -20,6 +20,7 @@ use super::slot_array::{ArenaToken, INDEX_BITS, SlotArray};
 use super::span::{Readable, Span, View};
 use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
 use crate::sys::bits::ones;
+use crate::sys::reload;
 
 /// Names a slot in one word: its array's address, and below that its index. It gives no right to the slot's memory.
 pub struct SlotRef<H: 'static>(NonZeroUsize, PhantomData<&'static SlotArray<H>>);
@@ -238,8 +239,7 @@ impl<H: Sync> OpenRun<H> {
     pub fn open(&mut self, run: Run<H>) {
         let first = run.bits().map(|(first, _)| first);
         self.run = run;
-        // Storing the run first leaves its registers for the rest.
-        compiler_fence(SeqCst);
+        reload();
         if let Some(first) = first {
             self.records = ptr::from_ref(first.word()).addr();
             (self.start, self.stride) = (first.start(), first.array().stride());
@@ -296,8 +296,7 @@ impl<H> Peeked<H, &mut u64> {
     /// Takes it out of its run.
     #[inline(always)]
     pub fn take(self) -> OpenSlot<H> {
-        // Reading the bits again costs less than keeping them in a register meanwhile.
-        compiler_fence(SeqCst);
+        reload();
         *self.from &= *self.from - 1;
         self.slot
     }
@@ -336,7 +335,13 @@ impl<H: Sync> FreeSlot<H> {
     #[inline(always)]
     pub fn span(&self) -> Span<'_> {
         // SAFETY: this has the right to the slot, whose array therefore keeps its memory.
-        unsafe { Span::new(self.0.start(), self.0.array().stride()) }
+        unsafe { Span::new(self.start(), self.0.array().stride()) }
+    }
+
+    #[inline(always)]
+    fn start(&self) -> usize {
+        // SAFETY: the array keeps its memory while this has the right to a slot.
+        (unsafe { self.0.array().settled_start() }) + self.0.index() * self.0.array().stride()
     }
 
     /// Notes that a slot that has been used is now all zero.
@@ -349,7 +354,7 @@ impl<H: Sync> FreeSlot<H> {
     /// Looks up its memory and its record, once for all that is done to it.
     #[inline(always)]
     pub fn open(self) -> OpenSlot<H> {
-        OpenSlot { start: self.0.start(), len: self.0.array().stride(), word: self.0.word(), slot: self }
+        OpenSlot { start: self.start(), len: self.0.array().stride(), word: self.0.word(), slot: self }
     }
 
     /// The slot in `place`, which stays unless it is taken.
