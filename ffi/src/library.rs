@@ -5,7 +5,8 @@ use allocator::internal::{LIBRARY_OPTIONS, c};
 
 pub static ALLOC: S2Alloc = S2Alloc::with(LIBRARY_OPTIONS);
 
-allocator::route_c_malloc!(ALLOC);
+// The builds that abort on panic are the optimised ones.
+allocator::route_c_malloc!(ALLOC, @optimised if panic = "abort");
 
 /// Names [`ALLOC`] to the generic entry points.
 pub struct Library;

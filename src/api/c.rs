@@ -179,6 +179,10 @@ pub unsafe fn malloc_info(options: c_int, stream: Pointer) -> c_int {
 #[macro_export]
 macro_rules! route_c_malloc {
     ($allocator:path) => {
+        $crate::route_c_malloc!($allocator, @optimised if any());
+    };
+    // For the C library, which knows how it is built.
+    ($allocator:path, @optimised if $optimised:meta) => {
         const _: () = {
             use ::core::ffi::{c_int, c_void};
             use ::core::primitive::usize;
@@ -239,11 +243,11 @@ macro_rules! route_c_malloc {
             }
 
             // Optimised, the last call here is a jump, so the stub still finds the caller. Most calls are then spared it.
-            #[cfg(not(debug_assertions))]
+            #[cfg($optimised)]
             export!(fn malloc(size: usize) -> usize { c::malloc_without_caller(size).unwrap_or_else(|size| malloc_stub(size)) });
-            #[cfg(not(debug_assertions))]
+            #[cfg($optimised)]
             stub!(#[allow(unused_variables)] fn malloc_stub(size: usize) -> usize => malloc);
-            #[cfg(debug_assertions)]
+            #[cfg(not($optimised))]
             stub!(malloc => malloc);
             stub!(__libc_malloc => malloc);
             stub!(calloc => calloc);

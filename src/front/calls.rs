@@ -5,6 +5,8 @@
 //! | An attempt on the thread's bin | `Cache::try_allocate` | `Cache::try_free` | A thread with a lane |
 //! | A refill or a flush, in the core alone | `Cache::allocate` | `Cache::free` | One in a profile's lane |
 //! | The general path, with every feature | `Allocator::allocate` | `Allocator::free` | Any |
+//!
+//! `front/lanes.rs` says what a lane is, and `heap/small/mod.rs` draws the way of a slot through bins and arenas.
 
 use super::current::{current, heap};
 use super::general::Allocator;
@@ -20,7 +22,7 @@ use crate::report::Entry;
 use crate::sys::local::{Own, in_lane};
 use crate::sys::{Disowned, process};
 
-/// For a call that cannot be the first, or that is a mistake if it is.
+/// For calls that come after the heap has started. A `free` that comes before has a bad pointer, which these options report.
 const NO_OPTIONS: &Options = &Options::new(Profile::Default);
 
 /// Who is allocating.
@@ -55,8 +57,8 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
     malloc_in_lane(size).unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
 }
 
-/// [`malloc`] in a profile's lane, which needs to know nothing of its caller; or else gives the size back. These lanes wipe
-/// every freed block, so it serves `calloc` too.
+/// [`malloc`] in a profile's lane, which needs to know nothing of its caller. In another lane it gives the size back, so
+/// that the caller need not save it. These lanes wipe every freed block, so it serves `calloc` too.
 #[inline(always)]
 pub fn malloc_in_lane(size: usize) -> Result<usize, usize> {
     #[inline(always)]
@@ -204,6 +206,7 @@ fn flush_and_free(mut disowned: Disowned, size: Option<usize>) {
 
 #[inline(never)]
 fn free_slowly(disowned: Disowned, size: Option<usize>, align: Option<usize>) {
+    /// Has a frame of its own, which is wiped afterwards: a sweep must find no copy of the pointer there.
     #[inline(never)]
     fn apart(disowned: Disowned, claim: Claim) -> Option<&'static Allocator> {
         let allocator = start(NO_OPTIONS)?;

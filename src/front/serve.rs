@@ -6,6 +6,7 @@ use super::lanes::lane_of;
 use super::thread::ThreadState;
 use crate::features::faults::abort_if_doomed;
 use crate::features::sweep;
+use crate::options::Key;
 use crate::report::Entry;
 use crate::sys::CellOwner;
 use crate::sys::local::{self, AnyThread, ThreadLocal};
@@ -22,6 +23,12 @@ impl ThreadLocal for AnyThread {
         }
         abort_if_doomed();
     }
+}
+
+/// Whether a thread that has made so many `calls` gets a cache. A context's memory belongs to the cache that it was
+/// allocated through, so a thread that has contexts must not change caches later.
+fn is_due_a_cache(allocator: &Allocator, calls: usize) -> bool {
+    calls >= QUIET_CALLS || allocator.threads.has_vacancy() || allocator.options().is_on(Key::Contexts)
 }
 
 /// Gives this thread a cache.
@@ -43,7 +50,7 @@ pub fn with_own<R>(allocator: &Allocator, work: impl FnOnce(Own) -> R) -> R {
 /// Does `work` for one call from the program.
 #[inline]
 pub fn serve<R>(allocator: &'static Allocator, work: impl FnOnce(Own) -> R) -> R {
-    if local::count_call().is_some_and(|calls| calls >= QUIET_CALLS || allocator.threads.has_vacancy()) {
+    if local::count_call().is_some_and(|calls| is_due_a_cache(allocator, calls)) {
         take_cache(allocator);
     }
     let result = with_own(allocator, work);

@@ -83,7 +83,7 @@ impl Heap {
             Retired::Small(slot) => match (slot.slot().array().route(), cache) {
                 (FreeRoute::Cache(class), Some(cache)) => cache.keep(class, slot, call),
                 (FreeRoute::Cache(class), None) => {
-                    refill::flush(&self.small, self.small.least_busy(0), class, &mut [Some(slot)], call);
+                    refill::flush(&self.small, self.small.least_busy(0), class, &mut [Some(slot)], false, call);
                 }
                 (FreeRoute::SubBag, _) => refill::return_freed(&self.small, &mut [Some(slot)], call),
             },

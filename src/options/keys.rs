@@ -51,7 +51,7 @@ keys! {
     WipeLimit "wipe_limit" ValueKind::Size(ALL, "all"), [ALL, ALL, ALL, 4 * K],
         "Largest slot that is wiped when freed and checked whole before reuse";
     Neighbours "neighbours" ValueKind::Count(16), [0, 0, 2, 2],
-        "Free slots on each side that are checked with each allocation";
+        "Free slots on each side that are checked with each allocation, a batch at a time";
     Quarantine "quarantine" ValueKind::Size(64 * K * K, ""), [8 * K, 8 * K, 128 * K, 0],
         "Bytes of freed slots that an arena holds back in each class, oldest out first";
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],

@@ -114,7 +114,7 @@ impl Options {
         offset_reserve(u32) => OffsetReserve;
         /// The largest slot that is wiped and checked whole; `usize::MAX` for all.
         wipe_limit(usize) => WipeLimit;
-        /// Free slots on each side that are checked with each allocation, up to 16.
+        /// Free slots on each side that are checked with each allocation, a batch at a time, up to 16.
         neighbours(u32) => Neighbours;
         /// Bytes of freed slots that a class holds back, up to 64 MiB.
         quarantine(usize) => Quarantine;

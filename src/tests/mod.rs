@@ -92,7 +92,7 @@ impl Thread {
                 return cache.hand_out(class, slot, request);
             };
             assert_eq!(bin.window.width(), 0);
-            refill::flush(small, arena, class, bin.take_freed(), CALL);
+            refill::flush(small, arena, class, bin.take_freed(), true, CALL);
             refill::refill(small, arena, class, bin, CALL);
             cache.allocate(class, request, CALL)
         })

@@ -26,7 +26,7 @@ fn a_slot_refuses_every_place_that_is_misaligned_or_leaves_no_byte_for_the_canar
 
 #[test]
 fn lowest_keeps_just_so_many_of_the_lowest_bits() {
-    let scattered = (1..500).map(|seed| mix(0, seed) as u64);
+    let scattered = (1..500).map(|seed| mix(0, seed));
     for bits in [0, 1, 1 << 63, 1 << 63 | 1, u64::MAX, u64::MAX << 32].into_iter().chain(scattered) {
         for count in (0..=65).chain([usize::MAX]) {
             assert_eq!(lowest(bits, count), ones(bits).take(count).map(|bit| 1 << bit).sum(), "{count} of {bits:x}");

@@ -92,10 +92,10 @@ fn in_strict_a_slot_is_checked_again_half_way_through_the_quarantine() {
     let thread = &mut with_cache(Options::new(Profile::Strict));
     let (len, mut blocks) = (thread.plan(SIZE).quarantine as usize, thread.blocks(SIZE, 6000));
     let start = thread.slot(blocks[0]).start();
-    thread.free_all(blocks.drain(..len / 4));
-    thread.with_own(|own| own.unwrap().cache.flush(CALL));
+    thread.free_all(blocks.drain(..1));
+    thread.churn(SIZE, len / 4);
     flip(thread.heap(), start, 1);
-    thread.free_all(blocks.drain(..len / 2));
+    thread.churn(SIZE, len / 2);
     assert_eq!(reported(), [(Kind::WriteAfterFree, start)]);
 }
 
@@ -112,6 +112,7 @@ fn a_quarantine_of_any_length_patrols_each_slot_well_after_its_free() {
             around(thread.heap(), start, |bytes, _| bytes[0] = 1);
             let is_found = |&address: &usize| {
                 thread.free_all([address]);
+                thread.block(SIZE);
                 !reported().is_empty()
             };
             let age = 1 + group[1..].iter().position(is_found).expect("it leaves the quarantine unchecked");

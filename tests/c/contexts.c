@@ -65,6 +65,10 @@ static void *take_turns(void *argument) {
         if (round % 2 == me) {
             sweep_now_and_then(round, rounds / 4);
         }
+        /* Without contexts, this lets emptied sub-bags pass to the other thread's arena. */
+        if (round % 2 == me && round % 25 == 24) {
+            malloc_trim(0);
+        }
         pthread_barrier_wait(&turn);
     }
     return NULL;

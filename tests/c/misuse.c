@@ -194,6 +194,15 @@ static void write_after_free_by_finished_thread(void) {
     churn(block);
 }
 
+static void allocate_until_reused(const unsigned char *block, size_t most) {
+    for (size_t i = 0; i < most; i++) {
+        if (overlap(allocate(SIZE), block, SIZE)) {
+            say("the damaged slot was handed out");
+            return;
+        }
+    }
+}
+
 /* The damaged slot lies amid megabytes of free ones, whose pages go back to the system. */
 static void damage_amid_free_pages(bool before_trim) {
     size_t count = 2 * MIB / (SIZE + 16);
@@ -213,12 +222,7 @@ static void damage_amid_free_pages(bool before_trim) {
     if (before_trim) {
         malloc_trim(0);
     }
-    for (size_t i = 0; i < 8 * count; i++) {
-        if (overlap(allocate(SIZE), block, SIZE)) {
-            say("the damaged slot was handed out");
-            return;
-        }
-    }
+    allocate_until_reused(block, 8 * count);
 }
 
 static void write_after_free_before_trim(void) {
@@ -227,6 +231,31 @@ static void write_after_free_before_trim(void) {
 
 static void write_after_free_after_trim(void) {
     damage_amid_free_pages(false);
+}
+
+/* The damaged page has gone already when the rest of its sub-bag follows. */
+static void write_after_free_between_trims(void) {
+    size_t count = 2 * MIB / (SIZE + 16);
+    unsigned char **blocks = pointer_table(count);
+    for (size_t i = 0; i < count; i++) {
+        blocks[i] = allocate_filled(SIZE, 'x');
+    }
+    unsigned char *block = named(blocks[count / 2]);
+    /* Only the blocks near it go at first, so its sub-bag stays in use. */
+    for (size_t i = 0; i < count; i++) {
+        if (overlap(blocks[i], block, 6 * KIB + 2 * SIZE)) {
+            free(blocks[i]);
+            blocks[i] = NULL;
+        }
+    }
+    malloc_trim(0);
+    block[INDEX] ^= 0x41;
+    say("armed");
+    for (size_t i = 0; i < count; i++) {
+        free(blocks[i]);
+    }
+    malloc_trim(0);
+    allocate_until_reused(block, 8 * count);
 }
 
 /* Fills 64 freed blocks with the byte INDEX. */
@@ -313,6 +342,6 @@ MAIN(CASE(double_free), CASE(double_free_after_other_frees), CASE(double_free_ac
      CASE(overflow_of_zeroed), CASE(overflow_of_aligned), CASE(overflow_after_realloc_from),
      CASE(overflow_before_realloc_to), CASE(free_with_size), CASE(free_aligned_with_size),
      CASE(write_after_free), CASE(write_after_free_by_finished_thread),
-     CASE(write_after_free_before_trim), CASE(write_after_free_after_trim), CASE(fill_after_free),
-     CASE(underflow), CASE(read_freed), CASE(write_freed), CASE(read_freed_after_allocations),
+     CASE(write_after_free_before_trim), CASE(write_after_free_after_trim), CASE(write_after_free_between_trims),
+     CASE(fill_after_free), CASE(underflow), CASE(read_freed), CASE(write_freed), CASE(read_freed_after_allocations),
      CASE(read_left_by_realloc), CASE(write_runaway))

@@ -1,6 +1,6 @@
 /* Programs that put themselves under a seccomp filter, which kills at any unlisted call.
  *
- * `sandbox CASE MADVISE_ERRNO`: madvise fails with that number, unless it is 0. */
+ * `sandbox CASE ERRNO`: madvise and membarrier fail with that number, unless it is 0. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -14,14 +14,15 @@
     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1), BPF_STMT(BPF_RET | BPF_K, action)
 
 static void enter_sandbox(void) {
-    uint32_t on_madvise = numbers[0] ? SECCOMP_RET_ERRNO | (uint32_t)numbers[0] : SECCOMP_RET_ALLOW;
+    uint32_t on_optional = numbers[0] ? SECCOMP_RET_ERRNO | (uint32_t)numbers[0] : SECCOMP_RET_ALLOW;
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         ON_CALL(SYS_mmap, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_munmap, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_mremap, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_mprotect, SECCOMP_RET_ALLOW),
-        ON_CALL(SYS_madvise, on_madvise),
+        ON_CALL(SYS_madvise, on_optional),
+        ON_CALL(SYS_membarrier, on_optional),
         ON_CALL(SYS_futex, SECCOMP_RET_ALLOW),
         ON_CALL(SYS_write, SECCOMP_RET_ALLOW),
         /* The rest are for this program to fork, and for it and glibc's threads to end. */

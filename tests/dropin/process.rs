@@ -131,6 +131,8 @@ fn only_the_listed_system_calls_are_made_after_start() {
     for errno in [libc::EPERM, libc::EINVAL] {
         passes(&format!("sandbox.c before_the_first_call {errno}"));
     }
+    passes(&format!("sandbox.c threads {}", libc::EPERM));
+    passes_with("no_membarrier", "sandbox.c threads");
 }
 
 /// Raising the signal takes calls that the filter forbids, so either signal may end the process.

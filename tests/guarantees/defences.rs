@@ -35,10 +35,14 @@ fn an_overflow_is_reported_at_every_size() {
 
 #[test]
 fn damage_is_reported_after_its_thread_has_ended_or_its_page_was_given_back() {
-    for subject in c_subjects(&FULL_PROFILES, &[100, 3000, 20_000]) {
-        for case in
-            ["write_after_free_by_finished_thread", "write_after_free_before_trim", "write_after_free_after_trim"]
-        {
+    // Among so many blocks the damaged one may be sampled, and the write would then fault at once.
+    for subject in c_subjects(&["default", "strict,sample=0"], &[100, 3000, 20_000]) {
+        for case in [
+            "write_after_free_by_finished_thread",
+            "write_after_free_before_trim",
+            "write_after_free_after_trim",
+            "write_after_free_between_trims",
+        ] {
             subject.reports_freed(case, subject.size - 1, "write after free");
         }
     }
@@ -79,15 +83,15 @@ fn entropy_and_window_set_the_number_of_candidates() {
     assert!(matches!(gaps, [1, 7..=15, 20..=45, 118..=240]), "{gaps:?}");
 }
 
-/// Without a quarantine, a slot waits only for its batch of at most 8 and for one more free. Over 4000
-/// rounds, that none is then reused within 12 frees has a chance below 10^-50.
+/// Without a quarantine, a slot waits only for the rest of its batch and for one more free. Over 4000
+/// rounds, that none is then reused within 7 frees has a chance below 10^-50.
 #[test]
 fn the_quarantine_holds_a_slot_back() {
     let delay = |options| measure(options, "reuse_delay 1000", "delay");
     let undelayed = delay("quarantine=0");
-    assert!((1..12).contains(&undelayed), "{undelayed}");
-    assert!(delay("fast") >= 12 && delay("default") >= 12);
-    assert!(delay("strict") >= 64);
+    assert!((1..7).contains(&undelayed), "{undelayed}");
+    assert!(delay("fast") >= 8 && delay("default") >= 7);
+    assert!(delay("strict") >= 93);
     assert!(delay("quarantine=1m") >= 512);
 }
 

@@ -59,7 +59,11 @@ impl ContextSlots {
         if let Some(slot) = self.bin.take(self.plan.checks, &mut cache.secrets.rng) {
             return Some(slot);
         }
-        self.flush(cache.small, call);
+        let (small, freed) = (cache.small, self.bin.take_freed());
+        with_best_isa!(
+            |isa| Patrol { isa, common: small.common, plan: &self.plan, call }.freed(&mut self.quarantine, freed)
+        );
+        hold_back(small, &mut self.quarantine, freed, call);
         if self.left == 0 {
             self.widen(cache, source, call);
         }
@@ -105,13 +109,13 @@ impl ContextSlots {
         let Err(slot) = self.bin.put(slot) else { return };
         self.flush(small, call);
         if let Err(slot) = self.bin.put(slot) {
-            hold_back(small, &self.plan, &mut self.quarantine, &mut [Some(slot)], call);
+            hold_back(small, &mut self.quarantine, &mut [Some(slot)], call);
         }
     }
 
     /// Empties the bin's list of freed slots.
     pub fn flush(&mut self, small: &SmallBlocks, call: Call) {
-        hold_back(small, &self.plan, &mut self.quarantine, self.bin.take_freed(), call);
+        hold_back(small, &mut self.quarantine, self.bin.take_freed(), call);
     }
 
     /// Sends every slot home.
@@ -146,9 +150,8 @@ impl ContextSlots {
 }
 
 /// Puts a full batch of freed slots in quarantine, and sends home those that leave it; or parks them if the heap parks.
-fn hold_back(small: &SmallBlocks, plan: &Plan, quarantine: &mut Quarantine, freed: &mut Batch, call: Call) {
+fn hold_back(small: &SmallBlocks, quarantine: &mut Quarantine, freed: &mut Batch, call: Call) {
     if !freed.is_empty() {
-        with_best_isa!(|isa| Patrol { isa, common: small.common, plan, call }.freed(quarantine, freed));
         quarantine.admit(freed);
         refill::return_freed(small, freed, call);
     }

@@ -14,8 +14,10 @@ use crate::heap::small::{damage, refill, resize};
 use crate::report::Call;
 use crate::sys::{ALIGNMENT, Baseline, Disowned, Isa, Place, Shortcut, meta, opaque_mut, prefetch};
 
-/// A bin opens after this many visits to the arena for its class.
-const QUIET_VISITS: u8 = 8;
+/// A bin opens once its class has moved this many slots singly.
+const QUIET_SLOTS: u16 = 8;
+/// It gets a window once it has moved enough to fill one this many times.
+const WINDOW_ROUNDS: u16 = 12;
 /// After this many visits at which a bin could not grow, the next in turn shrinks.
 const PATIENCE: usize = 256;
 
@@ -54,16 +56,19 @@ pub struct Cache {
     pub small: &'static SmallBlocks,
     /// This thread's counts of blocks.
     pub tallies: &'static Tallies,
-    /// It seeds that of the secrets.
+    /// It seeds the generator in `secrets`, once for each batch.
     pub generator: Generator,
     /// The arena that it refills from.
     pub arena: usize,
-    visits: [u8; BINS],
+    /// About how many slots each class has moved, while its bin was growing.
+    traffic: [u16; BINS],
     /// The windows that bins have given up, for when they may have them again.
     put_away: &'static mut [Window],
     budget: BinBudget,
     /// The visits at which a bin could not grow.
     refusals: usize,
+    /// The bin that is shrunk next, if it is open.
+    next_to_shrink: usize,
 }
 
 impl Cache {
@@ -172,7 +177,7 @@ impl Cache {
         let Err(slot) = self.bins.all[class.bin()].put(slot) else { return };
         self.flush_and_adapt(class, false, call);
         if let Err(slot) = self.bins.all[class.bin()].put(slot) {
-            refill::flush(self.small, self.arena, class, &mut [Some(slot)], call);
+            refill::flush(self.small, self.arena, class, &mut [Some(slot)], false, call);
         }
     }
 
@@ -182,7 +187,7 @@ impl Cache {
         if plan.batch == 0 {
             return;
         }
-        self.flush_bin(class, call);
+        self.flush_bin(class, has_run_out, call);
         let bin = &self.bins.all[class.index()];
         let wants_window = has_run_out && bin.window.width() != usize::from(plan.window);
         if self.budget.is_exceeded(self.small) {
@@ -192,18 +197,20 @@ impl Cache {
         }
     }
 
-    fn flush_bin(&mut self, class: Class, call: Call) {
-        refill::flush(self.small, self.arena, class, self.bins.all[class.index()].take_freed(), call);
+    fn flush_bin(&mut self, class: Class, before_refill: bool, call: Call) {
+        refill::flush(self.small, self.arena, class, self.bins.all[class.index()].take_freed(), before_refill, call);
     }
 
     /// Deepens a flushed bin by half, and opens its window if it `wants_window`, as far as the budget allows.
     #[cold]
     fn grow(&mut self, class: Class, wants_window: bool, call: Call) {
         let (small, plan, bin) = (self.small, self.small.common.classes.plan(class), &mut self.bins.all[class.index()]);
-        if self.visits[class.index()] < QUIET_VISITS {
-            self.visits[class.index()] += 1;
+        let traffic = &mut self.traffic[class.index()];
+        *traffic = traffic.saturating_add(bin.depth().max(1) as u16);
+        if *traffic <= QUIET_SLOTS {
             return;
         }
+        let wants_window = wants_window && *traffic / WINDOW_ROUNDS >= plan.window;
         let depth = (bin.depth() + bin.depth() / 2 + 1).min(plan.batch.into());
         let bytes = 2 * (depth - bin.depth()) * class.slot_size();
         let is_deeper = bin.allocate_buffers(plan.batch.into()).is_some() && self.budget.grow(small, bytes);
@@ -229,15 +236,15 @@ impl Cache {
     /// Halves the next open bin in turn. Those that are still busy soon grow back.
     #[cold]
     fn shrink_next(&mut self, call: Call) {
-        let turn = self.refusals / PATIENCE;
-        let Some(turn) = (turn..turn + BINS).find(|turn| self.bins.all[turn % BINS].depth() != 0) else { return };
-        self.refusals = (turn + 1) * PATIENCE;
-        self.empty_bin(Class::new(turn % BINS), self.bins.all[turn % BINS].depth() / 2, call);
+        let mut in_turn = (0..BINS).map(|step| (self.next_to_shrink + step) % BINS);
+        let Some(bin) = in_turn.find(|&bin| self.bins.all[bin].depth() != 0) else { return };
+        (self.refusals, self.next_to_shrink) = (0, bin + 1);
+        self.empty_bin(Class::new(bin), self.bins.all[bin].depth() / 2, call);
     }
 
     /// Gives up all of a bin's slots and its window, and makes it `depth` deep.
     fn empty_bin(&mut self, class: Class, depth: usize, call: Call) {
-        self.flush_bin(class, call);
+        self.flush_bin(class, false, call);
         let (small, bin) = (self.small, &mut self.bins.all[class.index()]);
         bin.drain_ready(|slots| refill::return_spare(small, slots, call));
         self.budget.shrink(small, (2 * (bin.depth() - depth) + bin.window.width()) * class.slot_size());
@@ -260,15 +267,16 @@ impl Cache {
             generator: Generator::new(&common.secrets),
             arena: 0,
             put_away: meta::fill(BINS, |_| Window::default())?,
-            visits: [0; BINS],
+            traffic: [0; BINS],
             budget: BinBudget::default(),
             refusals: 0,
+            next_to_shrink: 0,
         })
     }
 
     /// Flushes every bin, so that no freed slot waits where the patrol and the sweep cannot see it.
     pub fn flush(&mut self, call: Call) {
-        (0..BINS).for_each(|class| self.flush_bin(Class::new(class), call));
+        (0..BINS).for_each(|class| self.flush_bin(Class::new(class), false, call));
     }
 
     /// Gives up every slot, and takes a new seed. No later block's place then follows from anything drawn so far.

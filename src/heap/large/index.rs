@@ -18,6 +18,9 @@ pub struct Index {
     coarse: CoarseMap,
     /// Whether some block may be in neither.
     incomplete: AtomicBool,
+    /// No block has ever lain outside these addresses, which spares a search for those of the stack and of static data.
+    lowest: AtomicUsize,
+    highest: AtomicUsize,
     newest: Link<Large>,
     /// The bytes at which blocks are found.
     pub mapped: AtomicUsize,
@@ -31,13 +34,20 @@ impl Index {
             fine,
             coarse,
             incomplete: AtomicBool::new(false),
+            lowest: AtomicUsize::new(usize::MAX),
+            highest: AtomicUsize::new(0),
             newest: Link::new(),
             mapped: AtomicUsize::new(0),
         })?)
     }
 
     /// The block, live or in quarantine, whose mapping holds `address`.
+    #[inline]
     pub fn find(&self, address: usize) -> Option<&'static Large> {
+        (self.lowest.load(Relaxed)..self.highest.load(Relaxed)).contains(&address).then(|| self.search(address))?
+    }
+
+    fn search(&self, address: usize) -> Option<&'static Large> {
         let holds = |large: &&Large| large.holds(address);
         let fine = |address| self.fine.get(address).filter(holds);
         let coarse = |address| self.coarse.get(address).filter(holds);
@@ -50,6 +60,10 @@ impl Index {
     /// Makes `large` the block that is found at these addresses. Without memory for the map, it is found by searching.
     pub(super) fn register(&self, large: &'static Large, range: Range<usize>) {
         self.mapped.fetch_add(range.len().wrapping_sub(large.range().len()), Relaxed);
+        if !range.is_empty() {
+            self.lowest.fetch_min(range.start, Relaxed);
+            self.highest.fetch_max(range.end, Relaxed);
+        }
         large.set_range(range.clone());
         self.enter(large, range);
     }

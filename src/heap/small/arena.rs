@@ -17,7 +17,7 @@ use crate::heap::list::List;
 use crate::heap::space::policy;
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
-use crate::sys::bits::{lowest, runs, within};
+use crate::sys::bits::{lowest, mask, runs, within};
 use crate::sys::{ArenaToken, Arrivals, Lock, cold_path, meta, page_size};
 
 /// What an arena has for the blocks of one class that anyone may get.
@@ -152,7 +152,7 @@ impl Arena {
             end = word * 64 + 64 - bits.leading_zeros() as usize;
         }
         let (count @ 1.., Some(shelf)) = (buffer.count - before, sub_bag.shelf.get()) else { return };
-        // Idle slots are taken to leave first, but those that are parked stay.
+        // The slots that leave count as idle ones, as far as it has idle slots that are not parked.
         let idle = sub_bag.idle();
         let idle_taken = count.min(idle.saturating_sub(sub_bag.parked.get()));
         sub_bag.free.set(sub_bag.free.get() - count);
@@ -184,15 +184,17 @@ impl Arena {
         wanted: usize,
     ) -> usize {
         let intake = policy::intake(sub_bag.stride(), wanted, shelf.grown.load(Relaxed), sub_bag.range().len());
-        if intake.whole_sub_bag {
-            pages = sub_bag.pages_of(0..sub_bag.count());
+        if intake.ahead != 0 {
+            let next = pages.ilog2() as usize + 1;
+            let first = if sub_bag.range().len() <= intake.ahead { 0 } else { next };
+            pages |= mask(first..next + intake.ahead / page_size()) & sub_bag.pages_of(0..sub_bag.count());
             // Should the growth end here, a release must find these pages.
             self.enqueue(sub_bag);
         }
         let fresh = pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
         let again = fresh & sub_bag.released.load(Relaxed);
         let bytes = |pages: u64| pages.count_ones() as usize * page_size();
-        // The shelf may have had other addresses when it lost its pages.
+        // Any growth makes up for pages that the shelf released, since those may have gone to the pool with their sub-bags.
         let regained = bytes(fresh).min(shelf.released.load(Relaxed));
         add(&shelf.released, -(regained as isize));
         let allowance = policy::allowance(self.allowance.load(Relaxed), regained, bytes(fresh) - regained);

@@ -26,7 +26,7 @@ use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, 
 
 /// The most runs in one refill.
 const MOST_RUNS: usize = 16;
-/// `free` prefetches the slots that lie so many before and after its own: about a window's length.
+/// `free` prefetches the slots that lie so many before and after its own: past a default window, with time for them to arrive.
 const FREE_AHEAD: usize = 94;
 
 /// It fills two cache lines.
@@ -90,9 +90,9 @@ impl Bin {
             prefetch(span.start().wrapping_add(ahead));
             prefetch(span.start().wrapping_add(opaque(ahead.wrapping_neg())));
         }
-        // Found before the record's fence, the mark shares one MAC with the canary.
+        // The mark is worked out before the record changes, so that the compiler can reuse the canary's MAC for it.
         let mark = Contents::of(isa, key, checks.form, span, block).mark();
-        // Counting first leaves the rest a register, though a failure has to undo it.
+        // Counting now frees a register for what follows. A failure undoes it.
         self.tally.count(-1, -(block.size as isize));
         let index = self.next_freed;
         let Some(span) = self.freed.get_mut(index).and_then(|next| live.retire_into(checks.atomic, next)) else {
@@ -216,7 +216,7 @@ impl Bin {
 }
 
 /// Whether all of a slot is as it was left. If so, any mark is erased. A slot that two racing frees have left both live and
-/// free fails too, for its canary.
+/// free fails too, since the live block's canary is in it.
 #[inline(always)]
 pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &OpenSlot) -> bool {
     let span = slot.span();

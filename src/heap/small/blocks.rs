@@ -33,7 +33,7 @@ pub struct SmallBlocks {
     pub directory: &'static Directory,
     /// The arenas.
     pub arenas: &'static [Arena],
-    /// The arenas that threads have used are the first so many.
+    /// The arenas that have had sub-bags are among the first so many.
     arenas_used: AtomicUsize,
     /// The live threads that have caches.
     threads: AtomicUsize,
@@ -133,7 +133,6 @@ impl SmallBlocks {
         let arena = self.least_busy(usual);
         self.arenas[arena].threads.fetch_add(1, Relaxed);
         self.threads.fetch_add(1, Relaxed);
-        self.arenas_used.fetch_max(arena + 1, Relaxed);
         arena
     }
 
@@ -161,26 +160,37 @@ impl SmallBlocks {
     /// Puts another sub-bag first on a shelf, whose arena has `token`.
     #[cold]
     pub fn stock(&self, token: &mut ArenaToken, shelf: &'static Shelf) -> Option<&'static SubBag> {
-        if !shelf.is_private
-            && let Some(adopted) = self.adopt(token, shelf)
-        {
+        self.arenas_used.fetch_max(shelf.arena + 1, Relaxed);
+        let surplus = |other: &Arena, theirs: &Shelf| theirs.surplus(other.threads.load(Relaxed) == 0);
+        if let Some(adopted) = self.adopt(token, shelf, |other| &other.idle, surplus) {
             return Some(adopted);
         }
-        let sub_bag = self.pool.lock().take(shelf, token)?;
+        let from_pool = self.pool.lock().take(shelf, token);
+        let Some(sub_bag) = from_pool else {
+            return self.adopt(token, shelf, |other| &other.free, |_, theirs| theirs.ready_all());
+        };
         self.arenas[shelf.arena].take_in(sub_bag, shelf);
         Some(sub_bag)
     }
 
-    /// Moves a sub-bag that another arena can spare to `shelf`. Where threads hand blocks on, one arena would otherwise
-    /// grow while the slots that its threads free lie idle in another.
-    fn adopt(&self, token: &mut ArenaToken, shelf: &'static Shelf) -> Option<&'static SubBag> {
+    /// Moves to `shelf` a sub-bag that `choose` finds in another arena whose `count` is not zero. Where threads hand blocks
+    /// on, one arena would otherwise grow while the slots that its threads free lie idle in another.
+    fn adopt(
+        &self,
+        token: &mut ArenaToken,
+        shelf: &'static Shelf,
+        count: fn(&Arena) -> &AtomicUsize,
+        choose: fn(&Arena, &Shelf) -> Option<&'static SubBag>,
+    ) -> Option<&'static SubBag> {
+        if shelf.is_private {
+            return None;
+        }
         let used = self.arenas.iter().enumerate().take(self.arenas_used.load(Relaxed));
-        let mut others = used.filter(|(index, other)| *index != shelf.arena && other.idle.load(Relaxed) != 0);
+        let mut others = used.filter(|(index, other)| *index != shelf.arena && count(other).load(Relaxed) != 0);
         others.find_map(|(_, other)| {
             // This thread holds an arena's lock already, so it must not wait for another.
             let mut state = other.state.try_lock()?;
-            let sub_bag =
-                state.classes[shelf.class.index()].as_ref()?.shelf.surplus(other.threads.load(Relaxed) == 0)?;
+            let sub_bag = choose(other, state.classes[shelf.class.index()].as_ref()?.shelf)?;
             other.give_up(sub_bag);
             sub_bag.hand_over(&mut state.token, token);
             self.arenas[shelf.arena].take_in(sub_bag, shelf);

@@ -1,9 +1,9 @@
 //! The patrol: checks of free slots that are not being handed out, so that a write after free is found though its slot
-//! is not reused. It runs at each refill and flush, and reads only slots that the caller holds.
+//! is not reused. It runs at each refill, and reads only slots that the caller holds.
 //!
 //! Its walks go in order, which bounds how long damage can hide; a random patrol would not.
 
-use super::class::{Checks, Plan};
+use super::class::{BATCH, Checks, Plan};
 use super::damage;
 use super::quarantine::Quarantine;
 use super::shelf::Shelf;
@@ -57,18 +57,18 @@ pub struct Patrol<'a, I> {
 
 // A closure that is not inlined would be compiled without the CPU's extensions, so these are plain loops.
 impl<I: Isa> Patrol<'_, I> {
-    /// Checks the head of each slot that comes of age as `freed` enters the quarantine. Without a window there is no such check.
-    /// Where neighbours are checked there is a second, half-way through, since a refill cannot reach those that wait here.
+    /// Checks the head of each freed slot that has come of age, in the quarantine or in the batch that is about to enter it.
+    /// Without a window there is no such check. Where neighbours are checked there is a second, half-way through, since a
+    /// refill cannot reach those that wait here.
     #[inline(always)]
-    pub fn freed(self, quarantine: &Quarantine, freed: &Batch) {
+    pub fn freed(self, quarantine: &mut Quarantine, batch: &Batch) {
         if self.plan.window == 0 || quarantine.len() == 0 {
             return;
         }
         let half_way = quarantine.len() / 2;
-        let ages = [FREED_AGE.min(half_way), half_way];
-        for &age in &ages[..if self.plan.neighbours != 0 && half_way > FREED_AGE { 2 } else { 1 }] {
-            let [older, newer] = quarantine.since(age, age.min(freed.len()));
-            for slots in [older, newer, &freed[..freed.len().saturating_sub(age)]] {
+        let checks = if self.plan.neighbours != 0 && half_way > FREED_AGE { 2 } else { 1 };
+        for (check, age) in [FREED_AGE.min(half_way), half_way].into_iter().enumerate().take(checks) {
+            for slots in quarantine.due(check, age, BATCH, batch) {
                 self.check_heads(slots);
             }
         }
@@ -153,6 +153,7 @@ impl<I: Isa> Patrol<'_, I> {
     }
 
     /// Checks all of each slot in `runs`, which are one another's neighbours, and of the further neighbours that are at home.
+    /// Each run must be as it came from its word of a bitmap.
     #[inline(always)]
     pub fn neighbours(self, token: &ArenaToken, runs: &[Run]) {
         let reach = u32::from(self.plan.neighbours);
@@ -197,6 +198,9 @@ impl<I: Isa> Patrol<'_, I> {
 
     #[inline(always)]
     fn check_heads(self, slots: &Batch) {
+        if slots.is_empty() {
+            return;
+        }
         match self.plan.checks.form {
             Form::ZERO if self.are_short_and_zero(slots) => {}
             Form::ZERO => self.check_heads_as(Form::ZERO, slots),
@@ -225,6 +229,10 @@ impl<I: Isa> Patrol<'_, I> {
 
     #[inline(always)]
     fn check_heads_as(self, form: Form, slots: &Batch) {
+        if form != Form::ZERO {
+            // Checking a mark takes long enough to keep the CPU from looking ahead to the next slots.
+            slots.iter().flatten().for_each(|slot| prefetch(slot.span().start()));
+        }
         for slot in slots.iter().flatten() {
             self.check(form, slot, false);
         }

@@ -12,12 +12,16 @@ pub struct Quarantine {
     walked: usize,
     /// The slots that have come in since [`Self::take_admitted`].
     admitted: usize,
+    /// The slots that have ever come in.
+    arrivals: usize,
+    /// For each of the patrol's two checks of a freed slot, the number of arrivals that have had it or missed it.
+    checked: [usize; 2],
 }
 
 impl Quarantine {
     /// An empty quarantine that holds back `len` slots.
     pub fn new(len: usize) -> Option<Self> {
-        Some(Self { places: meta::zeroed_slice(len)?, oldest: 0, walked: 0, admitted: 0 })
+        Some(Self { places: meta::zeroed_slice(len)?, oldest: 0, walked: 0, admitted: 0, arrivals: 0, checked: [0; 2] })
     }
 
     /// The slots that it holds back.
@@ -30,6 +34,7 @@ impl Quarantine {
     #[inline(always)]
     pub fn admit(&mut self, mut batch: &mut Batch) {
         self.admitted += batch.len();
+        self.arrivals += batch.len();
         while !batch.is_empty() && !self.places.is_empty() {
             let count = batch.len().min(self.len() - self.oldest);
             let (now, later) = batch.split_at_mut(count);
@@ -45,9 +50,21 @@ impl Quarantine {
         core::mem::take(&mut self.admitted)
     }
 
+    /// The slots that are due for one of the two `check`s, which comes at `age`: up to `most` of those here, and then those
+    /// of a batch that is about to be admitted. From then on they count as checked.
+    #[inline(always)]
+    pub fn due<'a>(&'a mut self, check: usize, age: usize, most: usize, batch: &'a Batch) -> [&'a Batch; 3] {
+        let end = (self.arrivals + batch.len()).saturating_sub(age);
+        let first = self.checked[check].max(self.arrivals.saturating_sub(self.len().min(age + most)));
+        self.checked[check] = end;
+        let here = end.min(self.arrivals).saturating_sub(first);
+        let [older, newer] = self.since(self.arrivals.saturating_sub(first), here);
+        [older, newer, &batch[..end.saturating_sub(self.arrivals)]]
+    }
+
     /// `count` places from the one that came in `age` slots ago, in two parts since they may wrap. Both are at most the length.
     #[inline(always)]
-    pub fn since(&self, age: usize, count: usize) -> [&Batch; 2] {
+    fn since(&self, age: usize, count: usize) -> [&Batch; 2] {
         let first = if age <= self.oldest { self.oldest - age } else { self.oldest + self.len() - age };
         let ahead = count.min(self.len() - first);
         [&self.places[first..][..ahead], &self.places[..count - ahead]]

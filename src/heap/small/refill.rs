@@ -7,7 +7,7 @@
 //!                        -> Arena::take_back             whose bits are set again
 //! ```
 //!
-//! The patrol runs in both.
+//! A refill is preceded by a flush, and runs the patrol.
 
 use super::arena::{ArenaState, ClassState, RunBuffer};
 use super::bin::Bin;
@@ -74,9 +74,10 @@ fn fetch(
     let mut state = small.arenas[arena].state.lock();
     let ArenaState { token, generator, classes } = &mut *state;
     let Some(shared) = class_state(small, &mut classes[class.index()], arena, class) else { return };
+    // A closed window has no width. Where the class has no windows, both are closed, and there is nothing to share.
     let is_shared = own.width() != shared.window.width();
     if !is_shared && own.vacancies() > shared.window.vacancies() {
-        // The arena's window may have no other user, and then nothing would check its slots.
+        // A taker's new window changes places with the arena's, which may have no other user: nothing would check its slots.
         core::mem::swap(own, &mut shared.window);
     }
     let window = if is_shared { &mut shared.window } else { own };
@@ -91,6 +92,7 @@ fn fetch(
         take_runs(small, token, shared.shelf, &mut buffer);
         let count = buffer.count();
         patrol.neighbours(token, buffer.runs());
+        patrol.freed(&mut shared.quarantine, &[]);
         patrol.window(window, count);
         patrol.quarantine(&mut shared.quarantine, random, count);
         patrol.home(token, shared.shelf, &mut shared.home_walk, count);
@@ -141,11 +143,15 @@ pub fn take_runs(small: &SmallBlocks, token: &mut ArenaToken, shelf: &'static Sh
             first => first,
         };
         let Some(sub_bag) = sub_bag else { return };
-        let origin = sub_bag.origin.get();
+        let (origin, before) = (sub_bag.origin.get(), buffer.count());
         for slots in [origin..usize::MAX, 0..origin] {
             if !slots.is_empty() && !buffer.is_full() && sub_bag.free.get() != 0 {
                 small.arenas[shelf.arena].lend(small.common, token, sub_bag, slots, buffer);
             }
+        }
+        if buffer.count() == before {
+            // Two frees of one block have raced, and left its count of free slots too high.
+            return shelf.set_aside(sub_bag);
         }
     }
 }
@@ -164,7 +170,9 @@ fn class_state<'a>(
 }
 
 /// Takes all of a full batch of `freed` slots. They enter the arena's quarantine, and those that leave it go home.
-pub fn flush(small: &SmallBlocks, arena: usize, class: Class, freed: &mut Batch, call: Call) {
+///
+/// The patrol looks at them only `before_refill`: a long run of frees is mostly a structure being torn down, and has to be quick.
+pub fn flush(small: &SmallBlocks, arena: usize, class: Class, freed: &mut Batch, before_refill: bool, call: Call) {
     let (common, plan) = (small.common, small.common.classes.plan(class));
     if freed.is_empty() || plan.parks {
         return return_freed(small, freed, call);
@@ -175,7 +183,9 @@ pub fn flush(small: &SmallBlocks, arena: usize, class: Class, freed: &mut Batch,
     let any_foreign = with_best_isa!(|isa| {
         // With no memory for a quarantine, the slots go home at once.
         if let Some(shared) = class_state(small, &mut classes[class.index()], arena, class) {
-            Patrol { isa, common, plan, call }.freed(&shared.quarantine, freed);
+            if before_refill {
+                Patrol { isa, common, plan, call }.freed(&mut shared.quarantine, freed);
+            }
             shared.quarantine.admit(freed);
         }
         small.arenas[arena].take_back(common, token, freed, false, call)

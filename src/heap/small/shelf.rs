@@ -2,6 +2,8 @@
 //!
 //! Each of its sub-bags is in one of its two lists. The arena's lock guards them.
 
+use core::iter::successors;
+
 use super::class::Class;
 use super::sub_bag::SubBag;
 use crate::heap::list::List;
@@ -9,9 +11,11 @@ use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::meta;
 
 /// A sub-bag becomes ready once one of this many of its slots is free. With fewer, a refill would get scattered slots.
-const READY_SHARE: usize = 8;
+const READY_SHARE: usize = 16;
 /// It may move to another arena once one of this many is idle.
 const SURPLUS_SHARE: usize = 4;
+/// Sub-bags whose pages were released lie last too, so the search for an idle one looks at this many.
+const SURPLUS_SEARCH: usize = 8;
 
 /// The sub-bags of one class that serve the same takers.
 pub struct Shelf {
@@ -54,7 +58,8 @@ impl Shelf {
     pub fn surplus(&self, is_abandoned: bool) -> Option<&'static SubBag> {
         let is_idle =
             |sub_bag: &&SubBag| sub_bag.idle().min(sub_bag.free.get()) * SURPLUS_SHARE >= sub_bag.usable.get();
-        self.ready.last().filter(is_idle).filter(|last| is_abandoned || !last.is_first_ready())
+        let from_last = successors(self.ready.last(), |sub_bag| self.ready.before(sub_bag));
+        from_last.take(SURPLUS_SEARCH).find(is_idle).filter(|found| is_abandoned || !found.is_first_ready())
     }
 
     /// Makes every sub-bag ready that has a free slot, for when the pool has no more. Answers with the first.

@@ -1,4 +1,4 @@
-//! A sub-bag: up to 256 slots of one class in a row, with their records and bitmaps.
+//! A sub-bag: slots of one class in a row, with their records and bitmaps. With pages of 4 KiB it has up to 256.
 //!
 //! Any thread may read a record. All else is guarded by the lock of the arena whose shelf the sub-bag is on, or by the
 //! pool's if it is on none. The header is atomic only so as to be shared.
@@ -32,7 +32,7 @@ pub type Batch = [Option<FreeSlot>];
 
 /// The most pages in a sub-bag, so that a set of them is one word.
 pub const PAGES: usize = 64;
-/// The bin of sub-bags that a context owns. It wraps round to the last bin, which is always full and so forces the slow path.
+/// The bin of sub-bags that a context owns. It wraps round to the last bin, which is always closed and so forces the slow path.
 const PRIVATE: usize = 2 * BINS - 1;
 
 /// Where a sub-bag's freed slots go.

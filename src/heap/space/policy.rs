@@ -5,16 +5,15 @@
 
 use crate::sys::process;
 
-/// An arena keeps its share of this many idle bytes, plus an eighth of those in use, plus its
-/// allowance, which counts as full while it is no more than twice those in use.
+/// An arena may keep `CAP / arenas + in use / 8 + max(allowance, min(2 * in use, ALLOWANCE / arenas))` idle bytes.
 const CAP: usize = 4 << 20;
-/// While the heap grows it keeps only this many, plus a 32nd of those in use, plus as much of its
-/// allowance as twice `CAP` and half of those in use. With none at all, classes whose use merely wavers
-/// would keep taking each other's pages.
+/// While the heap grows, only `CAP_WHILE_GROWING / arenas + in use / 32 + min(allowance, 2 * CAP / arenas + in use / 2)`.
+/// With less, classes whose use merely wavers would keep taking each other's pages.
 const CAP_WHILE_GROWING: usize = 2 << 20;
-/// The most that the allowances grow to. They spare a heap that breathes, as a collector's does, its
-/// page faults at each breath.
+/// The most that is kept on the strength of what is in use. The page cache's allowance grows to this too.
 pub const ALLOWANCE: usize = 32 << 20;
+/// The most that the arenas' allowances grow to. They spare a heap that breathes, as a collector's does, its
+/// page faults at each breath.
 const BREATH: usize = 128 << 20;
 /// Parked slots will be wanted again soon after they are unparked, so a share of this many more bytes
 /// stays, plus a third of those in use.
@@ -31,14 +30,15 @@ pub const READ_IF_MARKED: usize = 512;
 const POPULATED_SLOT: usize = 4096;
 /// A taker of at least this many bytes of slots at once is busy, and will soon use them all.
 const BUSY_BYTES: usize = 1 << 10;
-/// A system call costs as much as a page, so a shelf that has grown by this many sub-bags has the next ones faulted in
-/// whole, for slots of up to twice [`POPULATED_SLOT`].
+/// A system call costs as much as a page, so a shelf that has grown by [`GROWING`] sub-bags has up to this many bytes faulted
+/// in ahead of need, for slots of up to twice [`POPULATED_SLOT`].
+const AHEAD: usize = 64 << 10;
 const GROWING: usize = 4;
 
 /// Each thread's bins may have room for this many bytes of slots without asking.
 pub const OWN_BINS: usize = 160 << 10;
 /// Beyond that, all threads' bins share this many.
-pub const SHARED_BINS: usize = 14 << 20;
+pub const SHARED_BINS: usize = 13 << 20;
 
 /// Free slots that are kept for one taker lose their pages when it has wanted none while others moved this many bytes.
 pub const IDLE_AFTER: usize = 12 << 20;
@@ -68,8 +68,8 @@ pub struct Intake {
     pub all: bool,
     /// Whether they are likely to be written. Otherwise they cost no memory until they are.
     pub for_writing: bool,
-    /// Whether the rest of the sub-bag is faulted in too.
-    pub whole_sub_bag: bool,
+    /// The bytes after them, or in a sub-bag that is no longer also before them, that are faulted in too.
+    pub ahead: usize,
 }
 
 /// The intake for a taker that `wanted` so many slots of `size` bytes, from a sub-bag of `len` bytes on a shelf that has
@@ -77,12 +77,9 @@ pub struct Intake {
 pub fn intake(size: usize, wanted: usize, grown: usize, len: usize) -> Intake {
     let is_busy = wanted > 1 && wanted * size >= BUSY_BYTES;
     let for_writing = size <= 2 * POPULATED_SLOT;
-    let whole_sub_bag = is_busy && for_writing && grown >= GROWING * len;
-    Intake {
-        all: whole_sub_bag || size <= ALWAYS_READ || is_busy && size <= POPULATED_SLOT,
-        for_writing,
-        whole_sub_bag,
-    }
+    let is_growing = is_busy && for_writing && grown >= GROWING * len;
+    let all = is_growing || size <= ALWAYS_READ || is_busy && size <= POPULATED_SLOT;
+    Intake { all, for_writing, ahead: if is_growing { AHEAD } else { 0 } }
 }
 
 /// An arena's allowance after pages have been wanted: `again` bytes that had been released, which argues for
@@ -105,7 +102,10 @@ pub fn idle_caps(out: usize, allowance: usize, sharers: usize, parks: bool) -> I
     let base = (CAP / sharers).max(8 * STEP);
     IdleCaps {
         usually: base + out / 8 + allowance.max((2 * out).min(ALLOWANCE / sharers)) + for_parking,
-        while_growing: CAP_WHILE_GROWING + out / 32 + allowance.min(2 * base + out / 2) + for_parking,
+        while_growing: (CAP_WHILE_GROWING / sharers).max(2 * STEP)
+            + out / 32
+            + allowance.min(2 * base + out / 2)
+            + for_parking,
     }
 }
 

@@ -17,7 +17,7 @@ use crate::heap::small::sub_bag::{FreeSlot, SubBag, assign};
 use crate::heap::small::tally::add;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::bits::{ones, runs};
+use crate::sys::bits::{mask, ones, runs};
 use crate::sys::{ArenaToken, Baseline, Lock, Pages, Readable, SlotState, page_size};
 
 /// Empty sub-bags that touch share a system call, up to this many on each side of the one whose turn it is.
@@ -82,17 +82,12 @@ impl Release<'_> {
             })
         };
 
-        let mut whole: Option<Pages> = None;
-        for it in all() {
-            self.check(token, it, it.resident.load(Relaxed));
-            let pages = it.vacant_pages(token, 0..it.range().len() / page_size());
-            whole = if core::ptr::eq(it, lowest) {
-                pages
-            } else {
-                whole.zip(pages).and_then(|(whole, pages)| whole.join(pages))
-            };
-        }
-        if !whole.is_some_and(Pages::discard) {
+        all().for_each(|it| self.check(token, it, it.resident.load(Relaxed)));
+        // Pages that went earlier are left out: a write since then is found only when their slots are reused.
+        let kept = |it: &SubBag| mask(0..it.range().len() / page_size()) & !it.released.load(Relaxed);
+        let shared: &ArenaToken = token;
+        let pieces = all().flat_map(|it| runs(kept(it)).map(move |run| it.vacant_pages(shared, run)));
+        if discard_together(pieces).is_none() {
             all().for_each(|it| discard(token, it, it.resident.load(Relaxed)));
         }
         // Another arena may have these, but only now that their pages have gone.
@@ -127,6 +122,16 @@ impl Release<'_> {
 /// Whether the arena that has `token` may return `sub_bag` to the pool.
 fn may_leave(sub_bag: &SubBag, token: &ArenaToken) -> bool {
     sub_bag.belongs_to(token) && sub_bag.is_empty() && sub_bag.shelf.get().is_some_and(|shelf| !shelf.is_private)
+}
+
+/// Releases `pieces` with one system call for each stretch of them. Fails at one that is missing or is refused.
+fn discard_together<'a>(mut pieces: impl Iterator<Item = Option<Pages<'a>>>) -> Option<()> {
+    let Some(first) = pieces.next() else { return Some(()) };
+    let last = pieces.try_fold(first?, |stretch, next| {
+        let next = next?;
+        stretch.join(next).or_else(|| stretch.discard().then_some(next))
+    })?;
+    last.discard().then_some(())
 }
 
 /// Makes a set of vacant pages zero. The records say that they are, so locked ones are zeroed by hand.
