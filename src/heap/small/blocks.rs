@@ -13,6 +13,7 @@ use crate::heap::request::Request;
 use crate::heap::space::policy::{self, IdleCaps};
 use crate::heap::space::pool::{Directory, Pool};
 use crate::heap::space::release::Release;
+use crate::options::{Key, Options};
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{ArenaToken, Baseline, Guard, Lock, meta, process};
@@ -24,6 +25,15 @@ const FEWEST_ARENAS: usize = 4;
 const LARGEST_IN_EVERY_ARENA: usize = 4 << 10;
 /// A longer block may have pages that the program never touched.
 const DENSE: usize = 8 << 10;
+
+/// Threads that run at once in one arena pass cache lines to and fro, so each processor gets several arenas; unless each
+/// would hold much in its quarantines and windows.
+fn arena_count(options: &Options) -> usize {
+    let processors = process::facts().processors;
+    let is_light = options.get(Key::Quarantine).max(options.get(Key::Window)) <= 32 << 10;
+    let each = if processors > 1 && is_light { 8 } else { 1 };
+    (processors * each).clamp(FEWEST_ARENAS, MOST_ARENAS)
+}
 
 /// It is shared by all threads.
 pub struct SmallBlocks {
@@ -48,7 +58,7 @@ pub struct SmallBlocks {
 impl SmallBlocks {
     /// No blocks yet.
     pub fn new(common: &'static Common) -> Option<Self> {
-        let count = process::facts().processors.clamp(FEWEST_ARENAS, MOST_ARENAS);
+        let count = arena_count(common.options);
         let directory = Directory::new()?;
         Some(Self {
             common,
