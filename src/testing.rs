@@ -7,6 +7,11 @@ pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(0x5232_616c), failure_persistence: None, ..Config::default() }
 }
 
+/// Whether Cargo runs the tests under qemu-user, where they take fifty times as long.
+pub fn emulated() -> bool {
+    std::env::vars().any(|(name, value)| name.ends_with("_RUNNER") && value.contains("qemu"))
+}
+
 /// How far a count of independent events can stray from its `mean`. By Bernstein's inequality it goes
 /// farther less than once in 10^11, so a test of up to 10^5 counts has a false alarm less than once in a million.
 pub fn leeway(mean: f64) -> f64 {

@@ -10,7 +10,7 @@ use crate::heap::small::sub_bag::Slot;
 use crate::options::{Options, Profile};
 use crate::report::Kind;
 use crate::shadow::{CALL, Thread, take_reports};
-use crate::testing::{assert_near, assert_uniform, leeway};
+use crate::testing::{assert_near, assert_uniform, emulated, leeway};
 
 /// What one who knows every earlier call would still have to guess of each block: the place in the window that its
 /// slot had, and its offset. Slots that enter and leave the window in one batch are not seen, whatever their place.
@@ -42,7 +42,8 @@ fn the_largest_block_of_every_class_has_seven_bits_of_entropy() {
     {
         let thread = &mut start(Options::new(profile));
         let classes = &thread.heap().common.classes;
-        for size in (0..=LARGEST_SMALL).filter(|&size| classes.of(size) != classes.of(size + 1)) {
+        let largest = (0..=LARGEST_SMALL).filter(|&size| classes.of(size) != classes.of(size + 1));
+        for size in largest.step_by(if emulated() { 25 } else { 1 }) {
             let mut counts = BTreeMap::new();
             outcomes(thread, size, DRAWS).into_iter().for_each(|outcome| *counts.entry(outcome).or_insert(0) += 1);
             let commonest = f64::from(counts.values().copied().max().unwrap());

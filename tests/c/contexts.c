@@ -51,23 +51,22 @@ static void first_blocks(void) {
     close_ledger();
 }
 
-/* Two threads take turns at one site and depth, and each frees all that the other allocates. */
+/* Threads take turns at one site and depth, and each frees all that the last allocated. Slots go home to their arena,
+ * so without contexts only threads that share one are sure to get each other's: there must be more threads than arenas. */
+enum { MOST_TAKERS = 17 };
+static size_t takers;
 static pthread_barrier_t turn;
 static void *parcel[100];
 
 static void *take_turns(void *argument) {
     size_t me = (size_t)argument, size = numbers[0], rounds = rounds_for(size) / 2;
     for (size_t round = 0; round < rounds; round++) {
-        for (size_t i = 0; round % 2 == me && i < COUNT(parcel); i++) {
+        for (size_t i = 0; round % takers == me && i < COUNT(parcel); i++) {
             release(parcel[i]);
             parcel[i] = note(plain_one(size), size, me);
         }
-        if (round % 2 == me) {
+        if (round % takers == me) {
             sweep_now_and_then(round, rounds / 4);
-        }
-        /* Without contexts, this lets emptied sub-bags pass to the other thread's arena. */
-        if (round % 2 == me && round % 25 == 24) {
-            malloc_trim(0);
         }
         pthread_barrier_wait(&turn);
     }
@@ -75,10 +74,15 @@ static void *take_turns(void *argument) {
 }
 
 static void threads(void) {
-    CHECK(pthread_barrier_init(&turn, NULL, 2) == 0);
-    pthread_t one = start_thread(take_turns, (void *)0), other = start_thread(take_turns, (void *)1);
-    join_thread(one);
-    join_thread(other);
+    pthread_t all[MOST_TAKERS];
+    takers = numbers[0] <= LARGEST_SMALL ? MOST_TAKERS : 2;
+    CHECK(pthread_barrier_init(&turn, NULL, (unsigned)takers) == 0);
+    for (size_t i = 0; i < takers; i++) {
+        all[i] = start_thread(take_turns, (void *)i);
+    }
+    for (size_t i = 0; i < takers; i++) {
+        join_thread(all[i]);
+    }
     close_ledger();
 }
 

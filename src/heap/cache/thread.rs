@@ -282,6 +282,7 @@ impl Cache {
     /// Gives up every slot, and takes a new seed. No later block's place then follows from anything drawn so far.
     pub fn empty(&mut self, call: Call) {
         (0..BINS).for_each(|class| self.empty_bin(Class::new(class), 0, call));
+        self.traffic = [0; BINS];
         self.generator = Generator::new(&self.small.common.secrets);
     }
 
