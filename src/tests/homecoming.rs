@@ -95,6 +95,9 @@ fn refuse_new_mappings() -> bool {
 #[test]
 fn with_no_memory_the_window_stays_full_and_sub_bags_that_are_not_ready_still_serve() {
     const ALONE: &str = "S2ALLOC_TEST_ALONE";
+    if crate::testing::emulated() {
+        return std::eprintln!("skipped: an emulated program cannot start another");
+    }
     if std::env::var_os(ALONE).is_none() {
         let mut command = Command::new(std::env::current_exe().unwrap());
         let output =

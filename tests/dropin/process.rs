@@ -278,19 +278,23 @@ fn malloc_trim_leaves_no_page_to_a_waiting_thread() {
     }
 }
 
-#[test]
-fn peak_memory_follows_the_largest_phase() {
-    // The resident size under qemu includes its translation of the code that walks a sample's stack.
-    for run in in_full_profiles("giving_back.c phases") {
+/// The resident size under qemu includes its translation of the code that walks a sample's stack.
+fn passes_by_resident_size(line: &str) {
+    for run in in_full_profiles(line) {
         let run = if qemu_lacks("a resident size of the guest's own") { run.unsampled() } else { run };
         run.run().assert_clean();
     }
 }
 
 #[test]
+fn peak_memory_follows_the_largest_phase() {
+    passes_by_resident_size("giving_back.c phases");
+}
+
+#[test]
 fn malloc_trim_gives_back_what_is_free() {
     for size in [100, 3000, 1 << 20] {
-        passes(&format!("giving_back.c trim {size}"));
+        passes_by_resident_size(&format!("giving_back.c trim {size}"));
     }
 }
 
