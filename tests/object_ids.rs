@@ -104,8 +104,8 @@ fn a_stale_pointer_passes_after_about_one_reuse_in_65536() {
 fn a_check_takes_under_35_instructions() {
     // Enough that the first check in each page, which leaves a hint, hardly counts.
     const CHECKS: usize = 100_000;
-    if common::qemu_lacks("valgrind") {
-        return;
+    if !common::is_release() {
+        return eprintln!("skipped: only the release build is counted, as in .ci/release-tests");
     }
     for size in [SMALL, LARGE] {
         let profile = common::scratch("object-ids").join("callgrind.out");
