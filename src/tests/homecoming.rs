@@ -13,7 +13,6 @@ use crate::options::{Options, Profile};
 use crate::report::Kind;
 use crate::shadow::memory::disown;
 use crate::shadow::{CALL, Thread, audit};
-use crate::sys::Mapping;
 use crate::sys::atomic::Relaxed;
 
 const SIZE: usize = 100;
@@ -83,12 +82,19 @@ fn two_rights_that_meet_only_in_a_window_or_a_run_are_one_double_free() {
     }
 }
 
-/// Answers whether the system then does.
+/// Does `work` while the system refuses new mappings. The test's own allocations need them, so they come before or after.
 #[allow(unsafe_code)]
-fn refuse_new_mappings() -> bool {
-    // SAFETY: the pointer is to a valid limit.
-    unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
-    Mapping::new(1).is_none()
+fn without_new_mappings<R>(work: impl FnOnce() -> R) -> R {
+    let mut usual = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointers are to valid limits.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_AS, &raw mut usual);
+        libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: 0, ..usual });
+    }
+    let result = work();
+    // SAFETY: likewise.
+    unsafe { libc::setrlimit(libc::RLIMIT_AS, &raw const usual) };
+    result
 }
 
 /// A limit on address space affects the whole process, so this runs itself in another.
@@ -107,10 +113,8 @@ fn with_no_memory_the_window_stays_full_and_sub_bags_that_are_not_ready_still_se
     }
     let thread = &mut without_cache(Options::default());
     let (heap, blocks) = (thread.heap(), thread.blocks(SIZE, 2000));
-    if !refuse_new_mappings() {
-        return std::eprintln!("skipped: this system ignores limits on address space");
-    }
-    let exhaust = || core::iter::from_fn(|| heap.allocate(None, Request::new(SIZE), CALL)).take(1 << 20).count();
+    let allocate = || heap.allocate(None, Request::new(SIZE), CALL);
+    let exhaust = || without_new_mappings(|| core::iter::from_fn(allocate).take(1 << 20).count());
     assert!(exhaust() < 1 << 20);
     for address in blocks.into_iter().step_by(300) {
         let [slot] = rights(thread, address);

@@ -2,7 +2,7 @@
 //!
 //! Every comparison fails if the option has no effect.
 
-use crate::common::{self, FULL_PROFILES, Outcome, PROFILES, RANDOM_PROFILES, Run};
+use crate::common::{self, Outcome, PROFILES, RANDOM_PROFILES, Run};
 use crate::subject::{Subject, subjects};
 
 fn run(options: &str, words: &str) -> Outcome {
