@@ -143,9 +143,11 @@ fn with_on_error_log_the_heap_stays_sound() {
 fn an_overflow_in_every_request_is_counted_but_fills_neither_memory_nor_the_log() {
     for profile in PROFILES {
         for size in [200, 5000, 100_000] {
-            let run = case("faulty_requests").arg(size).options(&format!("{profile},on_error=log"));
-            // The resident size under qemu includes its translation of the code that takes a sample.
-            let outcome = if emulated() { run.unsampled() } else { run }.run();
+            // qemu's own memory grows by megabytes while mappings come and go.
+            if size == 100_000 && common::qemu_lacks("a resident size of the guest's own") {
+                continue;
+            }
+            let outcome = case("faulty_requests").arg(size).options(&format!("{profile},on_error=log")).run();
             assert!(outcome.status.success() && first_lines(&outcome.stderr) <= 11, "{outcome}");
             assert!(outcome.stderr.contains(&format!("was seen {} times;", outcome.value("requests"))), "{outcome}");
         }
