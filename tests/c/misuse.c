@@ -194,6 +194,15 @@ static void write_after_free_by_finished_thread(void) {
     churn(block);
 }
 
+static unsigned char **allocate_two_megabytes(size_t *count) {
+    *count = 2 * MIB / (SIZE + 16);
+    unsigned char **blocks = pointer_table(*count);
+    for (size_t i = 0; i < *count; i++) {
+        blocks[i] = allocate_filled(SIZE, 'x');
+    }
+    return blocks;
+}
+
 static void allocate_until_reused(const unsigned char *block, size_t most) {
     for (size_t i = 0; i < most; i++) {
         if (overlap(allocate(SIZE), block, SIZE)) {
@@ -205,11 +214,8 @@ static void allocate_until_reused(const unsigned char *block, size_t most) {
 
 /* The damaged slot lies amid megabytes of free ones, whose pages go back to the system. */
 static void damage_amid_free_pages(bool before_trim) {
-    size_t count = 2 * MIB / (SIZE + 16);
-    unsigned char **blocks = pointer_table(count);
-    for (size_t i = 0; i < count; i++) {
-        blocks[i] = allocate_filled(SIZE, 'x');
-    }
+    size_t count;
+    unsigned char **blocks = allocate_two_megabytes(&count);
     unsigned char *block = named(blocks[count / 2]);
     for (size_t i = 0; i < count; i++) {
         free(blocks[i]);
@@ -235,11 +241,8 @@ static void write_after_free_after_trim(void) {
 
 /* The damaged page has gone already when the rest of its sub-bag follows. */
 static void write_after_free_between_trims(void) {
-    size_t count = 2 * MIB / (SIZE + 16);
-    unsigned char **blocks = pointer_table(count);
-    for (size_t i = 0; i < count; i++) {
-        blocks[i] = allocate_filled(SIZE, 'x');
-    }
+    size_t count;
+    unsigned char **blocks = allocate_two_megabytes(&count);
     unsigned char *block = named(blocks[count / 2]);
     /* Only the blocks near it go at first, so its sub-bag stays in use. */
     for (size_t i = 0; i < count; i++) {

@@ -8,7 +8,7 @@ use super::damage;
 use super::patrol::HomeWalk;
 use super::quarantine::Quarantine;
 use super::shelf::Shelf;
-use super::sub_bag::{Batch, Bitmap, FreeSlot, Header, Run, SubBag, assign};
+use super::sub_bag::{Batch, Bitmap, FreeSlot, Header, Run, SubBag, assign, bytes_in};
 use super::tally::add;
 use super::window::Window;
 use crate::defence::secrets::Generator;
@@ -193,21 +193,21 @@ impl Arena {
         }
         let fresh = pages & !sub_bag.resident.load(Relaxed) & !sub_bag.guards.load(Relaxed);
         let again = fresh & sub_bag.released.load(Relaxed);
-        let bytes = |pages: u64| pages.count_ones() as usize * page_size();
+        let bytes = bytes_in(fresh);
         // Any growth makes up for pages that the shelf released, since those may have gone to the pool with their sub-bags.
-        let regained = bytes(fresh).min(shelf.released.load(Relaxed));
+        let regained = bytes.min(shelf.released.load(Relaxed));
         add(&shelf.released, -(regained as isize));
-        let allowance = policy::allowance(self.allowance.load(Relaxed), regained, bytes(fresh) - regained);
+        let allowance = policy::allowance(self.allowance.load(Relaxed), regained, bytes - regained);
         self.allowance.store(allowance, Relaxed);
-        add(&shelf.grown, bytes(fresh) as isize);
-        add(&self.resident, bytes(fresh) as isize);
+        add(&shelf.grown, bytes as isize);
+        add(&self.resident, bytes as isize);
         assign(&sub_bag.resident, fresh, true);
         assign(&sub_bag.released, fresh, false);
         // A released slot is read before it is written, which would fault each page in twice.
         for run in runs(if intake.all { fresh } else { again }) {
             sub_bag.populate(token, run, intake.for_writing);
         }
-        bytes(fresh)
+        bytes
     }
 
     /// Takes home those slots of `batch` whose sub-bags are here, as free or as parked. They are of one class.
@@ -340,7 +340,7 @@ impl Arena {
     }
 
     fn count(&self, sub_bag: &SubBag, sign: isize) {
-        let resident = sub_bag.resident.load(Relaxed).count_ones() as usize * page_size();
+        let resident = bytes_in(sub_bag.resident.load(Relaxed));
         add(&self.resident, sign * resident as isize);
         add(&self.idle, sign * (sub_bag.idle() * sub_bag.stride()) as isize);
         add(&self.out, sign * ((sub_bag.usable.get() - sub_bag.home()) * sub_bag.stride()) as isize);

@@ -35,6 +35,11 @@ pub const PAGES: usize = 64;
 /// The bin of sub-bags that a context owns. It wraps round to the last bin, which is always closed and so forces the slow path.
 const PRIVATE: usize = 2 * BINS - 1;
 
+/// The bytes in a set of pages.
+pub fn bytes_in(pages: u64) -> usize {
+    pages.count_ones() as usize * page_size()
+}
+
 /// Where a sub-bag's freed slots go.
 #[derive(Clone, Copy)]
 pub enum FreeRoute {

@@ -13,7 +13,7 @@ use crate::defence::free_check::{Form, wipe_range};
 use crate::heap::common::Common;
 use crate::heap::small::arena::Arena;
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{FreeSlot, SubBag, assign};
+use crate::heap::small::sub_bag::{FreeSlot, SubBag, assign, bytes_in};
 use crate::heap::small::tally::add;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
@@ -111,7 +111,7 @@ impl Release<'_> {
     }
 
     fn note_released(&self, sub_bag: &SubBag, pages: u64) {
-        let bytes = (pages.count_ones() as usize * page_size()) as isize;
+        let bytes = bytes_in(pages) as isize;
         assign(&sub_bag.resident, pages, false);
         assign(&sub_bag.released, pages, true);
         add(&self.arena.resident, -bytes);
