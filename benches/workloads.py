@@ -15,9 +15,10 @@ PROGRAMS: dict[str, list[str | Path]] = {
     "perl": ["perl", INPUT / "hashes.pl"],
     "clang": ["clang++-19", "-c", "-o", "/dev/null", INPUT / "templates.cc"],
 }
-PATTERNS = ["pair", "churn", "churn2", "medium", "handoff", "tree", "append", "buffers", "threads"]
+PATTERNS = ["pair", "churn", "churn2", "medium", "handoff", "tree", "threads"]
 THREADED = ["relay", "outlive", "batches", "spread", "bignum"]
-LARGE = ["big-buffers", "numpy"]
+LARGE_PATTERNS = ["append", "buffers", "arrays"]
+LARGE = ["numpy", "asyncio", *LARGE_PATTERNS, "big-buffers"]
 SETS = {"programs": list(PROGRAMS), "patterns": PATTERNS, "threaded": THREADED, "large": LARGE}
 
 # Without this, Python serves small objects from pools of its own.
@@ -25,12 +26,14 @@ VARIABLES = ["PYTHONMALLOC=malloc"]
 
 
 def command(name: str) -> list[str | Path]:
-    if name in PATTERNS:
+    if name in PATTERNS + LARGE_PATTERNS:
         return [program("patterns"), name]
     if name in THREADED:
         return [program("threaded"), name]
     if name == "big-buffers":
         return [program("big_buffers")]
+    if name == "asyncio":
+        return [require("/usr/bin/python3"), INPUT / "echo.py"]
     if name == "numpy":
         libraries.require("numpy")
         # OpenBLAS's idle threads would spin beside the loop.

@@ -1,5 +1,5 @@
 // Heap mistakes, one for each run.
-// Usage: mistakes list | mistakes INDEX SIZE armed|control
+// Usage: mistakes list | mistakes INDEX SIZE armed|control CHURN
 #define _GNU_SOURCE
 #include <dlfcn.h>
 
@@ -253,10 +253,11 @@ int main(int argc, char **argv) {
     }
     return 0;
   }
-  if (argc != 4 || (size_t)atol(argv[1]) >= COUNT(mistakes)) broken("no such mistake");
+  if (argc != 5 || (size_t)atol(argv[1]) >= COUNT(mistakes)) broken("no such mistake");
   size = atol(argv[2]);
   armed = strcmp(argv[3], "armed") == 0;
   forbid_core_dumps();
   alarm(20);
+  for (long i = atol(argv[4]); i > 0; i--) free(block_of(SECRET));
   return mistakes[atol(argv[1])].make();
 }

@@ -128,6 +128,16 @@ static void buffers(void) {
   }
 }
 
+static void arrays(void) {
+  uint64_t seed = 1;
+  void *slots[16] = {0};
+  for (int i = 0; i < 500; i++) {
+    void **slot = &slots[next_random(&seed) % COUNT(slots)];
+    free(*slot);
+    *slot = filled((4 << 20) + next_random(&seed) % (20 << 20));
+  }
+}
+
 static void *replace_briefly(void *seed) {
   replace(100, 500, 6, (uintptr_t)seed);
   return NULL;
@@ -146,7 +156,8 @@ static void threads(void) {
 static const struct pattern patterns[] = {
     {"pair", pair},     {"churn", churn},     {"churn2", churn2},
     {"medium", medium}, {"handoff", handoff}, {"tree", tree},
-    {"append", append}, {"buffers", buffers}, {"threads", threads},
+    {"append", append}, {"buffers", buffers}, {"arrays", arrays},
+    {"threads", threads},
 };
 
 int main(int argc, char **argv) {

@@ -133,6 +133,13 @@ pub fn malloc_in(allocator: &S2Alloc, context: u64, size: usize) -> Pointer {
     with_exposed_provenance_mut(front::allocate_named(Request::new(size), context, &allocator.options))
 }
 
+/// `mallopt`.
+pub fn mallopt<S: NamesAllocator>(parameter: c_int, value: c_int) -> c_int {
+    let Some(allocator) = front::start(&S::allocator().options) else { return 0 };
+    allocator.heap.common.retention.set(parameter, value);
+    1
+}
+
 /// Starts the heap now, so that bad options are named even if nothing is ever allocated.
 pub fn start(allocator: &S2Alloc) {
     front::start(&allocator.options);
@@ -270,8 +277,8 @@ macro_rules! route_c_malloc {
             export!(fn free_sized(pointer: *mut c_void, size: usize) -> () { c::free_sized(pointer, 1, size) });
             export!(fn free_aligned_sized(pointer: *mut c_void, align: usize, size: usize) -> () { c::free_sized(pointer, align, size) });
             export!(fn malloc_usable_size(pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) });
-            export!(fn mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
-            export!(fn __libc_mallopt(_parameter: c_int, _value: c_int) -> c_int { 1 });
+            export!(fn mallopt(parameter: c_int, value: c_int) -> c_int { c::mallopt::<Chosen>(parameter, value) });
+            export!(fn __libc_mallopt(parameter: c_int, value: c_int) -> c_int { c::mallopt::<Chosen>(parameter, value) });
             export!(fn mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow(heap()) });
             export!(fn __libc_mallinfo() -> mallinfo::Mallinfo<c_int> { mallinfo::narrow(heap()) });
             export!(fn mallinfo2() -> mallinfo::Mallinfo<usize> { mallinfo::wide(heap()) });

@@ -3,12 +3,16 @@
 //! Near the end of a slot fewer bytes fit. One word that ends no later than the slot holds them,
 //! shifted so that the block's own bytes are not compared. The block must end before its slot does.
 
+use core::ops::Range;
+
 use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Span};
+use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Span, page_size};
 
 /// The most bytes that a canary takes.
 pub const LEN: usize = 8;
+/// The most that a large block's takes.
+pub const LONG_LEN: usize = 16;
 /// Set in the first byte, so that neither NUL nor ASCII can match it.
 const NOT_TEXT: u64 = 0x80;
 
@@ -78,26 +82,57 @@ impl<'a> Canary<Span<'a>> {
 /// A large block's canary. It has up to 16 bytes, none of them NUL or ASCII, and so fills all that alignment leaves
 /// before a guard: a string without an end then runs into that.
 #[derive(Clone, Copy)]
-pub struct LongCanary(u128, usize);
+pub struct LongCanary {
+    bytes: [u8; LONG_LEN],
+    /// The offset of the first.
+    start: usize,
+    /// The offset of a copy of the first eight.
+    witness: Option<usize>,
+}
+
+/// The place of the witness of a block that ends at `end`: the last word of that page, unless the canary is there.
+///
+/// `madvise` zeroes a page-aligned block's canary along with the block, but also its witness. An overflow of zeros seldom
+/// gets so far.
+pub fn witness_after(end: usize) -> Option<Range<usize>> {
+    let page_end = end.next_multiple_of(page_size());
+    (end + LONG_LEN + LEN <= page_end).then(|| page_end - LEN..page_end)
+}
 
 impl LongCanary {
-    /// The most bytes that it takes.
-    pub const LEN: usize = 16;
-
     /// The canary that belongs after the block at `place` in `span`.
     pub fn of(key: &MacKey, span: impl Readable, place: Place) -> Self {
         let [low, high] = block_mac(Baseline, key, span, place).map(|half| u128::from(half | 0x8080_8080_8080_8080));
-        Self(high << 64 | low, place.end())
+        Self { bytes: (high << 64 | low).to_le_bytes(), start: place.end(), witness: None }
     }
 
-    /// The byte that belongs at `at`, which is zero anywhere but in the canary.
+    /// The same with a witness. See [`witness_after`].
+    #[must_use]
+    pub fn with_witness(self) -> Self {
+        Self { witness: witness_after(self.start).map(|witness| witness.start), ..self }
+    }
+
+    /// The place of its witness.
+    pub fn witness(self) -> Option<Range<usize>> {
+        self.witness.map(|start| start..start + LEN)
+    }
+
+    /// What is left of it once `zeroed`, which runs from its start to the end of that page, has become zero.
+    #[must_use]
+    pub fn without(mut self, zeroed: Range<usize>) -> Self {
+        self.bytes[..zeroed.len().min(LONG_LEN)].fill(0);
+        Self { witness: None, ..self }
+    }
+
+    /// The byte that belongs at `at`, which is zero anywhere but in the canary and its witness.
     pub fn byte(self, at: usize) -> u8 {
-        self.0.to_le_bytes().get(at.wrapping_sub(self.1)).copied().unwrap_or(0)
+        let in_witness = self.witness.map(|start| at.wrapping_sub(start)).filter(|&index| index < LEN);
+        self.bytes.get(in_witness.unwrap_or(at.wrapping_sub(self.start))).copied().unwrap_or(0)
     }
 
     /// Writes as much of it as fits, leaving the block's bytes as they are.
     pub fn write(self, span: Span) {
-        for at in self.1..span.len().min(self.1 + Self::LEN) {
+        for at in (self.start..span.len().min(self.start + LONG_LEN)).chain(self.witness().unwrap_or_default()) {
             let shift = 8 * (at % 8);
             span.set_word(at & !7, span.word(at & !7) & !(0xff << shift) | u64::from(self.byte(at)) << shift);
         }

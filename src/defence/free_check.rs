@@ -8,7 +8,7 @@ use core::ops::Range;
 use super::random::below;
 use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState, Span};
+use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState, Span, page_size};
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;
@@ -141,6 +141,14 @@ impl<'a> Contents<'a> {
         let marked = |at| self.mark.and_then(|(start, value)| byte_of(value, start, at));
         changes(self.span, 0..self.span.len(), |at| marked(at).or(self.wiped.then_some(0)))
     }
+}
+
+/// The offset of the first whole page of `span` that is all zero, and so has probably never been touched.
+pub fn first_zero_page(span: Span) -> Option<usize> {
+    let (page, first) = (page_size(), span.start().wrapping_neg() % page_size());
+    let is_zero =
+        |at: usize| span.part(at..at + page).is_some_and(|it| it.head_is_zero(Baseline) && it.is_zero(Baseline));
+    (first..span.len().checked_sub(page - 1)?).step_by(page).find(|&at| is_zero(at))
 }
 
 /// Zeroes `span` without writing to any page whose part of it is zero already.

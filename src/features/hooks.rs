@@ -141,7 +141,7 @@ impl BlockHooks {
     fn allocate_guarded(&self, request: Request, call: Call) -> Option<usize> {
         let cost = || self.cost(Request::new(request.size));
         self.limit.charge(cost).then_some(())?;
-        let address = self.guarded.as_ref().and_then(|guarded| guarded.allocate(self.heap, request));
+        let address = self.guarded.as_ref().and_then(|guarded| guarded.allocate(self.heap, request, call));
         let Some(large) = address.and_then(|address| self.heap.large.index.find(address)) else {
             self.limit.refund(cost);
             return None;
@@ -222,7 +222,7 @@ impl BlockHooks {
     }
 
     /// Gives up the addresses of freed guarded blocks, when the system refuses others.
-    pub fn make_space(&self) {
+    pub fn reclaim_addresses(&self) {
         self.guarded.iter().for_each(|guarded| guarded.unmap_freed(self.heap));
     }
 

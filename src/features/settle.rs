@@ -4,6 +4,7 @@ use s2alloc_inspect::compiled::allow_tagged_pointers;
 use s2alloc_inspect::identity;
 
 use super::compiled;
+use crate::heap::small::class::LARGEST_SMALL;
 use crate::options::{self, Key, Options, Profile, VARIABLE};
 use crate::report;
 use crate::sys::{meta, process};
@@ -35,6 +36,9 @@ pub fn options(own: &Options) -> Option<&'static Options> {
     }
     if options.is_on(Key::GuardBudget) || options.is_on(Key::Leaks) {
         options.imply(Key::Trace, 1);
+    }
+    if options.is_on(Key::GuardBudget) {
+        options.imply(Key::SlotLimit, LARGEST_SMALL);
     }
     // Sampled blocks of all contexts share their addresses.
     if options.is_on(Key::Contexts) {

@@ -86,7 +86,7 @@ fn refill_and_allocate(size: usize) -> usize {
         && let Some(class) = allocator.heap.common.classes.of(size)
         && let Some(address) = with_own(allocator, |own| own?.allocate_unsampled(class, request, call))
     {
-        allocator.heap.make_room(call);
+        allocator.heap.release_for_growth(call);
         finish_call(allocator);
         return address;
     }

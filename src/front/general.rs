@@ -75,9 +75,9 @@ impl Allocator {
         let due = self.hooks.due(own.as_mut().map(|own| &mut own.hooks), request, context, call);
         let address = self.hooks.allocate(due, request, call, || {
             attempt(own.as_deref_mut())
-                .or_else(|| self.make_space(own.as_deref_mut(), wanted, call).then(|| attempt(own))?)
+                .or_else(|| self.reclaim_addresses(own.as_deref_mut(), wanted, call).then(|| attempt(own))?)
         });
-        heap.make_room(call);
+        heap.release_for_growth(call);
         address
     }
 
@@ -95,13 +95,13 @@ impl Allocator {
 
     /// Resizes a block, whose pointer may be tagged, if that takes no copying.
     pub fn resize(&self, mut own: Own, disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
-        let make_space = |bytes| self.make_space(own.as_deref_mut(), bytes, call);
-        let resize = |disowned: &mut _| self.heap.resize(disowned, claim, size, call, make_space);
+        let reclaim_addresses = |bytes| self.reclaim_addresses(own.as_deref_mut(), bytes, call);
+        let resize = |disowned: &mut _| self.heap.resize(disowned, claim, size, call, reclaim_addresses);
         let resized = self.hooks.resize(disowned, claim, size, call, resize);
         if let Some(Resized::To(address)) = resized {
             self.hooks.profile_anew(own.map(|own| &mut own.hooks), address, size, call);
         }
-        self.heap.make_room(call);
+        self.heap.release_for_growth(call);
         resized.unwrap_or(Resized::Refused)
     }
 
@@ -135,12 +135,12 @@ impl Allocator {
     /// Unmaps what is free, so that its addresses can serve another size. Answers whether a request for `wanted`
     /// bytes is worth making again.
     #[cold]
-    pub fn make_space(&self, own: Own, wanted: usize, call: Call) -> bool {
+    pub fn reclaim_addresses(&self, own: Own, wanted: usize, call: Call) -> bool {
         // A hopeless request must not cost the quarantine, or let addresses change their class.
         if self.heap.is_hopeless(wanted) {
             return false;
         }
-        self.hooks.make_space();
+        self.hooks.reclaim_addresses();
         self.shrink(own, Pressure::Refused, call);
         true
     }

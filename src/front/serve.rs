@@ -76,7 +76,7 @@ pub fn serve_allocation(
 ) -> Option<usize> {
     serve(allocator, &work).or_else(|| {
         let parked = allocator.parked.as_ref().filter(|_| !allocator.heap.is_hopeless(size))?;
-        sweep::rescue(parked, || serve(allocator, &work))
+        sweep::rescue(parked, size, || serve(allocator, &work))
     })
 }
 

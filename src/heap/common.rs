@@ -2,6 +2,7 @@
 
 use super::small::class::Classes;
 use super::space::guards::Guards;
+use super::space::retention::Retention;
 use crate::defence::secrets::Secrets;
 use crate::options::Options;
 use crate::report::{Call, Fault};
@@ -30,6 +31,8 @@ pub struct Common {
     pub secrets: Secrets,
     /// The budget of mappings.
     pub guards: Guards,
+    /// What the program has asked of `mallopt`.
+    pub retention: Retention,
     /// The bytes that have ever been parked, if reuse is [`Reuse::WhenUnparked`]. They count before they are.
     pub parked: Option<AtomicUsize>,
     /// The bytes that the heap's owner has unparked.
@@ -52,6 +55,7 @@ impl Common {
             classes: Classes::new(options, parks)?,
             secrets: Secrets::new(key),
             guards: Guards::new(options),
+            retention: Retention::default(),
             parked: parks.then(AtomicUsize::default),
             unparked: AtomicUsize::new(0),
             reporter,

@@ -53,11 +53,6 @@ impl<T: Listed, const PLACE: usize> List<T, PLACE> {
         member.links()[PLACE].previous.get()
     }
 
-    /// Every member, from the front.
-    pub fn iter(&self) -> impl Iterator<Item = &'static T> {
-        core::iter::successors(self.first(), |member| self.after(member))
-    }
-
     /// Adds a member that is in no list at this place.
     pub fn push_front(&self, member: &'static T) {
         self.insert(None, member, self.first.get());

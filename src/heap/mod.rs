@@ -56,7 +56,7 @@ impl Heap {
     /// Allocates a block, and answers with its address.
     pub fn allocate(&self, cache: Option<&mut Cache>, request: Request, call: Call) -> Option<usize> {
         match (self.common.classes.of(request.padded()), cache) {
-            (None, _) => self.large.allocate(request, 0),
+            (None, _) => self.large.allocate(request, 0, call),
             (Some(class), Some(cache)) => cache.allocate(class, request, call),
             (Some(class), None) => {
                 let arena = self.small.least_busy(0);
@@ -79,7 +79,7 @@ impl Heap {
     /// Sends a retired block's memory on its way to being reused.
     pub fn recycle(&self, cache: Option<&mut Cache>, retired: Retired, call: Call) {
         match retired {
-            Retired::Large(large) => self.large.supply.hold_back(large),
+            Retired::Large(large) => self.large.supply.recycle(large, call),
             Retired::Small(slot) => match (slot.slot().array().route(), cache) {
                 (FreeRoute::Cache(class), Some(cache)) => cache.keep(class, slot, call),
                 (FreeRoute::Cache(class), None) => {
@@ -90,7 +90,7 @@ impl Heap {
         }
     }
 
-    /// Checks a block, and resizes it if that takes no copying. `make_space` is asked when the system
+    /// Checks a block, and resizes it if that takes no copying. `reclaim_addresses` is asked when the system
     /// refuses so many bytes, and answers whether to try again.
     pub fn resize(
         &self,
@@ -98,11 +98,11 @@ impl Heap {
         claim: Claim,
         size: usize,
         call: Call,
-        make_space: impl FnOnce(usize) -> bool,
+        reclaim_addresses: impl FnOnce(usize) -> bool,
     ) -> Resized {
         let address = disowned.pointer();
         let Some(slot) = self.small.find(address) else {
-            return self.large.resize(disowned, claim, size, call, make_space);
+            return self.large.resize(disowned, claim, size, call, reclaim_addresses);
         };
         let Some(live) = damage::examine(self.common, slot, disowned, claim, call) else { return Resized::Refused };
         let (class, place) = (slot.array().class, live.place());
@@ -126,9 +126,10 @@ impl Heap {
 
     /// Releases idle memory in exchange for the fresh pages that have lately been taken. No lock may be held.
     #[inline]
-    pub fn make_room(&self, call: Call) {
+    pub fn release_for_growth(&self, call: Call) {
         if let Some(fresh) = self.common.take_fresh() {
-            self.small.make_room(fresh.saturating_sub(self.large.supply.make_room(fresh)), call);
+            self.small
+                .release_for_growth(fresh.saturating_sub(self.large.supply.release_for_growth(fresh, call)), call);
         }
     }
 
@@ -136,8 +137,8 @@ impl Heap {
     /// there was any memory.
     pub fn trim(&self, pressure: Pressure, call: Call) -> bool {
         refill::drain_arenas(&self.small, call);
-        let released = self.small.release_all(call) + self.large.supply.make_room(usize::MAX);
-        self.large.shed_room();
+        let released = self.small.release_all(call) + self.large.supply.release_all(call);
+        self.large.unmap_room();
         self.large.supply.unmap_spares(pressure);
         let mut pool = self.small.pool.lock();
         space::reclaim::unmap_spares(&mut pool, pressure);

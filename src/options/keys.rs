@@ -54,13 +54,15 @@ keys! {
         "Free slots on each side that are checked with each allocation, a batch at a time";
     Quarantine "quarantine" ValueKind::Size(64 * K * K, ""), [8 * K, 8 * K, 128 * K, 0],
         "Bytes of freed slots that an arena holds back in each class, oldest out first";
+    SlotLimit "slot_limit" ValueKind::Size(512 * K, ""), [512 * K, 512 * K, 64 * K, 64 * K],
+        "Largest block that moves into slots once its size is churned; with 64k or less, every larger block faults once freed";
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
         "Percent of sub-bags with a guard page";
     GuardSpacing "guard_spacing" ValueKind::Size(ALL, "none"), [ALL, ALL, 64 * K, ALL],
         "Most bytes of small blocks between guard pages, or one slot if that is more; it is never over 1m";
     GuardMethod "guard_method" ValueKind::Choice(&["auto", "mprotect", "markers"]), [0; 4],
         "How guards are made first: mprotect lets debuggers and mlockall reach the heap; markers cost less; auto \
-        is mprotect, but with sweep only for a small heap";
+        is mprotect, but with sweep or guard_spacing only for a small heap";
     Spare "spare" ValueKind::Percent(90), [0; 4],
         "Percent of slots that are never handed out";
     SizedDelete "sized_delete" ValueKind::Switch, [0, 0, 1, 0],

@@ -30,7 +30,8 @@ pub enum LogFormat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GuardMethod {
-    /// As [`Self::Mprotect`]; but with `sweep` only while the heap is small, since each mapping lengthens the pause.
+    /// As [`Self::Mprotect`]; but with `sweep` or `guard_spacing` only while the heap is small, since each mapping lengthens
+    /// a pause and a `fork`.
     Auto,
     /// By `mprotect`, while the budget of mappings lasts. Debuggers and `mlockall` then reach the whole heap.
     Mprotect,
@@ -118,6 +119,8 @@ impl Options {
         neighbours(u32) => Neighbours;
         /// Bytes of freed slots that a class holds back, up to 64 MiB.
         quarantine(usize) => Quarantine;
+        /// The largest block that moves into slots once its size is churned, up to 512 KiB.
+        slot_limit(usize) => SlotLimit;
         /// Percent of sub-bags with a guard page.
         guard_rate(u32) => GuardRate;
         /// The most bytes of small blocks between guard pages; `usize::MAX` for the usual 1 MiB.
@@ -175,6 +178,8 @@ impl Options {
         match self.get(Key::GuardMethod) {
             method if method == GuardMethod::Markers as usize => 0,
             method if method == GuardMethod::Auto as usize && self.is_on(Key::Sweep) => 64,
+            // A fork copies each mapping, and closely spaced guards make hundreds for each MiB.
+            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 512,
             _ => usize::MAX,
         }
     }

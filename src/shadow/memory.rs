@@ -6,10 +6,10 @@ use core::ptr::with_exposed_provenance_mut;
 use super::{CALL, Live, Model};
 use crate::defence::free_check::Form;
 use crate::heap::Heap;
-use crate::heap::large::record::Home;
+use crate::heap::large::record::Backing;
 use crate::heap::lookup::Location;
 use crate::heap::small::sub_bag::Slot;
-use crate::sys::{Disowned, Readable};
+use crate::sys::{Disowned, Readable, Span};
 
 /// Larger blocks are only sampled for zeros, since reading them whole would take most of a run.
 const READ_WHOLE: usize = 256 << 10;
@@ -33,9 +33,13 @@ pub fn form_of(heap: &Heap, slot: Slot) -> Form {
 /// Lends `work` the slot or the usable pages around `address`, and the offset of `address` in them.
 pub fn around<R>(heap: &Heap, address: usize, work: impl FnOnce(&mut [u8], usize) -> R) -> R {
     let range = slot_around(heap, address).unwrap_or_else(|| {
-        let home = heap.large.index.find(address).expect("the heap knows the address").home.lock();
-        let Home::Live(body) = &*home else { panic!("the block at {address:x} is not live") };
-        let view = body.view().expect("the block has memory");
+        let backing = heap.large.index.find(address).expect("the heap knows the address").backing.lock();
+        let view = match &*backing {
+            Backing::Live(mapping) => mapping.view(),
+            Backing::Wiped(mapping) => mapping.usable().map(Span::view),
+            _ => panic!("the block at {address:x} is neither live nor in a slot"),
+        };
+        let view = view.expect("the block has memory");
         view.start()..view.start() + view.len()
     });
     // SAFETY: the heap has these bytes mapped. It is private to one real thread, and `work` does not call it.
@@ -88,9 +92,9 @@ impl Model {
     /// Unmaps the memory of a heap that has no live block.
     pub(super) fn dismantle(self) {
         let heap = self.heap;
-        self.allocator.make_space(None, 0, CALL);
+        self.allocator.reclaim_addresses(None, 0, CALL);
         // What is left belongs to contexts, or was too little to be worth a hole.
-        heap.large.index.every().for_each(|large| drop(core::mem::take(&mut *large.home.lock())));
+        heap.large.index.every().for_each(|large| drop(core::mem::take(&mut *large.backing.lock())));
         for sub_bag in heap.small.directory.every() {
             let mapping = match sub_bag.shelf.get() {
                 Some(shelf) => sub_bag.lift(&mut heap.small.arenas[shelf.arena].state.lock().token),

@@ -8,12 +8,13 @@ use super::script::Script;
 use super::{CALL, Live, Model, take_reports};
 use crate::defence::canary;
 use crate::defence::free_check::Marking;
+use crate::heap::large::record::Stage;
 use crate::heap::request::{Claim, Resized};
 use crate::report::Kind;
 
 /// The bytes at the start of a script that say when its mistake comes, and what it is.
 pub const PLAN_BYTES: usize = 16;
-/// Enough blocks of one size for a thread's bin to open.
+/// Enough blocks of one size for a thread's bin to open, or for a large size to move into slots.
 const BUSY_CALLS: usize = 40;
 
 /// The heap has just reported `kind` at `address`, about `block`, and nothing else.
@@ -148,10 +149,16 @@ impl Model {
         }
     }
 
-    /// Writes where the slot's form is sure to show it. A freed large block would fault instead.
+    /// Writes where the slot's form is sure to show it. A freed large block that is in no slot would fault instead.
     fn write_after_free(&mut self, block: Live, plan: &mut Script) {
-        let Some(slot) = self.heap.small.find(block.address) else { return self.double_free(block, plan) };
         self.free(block, Claim::default(), None);
+        let Some(slot) = self.heap.small.find(block.address) else {
+            if self.heap.large.index.find(block.address).is_some_and(|large| large.is(Stage::Wiped)) {
+                flip(self.heap, block.address + plan.below(block.size + 1), plan.byte().max(1));
+                self.damaged = Some(block.extent());
+            }
+            return;
+        };
         let (form, reach, bits) = (form_of(self.heap, slot), block.size.max(1), plan.byte().max(1));
         let write = |at| flip(self.heap, block.address + at, bits);
         match form.marking {

@@ -87,7 +87,7 @@ impl<'a> Script<'a> {
     /// A profile, with up to seven keys changed.
     pub fn options(&mut self) -> Options {
         let profile = Options::new(self.pick(&PROFILES).1);
-        (0..self.below(8)).fold(profile, |options, _| match self.below(11) {
+        (0..self.below(8)).fold(profile, |options, _| match self.below(12) {
             0 => options.entropy(self.below(13) as u32),
             1 => options.window(self.pick(&[0, 100, 4 * K, 64 * K, usize::MAX])),
             2 => options.offset_reserve(self.below(51) as u32),
@@ -98,6 +98,7 @@ impl<'a> Script<'a> {
             7 => options.spare(self.below(91) as u32),
             8 => options.limit(1 << (10 + self.below(16))),
             9 => options.sweep(true),
+            10 => options.slot_limit(self.pick(&[0, 100 * K, 512 * K])),
             _ => options.contexts(true),
         })
     }

@@ -52,7 +52,7 @@ impl Model {
             26..28 => self.advance_sweep(script.below(8) != 7),
             28 => self.verify(),
             29 if script.flag() => {
-                self.thread().with_own(|own| allocator.make_space(own, 0, CALL));
+                self.thread().with_own(|own| allocator.reclaim_addresses(own, 0, CALL));
             }
             29 => self.trim(),
             30 => self.fork(),

@@ -103,7 +103,7 @@ impl Thread {
     fn refill_and_allocate(&mut self, request: Request) -> Option<usize> {
         let (heap, request) = (self.allocator.heap, self.as_plain(request)?);
         let class = heap.common.classes.of(request.size)?;
-        self.with_own(|own| own?.allocate_unsampled(class, request, CALL)).inspect(|_| heap.make_room(CALL))
+        self.with_own(|own| own?.allocate_unsampled(class, request, CALL)).inspect(|_| heap.release_for_growth(CALL))
     }
 
     pub fn allocate(&mut self, request: Request) -> Option<usize> {

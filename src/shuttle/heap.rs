@@ -110,7 +110,7 @@ fn a_fork_during_verify_finds_no_large_block_locked() {
         Thread::without_cache(allocator).calloc(LARGE);
         let fork = || {
             allocator.freeze();
-            let are_unlocked = allocator.heap.large.index.every().all(|large| large.home.try_lock().is_some());
+            let are_unlocked = allocator.heap.large.index.every().all(|large| large.backing.try_lock().is_some());
             allocator.thaw(false);
             assert!(are_unlocked);
         };

@@ -3,6 +3,7 @@
 mod budget;
 mod frees;
 mod homecoming;
+mod large_slots;
 mod layout;
 mod model;
 mod odds;

@@ -78,13 +78,21 @@ fn a_contexts_quarantine_grows_with_its_use() {
 }
 
 #[test]
-fn a_large_blocks_addresses_are_not_reused_before_64_others_are_freed() {
-    let (mut thread, mut recent) = (without_cache(Options::default()), VecDeque::new());
-    for _ in 0..500 {
-        let address = thread.cycle(LARGEST_SMALL + 1);
-        assert!(recent.iter().all(|&other| address.abs_diff(other) > LARGEST_SMALL));
-        recent.push_front(address);
-        recent.truncate(64);
+fn a_large_blocks_addresses_are_not_reused_before_64_others_are_freed_or_4_in_a_slot() {
+    for (options, size, delay) in [
+        (Options::default(), (512 << 10) + 1, 64),
+        (Options::default().slot_limit(64 << 10), LARGEST_SMALL + 1, 64),
+        (Options::new(Profile::Strict), LARGEST_SMALL + 1, 64),
+        (Options::default(), LARGEST_SMALL + 1, 4),
+        (Options::new(Profile::Fast), 512 << 10, 4),
+    ] {
+        let (mut thread, mut recent) = (without_cache(options), VecDeque::new());
+        for _ in 0..500 {
+            let address = thread.cycle(size);
+            assert!(recent.iter().all(|&other| address.abs_diff(other) >= size), "{size} bytes with {options:?}");
+            recent.push_front(address);
+            recent.truncate(delay);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What correct programs expect of the allocator that replaces glibc's.
 #![cfg(target_env = "gnu")]
 
+mod buffers;
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;

@@ -86,7 +86,7 @@ impl ContextCache {
         let member = self.member(cache.arena, context, class.unwrap_or(Class::NONE))?;
         let Some(class) = class else {
             let owner = member?.source.owner;
-            let address = heap.large.allocate(request, owner.group())?;
+            let address = heap.large.allocate(request, owner.group(), call)?;
             heap.locate(address).and_then(|location| land.grant(coordinates(location).0, owner));
             return Some(address);
         };

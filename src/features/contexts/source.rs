@@ -15,7 +15,6 @@ use crate::heap::small::class::{CLASSES, Class};
 use crate::heap::small::refill::{take_runs, with_best_isa};
 use crate::heap::small::shelf::Shelf;
 use crate::heap::small::sub_bag::{FreeSlot, Run, SubBag};
-use crate::sys::atomic::Relaxed;
 use crate::sys::{Link, Lock, meta};
 
 /// A context has up to this many strips in a class, each twice as long as the last.
@@ -69,7 +68,7 @@ impl Land {
         let deeds = self.deeds.get(number)?;
         let owner = deeds.whole.get().or_else(|| deeds.by_slot.get()?.get(index)?.get())?;
         // A large block's record serves others once its addresses are gone.
-        (!matches!(location, Location::Large(large) if large.group.load(Relaxed) != owner.group())).then_some(owner)
+        (!matches!(location, Location::Large(large) if large.group() != owner.group())).then_some(owner)
     }
 
     /// Gives `owner` the sub-bag or large block that has this `number`.

@@ -61,7 +61,7 @@ pub fn report(hooks: &'static BlockHooks, freeze: impl FnOnce(), thaw: impl FnOn
 #[inline(never)]
 fn search(hooks: &BlockHooks, position: ThreadPosition) -> Result<&'static Marks, Doubt> {
     // Cached pages have the pointers of the blocks that they came from.
-    hooks.heap.large.supply.make_room(usize::MAX);
+    hooks.heap.large.supply.empty_page_cache();
     let make = || {
         let (marks, jobs) = (&*meta::place(Marks::new(hooks.heap)?)?, (*JOBS.lock())?);
         let search =

@@ -12,11 +12,12 @@ pub use watches::Watches;
 use crate::defence::canary;
 use crate::defence::random::below;
 use crate::heap::Heap;
+use crate::heap::large::blocks::Placement;
 use crate::heap::large::record::Large;
 use crate::heap::request::Request;
 use crate::heap::space::policy::Pressure;
 use crate::options::{Key, Options};
-use crate::report::StackId;
+use crate::report::{Call, StackId};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Link, meta, page_size};
 
@@ -46,7 +47,7 @@ fn pages(size: usize) -> usize {
 
 /// Whether the record is that of a guarded block.
 pub fn is_guarded(large: &Large) -> bool {
-    large.group.load(Relaxed) == GROUP
+    large.group() == GROUP
 }
 
 impl Guarded {
@@ -86,11 +87,12 @@ impl Guarded {
     }
 
     /// Allocates a block. A sample lies at the start of its pages as often as at their end; any other, at the end.
-    pub fn allocate(&self, heap: &Heap, request: Request) -> Option<usize> {
+    pub fn allocate(&self, heap: &Heap, request: Request, call: Call) -> Option<usize> {
         let at_start = !self.goes_by_site() && below(heap.common.secrets.draw(), 2) == 0;
         let at_end = (request.size.max(1).wrapping_neg() % page_size()) & !(request.align - 1);
         let (offset, tail) = if at_start { (0, canary::LEN) } else { (at_end, usize::from(request.size == 0)) };
-        let address = heap.large.allocate_at(Request { room: request.size, ..request }, GROUP, offset, tail)?;
+        let placement = Placement { group: GROUP, offset, tail, may_be_slot: false };
+        let address = heap.large.allocate_at(Request { room: request.size, ..request }, placement, call)?;
         self.live.fetch_add(pages(request.size), Relaxed);
         Some(address)
     }
@@ -113,6 +115,6 @@ impl Guarded {
         let supply = &heap.large.supply;
         self.waiting.iter().filter_map(taken).for_each(|large| supply.hold_back(large));
         supply.unmap_spares(Pressure::Refused);
-        supply.unmap_kept(GROUP);
+        supply.unmap_group(GROUP);
     }
 }

@@ -170,7 +170,7 @@ pub fn publish(heap: &Heap) {
     set(Word::ArenaResident, offset_of!(Arena, resident));
     set(Word::ArenaThreads, offset_of!(Arena, threads));
 
-    set(Word::Large, address(&large.live));
+    set(Word::Large, address(&large.supply.live));
     set(Word::PoolMapped, address(&small.pool.lock().frontier.mapped));
     set(Word::LargeMapped, address(&large.index.mapped));
     set(Word::CacheMapped, address(&large.supply.cached));

@@ -5,6 +5,7 @@
 //! where a thread is when it is stopped.
 #![forbid(unsafe_code)]
 
+mod backoff;
 mod control;
 mod marker;
 mod pace;
@@ -13,8 +14,9 @@ mod round;
 mod sieve;
 mod target;
 
-use s2alloc_inspect::{BareJobs, with_position};
+use s2alloc_inspect::{BareJobs, wait, with_position};
 
+use backoff::Backoff;
 use control::{CONTROL, HELD, NEXT_LOOK, SWEEPS};
 pub use parked::{ParkedMemory, waiting};
 use round::ROUND;
@@ -52,9 +54,14 @@ pub fn poll(target: &'static dyn SweepTarget) {
     }
 }
 
-/// Sweeps for an allocation that has failed, and makes the `attempt` again.
+/// Sweeps for an allocation of `size` bytes that has failed, and makes the `attempt` again; unless that has lately been in vain.
 #[inline(always)]
-pub fn rescue(target: &'static dyn SweepTarget, attempt: impl Fn() -> Option<usize>) -> Option<usize> {
+pub fn rescue(target: &'static dyn SweepTarget, size: usize, attempt: impl Fn() -> Option<usize>) -> Option<usize> {
+    static BACKOFF: Backoff = Backoff::new();
+    let start = wait::now();
+    if !BACKOFF.admits(size, target.freed(), start) {
+        return None;
+    }
     let mut outcome = None;
     // The frames from here down are not scanned. What earlier calls have left there may point to the very block needed.
     with_position(|position| {
@@ -68,6 +75,9 @@ pub fn rescue(target: &'static dyn SweepTarget, attempt: impl Fn() -> Option<usi
             }
         }
     });
+    if outcome.is_none() {
+        BACKOFF.note_vain(target.freed(), start..wait::now());
+    }
     outcome
 }
 

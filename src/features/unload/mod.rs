@@ -8,7 +8,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::heap::Heap;
-use crate::heap::large::record::Home;
+use crate::heap::large::record::Backing;
 use crate::heap::request::Request;
 use crate::sys::{Mapping, page_size};
 
@@ -26,9 +26,9 @@ pub fn dismantle(heap: Option<&'static Heap>) -> impl Iterator<Item = Range<usiz
 }
 
 fn free_memory(heap: &'static Heap) -> impl Iterator<Item = Range<usize>> {
-    heap.large.supply.make_room(usize::MAX);
+    heap.large.supply.empty_page_cache();
     for large in heap.large.index.every().filter(|large| !large.is_live()) {
-        *large.home.lock() = Home::None;
+        *large.backing.lock() = Backing::None;
     }
     drop(core::mem::take(&mut heap.small.pool.lock().frontier));
     // Holes between a sub-bag's live blocks would each cost a mapping.
@@ -46,6 +46,6 @@ fn free_memory(heap: &'static Heap) -> impl Iterator<Item = Range<usize>> {
 #[cold]
 pub fn allocate(request: &Request) -> Option<usize> {
     let len = request.size.max(1).checked_add(page_size()).filter(|_| is_done())?;
-    let mapping = core::mem::ManuallyDrop::new(Mapping::with_second_page_aligned(len, request.align)?);
+    let mapping = core::mem::ManuallyDrop::new(Mapping::with_second_page_aligned(len, request.align, false)?);
     Some(mapping.range().start + page_size())
 }

@@ -5,7 +5,8 @@ use core::sync::atomic::{Ordering::Acquire, fence};
 
 use crate::heap::Heap;
 use crate::heap::common::Common;
-use crate::heap::large::record::{Home, Large};
+use crate::heap::large;
+use crate::heap::large::record::{Backing, Large};
 use crate::heap::small::damage;
 use crate::heap::small::sub_bag::{FreeSlot, Slot, SubBag};
 use crate::report::{Call, Fault};
@@ -59,10 +60,13 @@ fn lasting_overflow(common: &Common, token: &ArenaToken, slot: Slot) -> Option<F
     (0..SIGHTINGS).all(|_| sight().is_some()).then_some(fault)
 }
 
-/// The damage around a large block, if it is live and its owner is not at work on it.
+/// The damage around a live large block or in a free large slot, unless a thread is at work on it.
 pub fn large_overflow(heap: &Heap, large: &Large) -> Option<Fault> {
     // A fork waits for the pool's lock but not for a block's, which its child would then find locked for good.
     let _no_fork = heap.small.pool.lock();
-    let Home::Live(body) = &*large.home.try_lock()? else { return None };
-    crate::heap::large::damage::overflow(heap.common, large.block(), body.view()?, true)
+    match &*large.backing.try_lock()? {
+        Backing::Live(mapping) => large::damage::overflow(heap.common, large, mapping.view()?, true),
+        Backing::Wiped(mapping) => large::damage::repair_free_slot(large, mapping),
+        _ => None,
+    }
 }

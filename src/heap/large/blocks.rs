@@ -4,17 +4,19 @@ use core::iter::successors;
 
 use super::damage::{self, place_of};
 use super::index::Index;
-use super::record::{Home, Large, Stage};
-use super::resize::{len_for, stretch};
+use super::mapping::BlockMapping;
+use super::record::{Backing, Large, Stage};
+use super::resize::{len_for, resize_in_slot, stretch};
 use super::supply::Supply;
-use crate::defence::canary::{self, LongCanary};
+use crate::defence::canary;
+use crate::defence::free_check::wipe_touched;
 use crate::defence::random::below;
 use crate::heap::common::Common;
 use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::LARGEST_SMALL;
 use crate::report::Call;
-use crate::sys::atomic::{AtomicUsize, Relaxed};
-use crate::sys::{Disowned, Mapping, Place, Readable, page_size};
+use crate::sys::atomic::Relaxed;
+use crate::sys::{ALIGNMENT, Baseline, Disowned, Mapping, Place, Readable, page_size};
 
 /// Counts of live large blocks.
 #[derive(Clone, Copy)]
@@ -27,6 +29,19 @@ pub struct LargeTally {
     pub resident: usize,
 }
 
+/// Where a new block is to lie.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    /// Names the only requests that may ever get its addresses, or is zero.
+    pub group: usize,
+    /// The bytes before it in its first page.
+    pub offset: usize,
+    /// The fewest bytes between it and the second guard.
+    pub tail: usize,
+    /// Whether it may be in a slot, and so stay accessible once it is freed.
+    pub may_be_slot: bool,
+}
+
 /// All large blocks.
 pub struct LargeBlocks {
     common: &'static Common,
@@ -34,73 +49,92 @@ pub struct LargeBlocks {
     pub index: &'static Index,
     /// Their mappings, before and after.
     pub supply: Supply,
-    /// As in a [`LargeTally`].
-    pub live: [AtomicUsize; 3],
 }
 
 impl LargeBlocks {
     /// No blocks yet.
     pub fn new(common: &'static Common) -> Option<Self> {
         let index = Index::new()?;
-        Some(Self { common, index, supply: Supply::new(common, index)?, live: Default::default() })
+        Some(Self { common, index, supply: Supply::new(common, index)? })
     }
 
     /// Counts the block at `place` as live once more, or once less.
     fn count(&self, place: Place, times: isize) {
-        for (count, amount) in self.live.iter().zip([1, place.size, (place.end() + 1).next_multiple_of(page_size())]) {
+        let amounts = [1, place.size, (place.end() + 1).next_multiple_of(page_size())];
+        for (count, amount) in self.supply.live.iter().zip(amounts) {
             count.fetch_add(amount.wrapping_mul(times as usize), Relaxed);
         }
     }
 
     /// The counts.
     pub fn tally(&self) -> LargeTally {
-        let [blocks, bytes, resident] = self.live.each_ref().map(|count| count.load(Relaxed));
+        let [blocks, bytes, resident] = self.supply.live.each_ref().map(|count| count.load(Relaxed));
         LargeTally { blocks, bytes, resident }
     }
 
     /// Allocates a block, and answers with its address. If it has a `group`, only that group will ever get those addresses.
-    pub fn allocate(&self, request: Request, group: usize) -> Option<usize> {
-        let offset = below(self.common.secrets.draw(), page_size() / request.align) * request.align;
-        self.allocate_at(request, group, offset, canary::LEN)
+    pub fn allocate(&self, request: Request, group: usize, call: Call) -> Option<usize> {
+        // A block is never page-aligned by chance: a call of `madvise` that fails on glibc would then wipe its canary.
+        let first = usize::from(request.align == ALIGNMENT);
+        let positions = (page_size() / request.align).saturating_sub(first);
+        let offset = (first + below(self.common.secrets.draw(), positions)) * request.align;
+        self.allocate_at(request, Placement { group, offset, tail: canary::LEN, may_be_slot: true }, call)
     }
 
-    /// [`Self::allocate`], at an `offset` into the first page, and with at least `tail` bytes before the second guard.
-    pub fn allocate_at(&self, request: Request, group: usize, offset: usize, tail: usize) -> Option<usize> {
+    /// [`Self::allocate`], at a place of the caller's choosing.
+    pub fn allocate_at(&self, request: Request, placement: Placement, call: Call) -> Option<usize> {
+        let Placement { offset, tail, .. } = placement;
         let place = Place { offset, size: request.size };
-        let acquire = |size| self.supply.acquire_mapping(len_for(Place { offset, size })?, request.align, group);
+        // The length allows for any offset, so that blocks of one size fit each other's mappings.
+        let len = |size| len_for(Place { offset: page_size().saturating_sub(request.align), size });
+        let acquire = |room| self.supply.acquire(len(room)?, Request { room, ..request }, placement, call);
         // Some room is better than none, with which each step of a block's growth would copy it.
         let mut spares = successors(Some(request.room - request.size), |&spare| (spare != 0).then_some(spare / 8));
-        let (large, mut body) = spares.find_map(|spare| acquire(request.size + spare))?;
+        let (large, mut mapping) = spares.find_map(|spare| acquire(request.size + spare))?;
 
-        let fenced = body.fence_at(place.end() + tail, &self.common.guards);
-        let Some(usable) = body.usable().filter(|_| fenced) else {
-            self.supply.abandon(large, body);
+        let has_guards = mapping.set_usable(usable_for(&mapping, place.end() + tail, request), &self.common.guards);
+        let Some(usable) = mapping.usable().filter(|_| has_guards) else {
+            self.supply.abandon(large, mapping);
             return None;
         };
         // The canary is written by reading first, which would fault a fresh page in twice.
         usable.set_word(place.end() & !7, 0);
-        LongCanary::of(self.common.secrets.key, usable, place).write(usable);
+        damage::canary_of(self.common, large, usable, place).write(usable);
         let address = usable.start() + offset;
-        let mut home = large.home.lock();
-        self.index.register(large, body.range());
+        let mut backing = large.backing.lock();
+        if large.range() != mapping.range() {
+            self.index.register(large, mapping.range());
+        }
         large.set_block(address, request.size);
-        *home = Home::Live(body.lend(address));
+        *backing = Backing::Live(mapping.lend(address));
         large.set_stage(Stage::Live);
         self.count(place, 1);
         Some(address)
     }
 
-    /// Checks a block, ends it and makes its memory inaccessible. Fails if there is no such block.
+    /// Checks a block and ends it. Its memory is wiped if it is a slot, and otherwise made inaccessible. Fails if there is
+    /// no such block.
     pub fn retire(&self, disowned: &mut Disowned, claim: Claim, call: Call) -> Option<&'static Large> {
         let found = self.index.find(disowned.pointer());
-        let (large, mut home, body) = damage::examine(self.common, found, disowned, (claim, true), call)?;
+        let (large, mut backing, mapping) = damage::examine(self.common, found, disowned, (claim, true), call)?;
+        let place = place_of(large.block());
         large.set_stage(Stage::Freed);
-        self.count(place_of(large.block()), -1);
-        *home = self.supply.vacate(body);
+        self.count(place, -1);
+        if self.supply.note_free(large, &mapping) {
+            // The rest of its first and last pages has just been found to be zero.
+            let block = mapping.usable().and_then(|usable| usable.part(place.offset..place.end() + canary::LONG_LEN));
+            if let Some(block) = block {
+                wipe_touched(Baseline, block);
+            }
+            *backing = Backing::Wiped(mapping);
+            large.set_stage(Stage::Wiped);
+        } else {
+            *backing = self.supply.make_inaccessible(large, mapping);
+        }
         Some(large)
     }
 
-    /// Checks a block, and resizes it if that takes no copying. `make_space` is asked when the system refuses
+    /// Checks a block, and resizes it if that takes no copying. `reclaim_addresses` is asked when the system refuses
     /// so many bytes, and answers whether to try again.
     pub fn resize(
         &self,
@@ -108,34 +142,41 @@ impl LargeBlocks {
         claim: Claim,
         size: usize,
         call: Call,
-        make_space: impl FnOnce(usize) -> bool,
+        reclaim_addresses: impl FnOnce(usize) -> bool,
     ) -> Resized {
         let found = self.index.find(disowned.pointer());
-        let Some((large, mut home, mut body)) = damage::examine(self.common, found, disowned, (claim, false), call)
+        let Some((large, mut backing, mut mapping)) =
+            damage::examine(self.common, found, disowned, (claim, false), call)
         else {
             return Resized::Refused;
         };
         let old = large.block();
-        let (gain, may_move) = (size.saturating_sub(old.size), claim.align.is_none_or(|align| align <= page_size()));
-        let stays_large = size >= old.size || size > LARGEST_SMALL / 2;
-        let mut attempt = || stays_large.then(|| stretch(&self.supply, large, &mut body, size, may_move))?;
-        let address = attempt().or_else(|| {
-            // A copy needs more address space still, so it is now that the heap should give some up.
-            (gain != 0 && may_move && Mapping::new(gain).is_none() && make_space(gain)).then(attempt)?
-        });
-        *home = Home::Live(body.lend(large.block().address));
+        let address = if mapping.is_slot() {
+            resize_in_slot(self.common, large, &mut mapping, size)
+        } else if size < old.size && size <= LARGEST_SMALL / 2 {
+            None
+        } else {
+            let gain = size.saturating_sub(old.size);
+            let may_move = claim.align.is_none_or(|align| align <= page_size());
+            let mut attempt = || stretch(&self.supply, large, &mut mapping, size, may_move);
+            attempt().or_else(|| {
+                // A copy needs more address space still, so it is now that the heap should give some up.
+                (gain != 0 && may_move && Mapping::new(gain).is_none() && reclaim_addresses(gain)).then(attempt)?
+            })
+        };
+        *backing = Backing::Live(mapping.lend(large.block().address));
         self.count(place_of(large.block()), 1);
         self.count(place_of(old), -1);
         address.map_or(Resized::MustMove(old.size), Resized::To)
     }
 
     /// Unmaps the room to grow of every live block that is not being resized or freed.
-    pub fn shed_room(&self) {
+    pub fn unmap_room(&self) {
         // No fork must copy a block's lock while it is held here, since the block is another thread's.
         let _no_fork = self.supply.lists.lock();
         for large in self.index.every().filter(|large| large.is_live()) {
-            if let Some(Home::Live(body)) = large.home.try_lock().as_deref_mut() {
-                body.shed_room(|left| self.index.shorten(large, left.len()));
+            if let Some(Backing::Live(mapping)) = large.backing.try_lock().as_deref_mut() {
+                mapping.unmap_room(|left| self.index.shorten(large, left.len()));
             }
         }
     }
@@ -148,5 +189,16 @@ impl LargeBlocks {
     /// See [`crate::sys::Lock::thaw`].
     pub fn thaw(&self) {
         self.supply.lists.thaw();
+    }
+}
+
+/// The bytes that should lie between the guards of `mapping`, for a block that `needs` so many. A slot's second guard starts
+/// where it suits any block of this size, which keeps the check short; and moves once at most, as far as it can.
+fn usable_for(mapping: &BlockMapping, needs: usize, request: Request) -> usize {
+    match mapping.usable().map(Readable::len) {
+        _ if !mapping.is_slot() => needs,
+        None => (page_size() + request.size).max(needs).min(mapping.capacity()),
+        Some(usable) if needs <= usable => usable,
+        Some(_) => mapping.capacity(),
     }
 }

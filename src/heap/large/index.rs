@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use super::body::SHORTEST;
+use super::mapping::SHORTEST;
 use super::record::Large;
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{AddressMap, Link, meta};

@@ -1,85 +1,93 @@
 //! The pages of freed large blocks, at addresses that no block has had, kept for the next ones.
 //!
-//! Wiping a page costs a small part of faulting one in. The cache is small until it proves useful,
-//! and gives way when the heap needs fresh pages for something else.
+//! Wiping a page costs a small part of faulting one in. The cache is small until sizes recur, and gives way when the heap
+//! needs fresh pages for something else.
 
-use super::body::Body;
-use crate::heap::space::policy::{ALLOWANCE, PAGE_CACHE};
+use core::cmp::Reverse;
+
+use super::mapping::BlockMapping;
+use crate::heap::space::policy;
 use crate::sys::meta;
 
-const ENTRIES: usize = 48;
+/// Each entry costs the process a mapping, and the search for a fit looks at all of them.
+const ENTRIES: usize = 256;
 
-/// Bodies without usable pages, and how many bytes of them have proved worth keeping.
+/// Mappings without usable pages, and how many bytes of them have proved worth keeping.
+#[derive(Default)]
 pub struct PageCache {
-    /// Oldest first.
-    bodies: &'static mut [Option<Body>],
+    /// The first `count` are in use, oldest first. It grows when they all are.
+    entries: &'static mut [Option<BlockMapping>],
     count: usize,
-    /// The bytes held.
-    pub bytes: usize,
+    bytes: usize,
     allowance: usize,
-    /// The bytes that were lately turned away or pushed out.
-    missed: usize,
 }
 
 impl PageCache {
-    /// An empty cache.
-    pub fn new() -> Option<Self> {
-        Some(Self { bodies: meta::fill(ENTRIES, |_| None)?, count: 0, bytes: 0, allowance: 0, missed: 0 })
+    /// The bytes that it has.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
-    /// Whether a body of `len` bytes is worth moving here.
-    pub fn wants(&mut self, len: usize) -> bool {
-        let wanted = len <= PAGE_CACHE + self.allowance;
-        if !wanted && len <= ALLOWANCE {
-            self.missed = len;
+    /// The most that it may have while large blocks have `live` bytes.
+    pub fn cap(&self, live: usize) -> usize {
+        policy::PAGE_CACHE + self.allowance.min(policy::most_cache_allowance(live))
+    }
+
+    /// Notes a request for `len` bytes whose size recurs, which argues for keeping as many more.
+    pub fn earn(&mut self, len: usize, live: usize) {
+        self.allowance = self.allowance.saturating_add(len).min(policy::most_cache_allowance(live.saturating_add(len)));
+    }
+
+    /// Takes in a mapping, and answers with any that there is then no place for.
+    pub fn put(&mut self, mapping: BlockMapping) -> Option<BlockMapping> {
+        if self.count == self.entries.len()
+            && self.count < ENTRIES
+            && let Some(longer) = meta::fill((2 * self.count).max(8), |index| self.entries.get_mut(index)?.take())
+        {
+            self.entries = longer;
         }
-        wanted
-    }
-
-    /// Takes in a body. The answer is one that has had to make way.
-    pub fn put(&mut self, body: Body) -> Option<Body> {
-        let oldest = if self.count == ENTRIES { self.remove(0) } else { None };
-        self.bytes += body.pages().len();
-        self.bodies[self.count] = Some(body);
+        let oldest = if self.count == self.entries.len() { self.remove(0) } else { None };
+        let Some(place) = self.entries.get_mut(self.count) else { return Some(mapping) };
+        self.bytes += mapping.len();
         self.count += 1;
+        *place = Some(mapping);
         oldest
     }
 
-    /// The oldest body, while there are too many bytes.
-    pub fn excess(&mut self) -> Option<Body> {
-        let body = (self.bytes > PAGE_CACHE + self.allowance).then(|| self.remove(0))??;
-        self.missed = body.pages().len();
-        Some(body)
+    /// Takes out the oldest mapping, if it has over `cap` bytes.
+    pub fn take_excess(&mut self, cap: usize) -> Option<BlockMapping> {
+        (self.bytes > cap).then(|| self.remove(0))?
     }
 
-    /// The oldest body, if it is more than has proved useful. Each call shrinks that by `fresh` bytes.
-    pub fn give_way(&mut self, fresh: usize) -> Option<Body> {
+    /// Takes out the oldest mapping, if it has more than has proved useful and than must be `kept`. Each call shrinks the
+    /// former by `fresh` bytes.
+    pub fn give_way(&mut self, fresh: usize, kept: usize) -> Option<BlockMapping> {
         self.allowance = self.allowance.saturating_sub(fresh);
-        (self.bytes > self.allowance).then(|| self.remove(0))?
+        self.take_excess(self.allowance.max(kept))
     }
 
-    /// The body that best suits `len` bytes: one that is long enough and at most twice that, or else
-    /// the nearest, unless the cache has earned the right to keep it for a better use.
-    pub fn take(&mut self, len: usize) -> Option<Body> {
-        let lens = self.bodies.iter().flatten().map(|body| body.pages().len()).enumerate();
-        let misfit = |held: usize| (!(len..=len.saturating_mul(2)).contains(&held), held.abs_diff(len));
-        let best = lens.min_by_key(|&(_, held)| misfit(held));
-        let missed = core::mem::take(&mut self.missed);
-        let earned = if (len / 2..=len.saturating_mul(2)).contains(&missed) {
-            len
-        } else {
-            best.map_or(0, |(_, held)| held.min(len) / 8)
-        };
-        self.allowance = (self.allowance + earned).min(ALLOWANCE);
-        let (index, held) = best?;
-        (!misfit(held).0 || self.bytes + len > self.allowance).then(|| self.remove(index))?
+    /// Whether a mapping of `held` bytes can serve for `len` as it is.
+    pub fn fits(held: usize, len: usize) -> bool {
+        held >= len && held - len <= policy::most_unused(len)
     }
 
-    fn remove(&mut self, index: usize) -> Option<Body> {
-        let body = self.bodies.get_mut(index)?.take()?;
-        self.bodies[index..self.count].rotate_left(1);
+    /// Takes out the mapping that fits `len` bytes best. If none fits, it is the nearest: a shorter one only if it
+    /// `may_grow`, and none if it is far off, the size `recurs` and `cap` leaves room to keep one more mapping for that.
+    pub fn take(&mut self, len: usize, cap: usize, recurs: bool, may_grow: bool) -> Option<BlockMapping> {
+        let lens = self.entries[..self.count].iter().flatten().map(BlockMapping::len).enumerate();
+        // Of two that are alike, the newer is likelier to be in the CPU's cache.
+        let misfit = |&(index, held): &(usize, usize)| (!Self::fits(held, len), held.abs_diff(len), Reverse(index));
+        let (index, held) = lens.filter(|&(_, held)| may_grow || held >= len).min_by_key(misfit)?;
+        let is_near = held < len && len - held <= policy::most_unused(held);
+        let is_worth_another = recurs && !is_near && self.bytes.saturating_add(len) <= cap;
+        (Self::fits(held, len) || !is_worth_another).then(|| self.remove(index))?
+    }
+
+    fn remove(&mut self, index: usize) -> Option<BlockMapping> {
+        let mapping = self.entries.get_mut(index)?.take()?;
+        self.entries[index..self.count].rotate_left(1);
         self.count -= 1;
-        self.bytes -= body.pages().len();
-        Some(body)
+        self.bytes -= mapping.len();
+        Some(mapping)
     }
 }

@@ -4,7 +4,6 @@ use arrayvec::ArrayVec;
 
 use super::record::Large;
 use crate::defence::secrets::Secrets;
-use crate::heap::space::policy::held_addresses;
 
 /// The most blocks in quarantine.
 const BLOCKS: usize = 128;
@@ -17,9 +16,14 @@ pub struct AddressQuarantine {
 }
 
 impl AddressQuarantine {
-    /// Takes in a block, or else answers with one that must make way first.
-    pub fn admit(&mut self, large: &'static Large, secrets: &Secrets) -> Option<&'static Large> {
-        if !self.blocks.is_empty() && (self.blocks.is_full() || self.bytes + large.range().len() > held_addresses()) {
+    /// The bytes of their addresses.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Takes in a block, or else answers with one that must make way first, so that it has no more than `most` bytes.
+    pub fn admit(&mut self, large: &'static Large, most: usize, secrets: &Secrets) -> Option<&'static Large> {
+        if !self.blocks.is_empty() && (self.blocks.is_full() || self.bytes + large.range().len() > most) {
             return self.evict(secrets);
         }
         self.blocks.push(large);

@@ -2,23 +2,26 @@
 
 use core::ops::Range;
 
-use super::body::Body;
+use super::bucket::Bucket;
+use super::mapping::BlockMapping;
 use crate::heap::list::{Links, Listed};
 use crate::report::Block;
 use crate::sys::atomic::{Acquire, AtomicBool, AtomicU8, AtomicUsize, Relaxed, Release};
-use crate::sys::{Lent, Lock, Reservation};
+use crate::sys::{Lent, Link, Lock, Reservation};
 
 /// What a record holds on to.
 #[derive(Default)]
-pub enum Home {
+pub enum Backing {
     /// Nothing.
     #[default]
     None,
     /// A live block's memory.
-    Live(Body<Lent>),
-    /// A kept mapping that is free, and inaccessible until its next block.
-    Covered(Body),
-    /// The addresses of a freed block that had a mapping of its own.
+    Live(BlockMapping<Lent>),
+    /// A free slot, which is all zero.
+    Wiped(BlockMapping),
+    /// A packed mapping that is free, and inaccessible until its next block.
+    Covered(BlockMapping),
+    /// The addresses of a freed block whose mapping was movable.
     Sealed(Reservation),
 }
 
@@ -31,22 +34,28 @@ pub enum Stage {
     Live,
     /// Freed and parked.
     Parked,
-    /// Freed, with a kept mapping that is listed for any request.
+    /// Freed, with a packed mapping that has no group and is listed in its bucket.
     Spare,
+    /// Freed, in a slot that stays accessible.
+    Wiped,
 }
 
-/// It changes under its own lock, and all but the home can be read without that.
+/// It changes under its own lock, and all but the backing can be read without that.
 #[derive(Default)]
 pub struct Large {
     /// The lock, and what the record holds.
-    pub home: Lock<Home>,
+    pub backing: Lock<Backing>,
     start: AtomicUsize,
     len: AtomicUsize,
     stage: AtomicU8,
     address: AtomicUsize,
     size: AtomicUsize,
-    /// Names the only requests that may reuse the addresses, or is zero.
-    pub group: AtomicUsize,
+    /// The bucket that its mapping serves. Addresses that `realloc` has left have none.
+    pub(super) bucket: Link<Bucket>,
+    /// The bucket that its last block is counted in, which is the same unless that is one of slots.
+    pub(super) history: Link<Bucket>,
+    /// When its slot was freed, by the clock of the free slots.
+    pub(super) freed_at: AtomicUsize,
     /// For whoever unparks blocks, who may have to do so with no memory left.
     pub scratch: AtomicBool,
     /// Its key in side tables.
@@ -66,6 +75,16 @@ impl Large {
     /// A record that holds nothing.
     pub fn new(number: usize, older: Option<&'static Self>) -> Self {
         Self { number, older, ..Self::default() }
+    }
+
+    /// Names the only requests that may reuse the addresses, or is zero.
+    pub fn group(&self) -> usize {
+        self.bucket.get().map_or(0, |bucket| bucket.key.group)
+    }
+
+    /// Whether the program asked for its block to be aligned to a page, or more.
+    pub fn is_page_aligned(&self) -> bool {
+        self.bucket.get().is_some_and(|bucket| bucket.key.align != 0)
     }
 
     /// The addresses by which the record is found.

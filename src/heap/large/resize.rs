@@ -1,33 +1,52 @@
-//! Resizing a large block without copying it: by moving its second guard, or its whole mapping.
+//! Resizing a large block without copying it: within its slot, by moving its second guard, or by moving its whole mapping.
 
-use super::body::{self, Body};
-use super::damage::place_of;
+use super::damage::{canary_of, place_of};
+use super::mapping::{self, BlockMapping};
 use super::record::Large;
 use super::supply::Supply;
-use crate::defence::canary::{self, LongCanary};
+use crate::defence::canary::{self, LONG_LEN};
 use crate::defence::free_check::wipe_range;
+use crate::heap::common::Common;
 use crate::heap::space::policy;
 use crate::sys::{Place, Readable, page_size};
 
 /// The length of a mapping for a block at `place`, unless no block can be so large.
 pub fn len_for(place: Place) -> Option<usize> {
     isize::try_from(place.size).ok()?;
-    body::len_for(place.end() + canary::LEN)
+    mapping::len_for(place.end() + canary::LEN)
 }
 
-/// Makes the block of `large`, whose home is locked and whose memory is `body`, `size` bytes long. Answers with its address.
-pub fn stretch(supply: &Supply, large: &'static Large, body: &mut Body, size: usize, may_move: bool) -> Option<usize> {
-    let common = supply.common;
-    // Addresses that are kept, or that will be parked, must not slip out of our hands even for a moment.
-    let is_free_to_unmap = body.is_own && common.parked.is_none();
+/// Makes the block of `large`, which is in the slot `mapping`, `size` bytes long, if that suits the slot. Answers with its address.
+pub fn resize_in_slot(common: &Common, large: &Large, mapping: &mut BlockMapping, size: usize) -> Option<usize> {
     let before = place_of(large.block());
-    let after = Place { size, ..before };
-    let (len, usable) = (len_for(after)?, body.usable()?.len());
-    if len > body.pages().len() {
-        (may_move && is_free_to_unmap).then(|| grow(supply, large, body, len))??;
+    let needs = len_for(Place { size, ..before })? - 2 * page_size();
+    if needs > mapping.capacity() || size < before.size && policy::should_move(mapping.capacity(), before.size, size) {
+        return None;
     }
-    let (needed, most) = (after.end() + canary::LEN, body.pages().len() - 2 * page_size());
-    let roomy = (needed + policy::slack(size)).min(most);
+    if needs > mapping.usable()?.len() {
+        mapping.set_usable(mapping.capacity(), &common.guards).then_some(())?;
+    }
+    move_canary(common, large, mapping, size)
+}
+
+/// Makes the block of `large`, whose memory is `mapping`, `size` bytes long. Answers with its address.
+pub fn stretch(
+    supply: &Supply,
+    large: &'static Large,
+    mapping: &mut BlockMapping,
+    size: usize,
+    may_move: bool,
+) -> Option<usize> {
+    let common = supply.common;
+    // Addresses that are packed, or that will be parked, must not be unmapped even for a moment.
+    let may_unmap = mapping.is_movable() && common.parked.is_none();
+    let after = Place { size, ..place_of(large.block()) };
+    let (len, usable) = (len_for(after)?, mapping.usable()?.len());
+    if len > mapping.len() {
+        (may_move && may_unmap).then(|| grow(supply, large, mapping, len))??;
+    }
+    let needed = after.end() + canary::LEN;
+    let roomy = (needed + policy::slack(size)).min(mapping.capacity());
     let wanted = if needed > usable {
         roomy
     } else if usable > roomy + page_size() {
@@ -35,36 +54,50 @@ pub fn stretch(supply: &Supply, large: &'static Large, body: &mut Body, size: us
     } else {
         usable
     };
-    body.fence_at(wanted, &common.guards).then_some(())?;
+    mapping.set_usable(wanted, &common.guards).then_some(())?;
     if wanted < usable {
-        body.is_pinned |= !is_free_to_unmap;
-        body.shed(|left| supply.index.shorten(large, left.min(large.range().len())));
+        if !may_unmap {
+            mapping.pin();
+        }
+        mapping.release_room(|left| supply.index.shorten(large, left.min(large.range().len())));
     }
-    let span = body.usable()?;
-    wipe_range(span, before.end().min(after.end())..before.end() + LongCanary::LEN);
-    LongCanary::of(common.secrets.key, span, after).write(span);
-    large.set_block(span.start() + after.offset, size);
-    if large.range() != body.range() {
-        supply.index.register(large, body.range());
+    let address = move_canary(common, large, mapping, size)?;
+    if large.range() != mapping.range() {
+        supply.index.register(large, mapping.range());
     }
-    if span.len() > usable {
-        common.note_fresh(span.len() - usable);
+    if wanted > usable {
+        common.note_fresh(wanted - usable);
     }
+    Some(address)
+}
+
+/// Ends the block of `large` after `size` bytes, which are usable, and answers with its address.
+fn move_canary(common: &Common, large: &Large, mapping: &BlockMapping, size: usize) -> Option<usize> {
+    let (usable, before) = (mapping.usable()?, place_of(large.block()));
+    let after = Place { size, ..before };
+    wipe_range(usable, before.end().min(after.end())..before.end() + LONG_LEN);
+    if large.is_page_aligned()
+        && let Some(witness) = canary::witness_after(before.end())
+    {
+        usable.clear(witness);
+    }
+    canary_of(common, large, usable, after).write(usable);
+    large.set_block(usable.start() + after.offset, size);
     Some(large.block().address)
 }
 
 /// Lengthens a mapping to `len` bytes and room for more, and holds back any addresses that it leaves.
-fn grow(supply: &Supply, large: &'static Large, body: &mut Body, len: usize) -> Option<()> {
-    let (guards, usable) = (&supply.common.guards, body.usable()?.len());
+fn grow(supply: &Supply, large: &'static Large, mapping: &mut BlockMapping, len: usize) -> Option<()> {
+    let (guards, usable) = (&supply.common.guards, mapping.usable()?.len());
     supply.index.forget(large);
-    let grown = body
-        .grow(len.saturating_add(policy::room_to_grow(body.pages().len(), len)), guards)
-        .or_else(|()| body.grow(len, guards));
-    let Ok(left) = grown else {
-        let _ = body.fence_at(usable, guards);
-        supply.index.register(large, body.range());
+    let roomy = len.saturating_add(policy::room_to_grow(mapping.len(), len));
+    let Ok(left) = mapping.grow(roomy, guards).or_else(|()| mapping.grow(len, guards)) else {
+        let _ = mapping.set_usable(usable, guards);
+        supply.index.register(large, mapping.range());
         return None;
     };
-    left.into_iter().for_each(|left| supply.hold_back_left(large, left));
+    if let Some(left) = left {
+        supply.hold_back_left(large, left);
+    }
     Some(())
 }

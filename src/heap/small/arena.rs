@@ -14,7 +14,7 @@ use super::window::Window;
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
 use crate::heap::list::List;
-use crate::heap::space::policy;
+use crate::heap::space::{policy, sparse};
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
 use crate::sys::bits::{lowest, mask, runs, within};
@@ -183,11 +183,11 @@ impl Arena {
         mut pages: u64,
         wanted: usize,
     ) -> usize {
-        let intake = policy::intake(sub_bag.stride(), wanted, shelf.grown.load(Relaxed), sub_bag.range().len());
-        if intake.ahead != 0 {
+        let prefault = policy::prefault(sub_bag.stride(), wanted, shelf.grown.load(Relaxed), sub_bag.range().len());
+        if prefault.ahead != 0 {
             let next = pages.ilog2() as usize + 1;
-            let first = if sub_bag.range().len() <= intake.ahead { 0 } else { next };
-            pages |= mask(first..next + intake.ahead / page_size()) & sub_bag.pages_of(0..sub_bag.count());
+            let first = if sub_bag.range().len() <= prefault.ahead { 0 } else { next };
+            pages |= mask(first..next + prefault.ahead / page_size()) & sub_bag.pages_of(0..sub_bag.count());
             // Should the growth end here, a release must find these pages.
             self.enqueue(sub_bag);
         }
@@ -203,11 +203,25 @@ impl Arena {
         add(&self.resident, bytes as isize);
         assign(&sub_bag.resident, fresh, true);
         assign(&sub_bag.released, fresh, false);
+        if !prefault.all && sub_bag.stride() >= sparse::SHORTEST {
+            sub_bag.unread.fetch_or(fresh & !again, Relaxed);
+        }
         // A released slot is read before it is written, which would fault each page in twice.
-        for run in runs(if intake.all { fresh } else { again }) {
-            sub_bag.populate(token, run, intake.for_writing);
+        for run in runs(if prefault.all { fresh } else { again }) {
+            sub_bag.populate(token, run, prefault.for_writing);
         }
         bytes
+    }
+
+    /// Notes that a set of resident `pages` of one of its sub-bags have been released.
+    pub fn note_released(&self, sub_bag: &SubBag, pages: u64) {
+        let bytes = bytes_in(pages) as isize;
+        assign(&sub_bag.resident, pages, false);
+        assign(&sub_bag.released, pages, true);
+        add(&self.resident, -bytes);
+        if let Some(shelf) = sub_bag.shelf.get() {
+            add(&shelf.released, bytes);
+        }
     }
 
     /// Takes home those slots of `batch` whose sub-bags are here, as free or as parked. They are of one class.

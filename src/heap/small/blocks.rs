@@ -6,13 +6,14 @@ use super::shelf::Shelf;
 use super::sub_bag::{FreeSlot, LiveSlot, OpenSlot, Slot, SubBag};
 use super::tally::Tallies;
 use super::{bin, damage};
-use crate::defence::free_check::Contents;
+use crate::defence::free_check::{Contents, Form};
 use crate::defence::secrets::Generator;
 use crate::heap::common::Common;
 use crate::heap::request::Request;
 use crate::heap::space::policy::{self, IdleCaps};
 use crate::heap::space::pool::{Directory, Pool};
 use crate::heap::space::release::Release;
+use crate::heap::space::sparse;
 use crate::options::{Key, Options};
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
@@ -125,7 +126,7 @@ impl SmallBlocks {
         let left = Contents::of(Baseline, self.common.secrets.key, checks.form, slot.span(), place);
         if place.size <= DENSE {
             left.write(Baseline, place);
-        } else {
+        } else if checks.form != Form::ZERO || !sparse::release_untouched(self, name, slot.span(), place) {
             left.write_sparsely(Baseline, place);
         }
         Some(slot.close())
@@ -235,10 +236,11 @@ impl SmallBlocks {
     fn idle_caps(&self, arena: &Arena) -> IdleCaps {
         let (out, allowance) = (arena.out.load(Relaxed), arena.allowance.load(Relaxed));
         policy::idle_caps(out, allowance, self.arenas_used.load(Relaxed), self.common.parked.is_some())
+            .at_least(self.common.retention.bytes())
     }
 
     /// Releases idle memory in exchange for `owed` bytes of fresh pages. No arena may be locked.
-    pub fn make_room(&self, mut owed: usize, call: Call) {
+    pub fn release_for_growth(&self, mut owed: usize, call: Call) {
         for arena in self.arenas.iter().take(self.arenas_used.load(Relaxed)) {
             if let Some(target) = policy::before_growth(arena.idle.load(Relaxed), owed, self.idle_caps(arena))
                 && let Some(mut state) = arena.state.try_lock()

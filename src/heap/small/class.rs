@@ -107,6 +107,14 @@ impl Checks {
     }
 }
 
+/// The freed slots of `slot_size` bytes that a quarantine holds back.
+pub fn slots_held_back(options: &Options, slot_size: usize) -> usize {
+    match options.get(Key::Quarantine) {
+        0 => 1,
+        bytes => (bytes / slot_size).max(FEWEST_HELD_BACK),
+    }
+}
+
 /// One class's numbers.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -133,11 +141,7 @@ impl Plan {
     fn new(options: &Options, parks: bool, slot_size: usize, largest: usize) -> Self {
         let widened = OUTCOMES.div_ceil(offset::positions(slot_size, largest, ALIGNMENT));
         let window = (options.get(Key::Window) / slot_size).max(widened).max(2).min(1 << options.get(Key::Entropy));
-        let quarantine = match options.get(Key::Quarantine) {
-            _ if parks => 0,
-            0 => 1,
-            bytes => (bytes / slot_size).max(FEWEST_HELD_BACK),
-        };
+        let quarantine = if parks { 0 } else { slots_held_back(options, slot_size) };
         Self {
             slot_size: slot_size as u32,
             window: if window == 1 { 0 } else { window as u16 },

@@ -127,6 +127,8 @@ pub struct Header {
     pub guards: AtomicU64,
     /// The pages that have been released, and not used since.
     pub released: AtomicU64,
+    /// The pages of long slots that the heap has not read since they were fresh. It changes without the lock.
+    pub unread: AtomicU64,
     /// The slot that is taken first, until none is left. Those above it follow, and then those below.
     pub origin: Count,
     /// The mappings that its guards cost.

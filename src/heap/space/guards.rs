@@ -1,24 +1,26 @@
 //! Guard pages, and the budget of mappings that the heap keeps to.
 //!
 //! A guard that `mprotect` makes costs mappings, of which a process has only so many. The budget is
-//! half of them, and less needed things stop drawing on it sooner. A marker costs none, but lies in a
+//! half of them, and things of lower priority stop drawing on it sooner. A marker costs none, but lies in a
 //! mapping that looks readable, at which debuggers and `mlockall` give up.
 
 use crate::options::Options;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Pages, process};
 
-/// What mappings are wanted for. Each may draw until this many eighths of the budget are spent.
+/// What mappings are wanted for. Each may draw until this many sixteenths of the budget are spent.
 #[derive(Clone, Copy)]
-pub enum Need {
+pub enum Priority {
     /// A guard at a random place in a sub-bag, or one that a marker could stand in for.
-    RandomGuard = 4,
+    RandomGuard = 8,
     /// A large block that can be unmapped or moved, leaving a hole.
-    OwnMapping = 5,
+    MovableMapping = 10,
     /// A guard beside or over a large block.
-    LargeGuard = 7,
+    LargeGuard = 14,
+    /// A movable mapping for a size that recurs, so that its pages are reused however many other blocks are live.
+    RecurringMapping = 15,
     /// A guard that ends a stretch of the pool.
-    StretchGuard = 8,
+    StretchGuard = 16,
 }
 
 /// What each of those can cost: it splits one mapping in three.
@@ -54,9 +56,9 @@ impl Guards {
         Self { preferred: options.mappings_before_markers(), ..Self::default() }
     }
 
-    /// Draws [`COST`] from the budget, if `need` still may.
-    pub fn spend(&self, need: Need) -> bool {
-        let most = process::facts().max_mappings / 2 * need as usize / 8;
+    /// Draws [`COST`] from the budget, if `priority` still may.
+    pub fn spend(&self, priority: Priority) -> bool {
+        let most = process::facts().max_mappings / 2 * priority as usize / 16;
         self.spent.fetch_update(Relaxed, Relaxed, |spent| Some(spent + COST).filter(|&spent| spent <= most)).is_ok()
     }
 
@@ -66,12 +68,12 @@ impl Guards {
     }
 
     /// Makes `pages` inaccessible, if that can be had.
-    pub fn install(&self, pages: Option<Pages>, need: Need) -> GuardKind {
+    pub fn install(&self, pages: Option<Pages>, priority: Priority) -> GuardKind {
         let markers_first = self.spent.load(Relaxed) >= self.preferred;
         let guard = match pages {
-            Some(pages) if !markers_first && self.protect(pages, Need::RandomGuard) => GuardKind::Protection,
+            Some(pages) if !markers_first && self.protect(pages, Priority::RandomGuard) => GuardKind::Protection,
             Some(pages) if pages.mark_guard() => GuardKind::Marker,
-            Some(pages) if self.protect(pages, need) => GuardKind::Protection,
+            Some(pages) if self.protect(pages, priority) => GuardKind::Protection,
             _ => GuardKind::None,
         };
         if guard == GuardKind::None { &self.denied } else { &self.standing }.fetch_add(1, Relaxed);
@@ -79,17 +81,17 @@ impl Guards {
     }
 
     /// [`Self::install`] for so many pages that markers would cost more in page tables than mappings do.
-    pub fn install_wide(&self, pages: Option<Pages>, need: Need) -> GuardKind {
-        if !pages.is_some_and(|pages| self.protect(pages, need)) {
-            return self.install(pages, need);
+    pub fn install_wide(&self, pages: Option<Pages>, priority: Priority) -> GuardKind {
+        if !pages.is_some_and(|pages| self.protect(pages, priority)) {
+            return self.install(pages, priority);
         }
         self.standing.fetch_add(1, Relaxed);
         GuardKind::Protection
     }
 
     /// Makes `pages` inaccessible at the cost of mappings, if the budget and the system allow.
-    fn protect(&self, pages: Pages, need: Need) -> bool {
-        if !self.spend(need) {
+    fn protect(&self, pages: Pages, priority: Priority) -> bool {
+        if !self.spend(priority) {
             return false;
         }
         let forbidden = pages.forbid();

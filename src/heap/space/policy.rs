@@ -3,18 +3,18 @@
 //!
 //! Releasing a page and faulting it back costs as much as a hundred allocations, so the caps adapt.
 
-use crate::sys::process;
+use crate::sys::{page_size, process};
 
 /// An arena may keep `CAP / arenas + in use / 8 + max(allowance, min(2 * in use, ALLOWANCE / arenas))` idle bytes.
 const CAP: usize = 4 << 20;
 /// While the heap grows, only `CAP_WHILE_GROWING / arenas + in use / 32 + min(allowance, 2 * CAP / arenas + in use / 2)`.
 /// With less, classes whose use merely wavers would keep taking each other's pages.
 const CAP_WHILE_GROWING: usize = 2 << 20;
-/// The most that is kept on the strength of what is in use. The page cache's allowance grows to this too.
+/// The most that an arena keeps on the strength of what is in use, and that the page cache keeps with no large block live.
 pub const ALLOWANCE: usize = 32 << 20;
-/// The most that the arenas' allowances grow to. They spare a heap that breathes, as a collector's does, its
-/// page faults at each breath.
-const BREATH: usize = 128 << 20;
+/// The most that the arenas' allowances grow to. They spare a heap that grows and shrinks in cycles, as a collector's
+/// does, its page faults in each.
+const MOST_ALLOWANCE: usize = 128 << 20;
 /// Parked slots will be wanted again soon after they are unparked, so a share of this many more bytes
 /// stays, plus a third of those in use.
 const PARKING_ROOM: usize = 20 << 20;
@@ -45,12 +45,16 @@ pub const IDLE_AFTER: usize = 12 << 20;
 
 /// The page cache of large blocks holds this many bytes, plus an allowance of its own.
 pub const PAGE_CACHE: usize = 2 << 20;
+/// Free large slots hold at most this many bytes, plus a share of those that are live. Every size can then be churned at once.
+const IN_SLOTS: usize = 16 << 20;
+/// A free large slot goes once the heap has grown by this many bytes without it.
+pub const SLOT_LIFE: usize = 4 << 20;
 /// A large block's second guard lies at most this far beyond it, which keeps that well within reach.
 const MOST_SLACK: usize = 256 << 10;
 /// The most address space in the quarantine of large blocks, and in one block's room to grow.
 const HELD_ADDRESSES: usize = 256 << 20;
 /// Spare address space is unmapped once there are this many bytes more of it than are in use.
-/// Below that an address keeps its class, and a heap that breathes keeps its page tables.
+/// Below that an address keeps its class, and a heap that grows and shrinks in cycles keeps its page tables.
 const SPARE_ADDRESSES: usize = 64 << 20;
 /// A trim leaves this many alone.
 const SPARE_AFTER_TRIM: usize = 16 << 20;
@@ -62,8 +66,8 @@ pub fn room_in_bins(threads: usize) -> usize {
     OWN_BINS + SHARED_BINS / threads.max(1)
 }
 
-/// How the pages of slots that leave their sub-bag come into memory.
-pub struct Intake {
+/// Which pages are faulted in for slots that leave their sub-bag.
+pub struct Prefault {
     /// Whether all are faulted in at once. Otherwise only those are that have been released, and so will be read.
     pub all: bool,
     /// Whether they are likely to be written. Otherwise they cost no memory until they are.
@@ -72,20 +76,20 @@ pub struct Intake {
     pub ahead: usize,
 }
 
-/// The intake for a taker that `wanted` so many slots of `size` bytes, from a sub-bag of `len` bytes on a shelf that has
+/// The prefault for a taker that `wanted` so many slots of `size` bytes, from a sub-bag of `len` bytes on a shelf that has
 /// `grown` by so many.
-pub fn intake(size: usize, wanted: usize, grown: usize, len: usize) -> Intake {
+pub fn prefault(size: usize, wanted: usize, grown: usize, len: usize) -> Prefault {
     let is_busy = wanted > 1 && wanted * size >= BUSY_BYTES;
     let for_writing = size <= 2 * POPULATED_SLOT;
     let is_growing = is_busy && for_writing && grown >= GROWING * len;
     let all = is_growing || size <= ALWAYS_READ || is_busy && size <= POPULATED_SLOT;
-    Intake { all, for_writing, ahead: if is_growing { AHEAD } else { 0 } }
+    Prefault { all, for_writing, ahead: if is_growing { AHEAD } else { 0 } }
 }
 
 /// An arena's allowance after pages have been wanted: `again` bytes that had been released, which argues for
 /// keeping more, and `anew` bytes that had never been used, which means that the work has changed.
 pub fn allowance(before: usize, again: usize, anew: usize) -> usize {
-    (before + again).saturating_sub(anew).min(BREATH)
+    (before + again).saturating_sub(anew).min(MOST_ALLOWANCE)
 }
 
 /// The idle bytes that an arena may keep.
@@ -95,9 +99,17 @@ pub struct IdleCaps {
     while_growing: usize,
 }
 
+impl IdleCaps {
+    /// The same, but neither under `bytes`.
+    #[must_use]
+    pub fn at_least(self, bytes: usize) -> Self {
+        Self { usually: self.usually.max(bytes), while_growing: self.while_growing.max(bytes) }
+    }
+}
+
 /// The caps of one of so many `sharers` that has `out` bytes in use, in a heap that `parks` or not.
 pub fn idle_caps(out: usize, allowance: usize, sharers: usize, parks: bool) -> IdleCaps {
-    let allowance = allowance.min(BREATH / sharers);
+    let allowance = allowance.min(MOST_ALLOWANCE / sharers);
     let for_parking = if parks { PARKING_ROOM / sharers + out / 3 } else { 0 };
     let base = (CAP / sharers).max(8 * STEP);
     IdleCaps {
@@ -127,6 +139,37 @@ pub fn before_growth(idle: usize, owed: usize, caps: IdleCaps) -> Option<usize> 
 #[inline(always)]
 pub fn should_move(len: usize, old: usize, size: usize) -> bool {
     2 * size + 64 < len || old - size >= (size / 4).max(POPULATED_SLOT)
+}
+
+/// The most that the page cache's allowance comes to while large blocks have `live` bytes.
+pub fn most_cache_allowance(live: usize) -> usize {
+    ALLOWANCE + live / 2
+}
+
+/// The most bytes of cached pages that a mapping may bring along beyond the `len` that its block needs. A few mappings that
+/// are often reused stay in the CPU's cache, so up to 1 MiB this is generous.
+pub fn most_unused(len: usize) -> usize {
+    (len / 4).max(len.min(1 << 20))
+}
+
+/// The most bytes in free large slots, of all sizes and threads, while large blocks have `live` bytes.
+pub fn most_in_slots(live: usize) -> usize {
+    IN_SLOTS + live / 8
+}
+
+/// The bytes in a transparent huge page, which are those that one page of page table maps.
+pub fn huge_page() -> usize {
+    page_size() / size_of::<usize>() * page_size()
+}
+
+/// The alignment that is best for the usable pages of a mapping of `len` bytes.
+pub fn alignment_for(len: usize) -> usize {
+    if len >= 2 * huge_page() { huge_page() } else { page_size() }
+}
+
+/// Whether a block of `size` bytes whose first so many were `touched` counts as filled, so that huge pages would waste little.
+pub fn is_filled(touched: usize, size: usize) -> bool {
+    touched >= size - size / 8
 }
 
 /// The usable bytes that a large block of `size` may have beyond its own, so that few resizes take a system call.

@@ -4,7 +4,7 @@
 //! layout. So when a growing class needs one, classes are drawn at random from the recent requests
 //! and cut in turn until that class comes up. The others wait as spares, which cost only addresses.
 
-use super::guards::Need;
+use super::guards::Priority;
 use super::policy::SpareAddresses;
 use super::region::Frontier;
 use crate::defence::secrets::Generator;
@@ -195,7 +195,7 @@ impl Pool {
         let place = if slots == 1 { addresses.len() / page - 1 } else { random.below(addresses.len() / page) };
         if guarded && cut.guards & 1 << place == 0 {
             let pages = cut.mapping.pages().part(place * page..(place + 1) * page);
-            cut.add(place, guards.install(pages, Need::RandomGuard));
+            cut.add(place, guards.install(pages, Priority::RandomGuard));
         }
         sub_bag.lay_over(&mut self.token, cut.mapping)?;
         self.stocks[class.index()].lifted.remove(sub_bag);

@@ -4,7 +4,7 @@
 //! any of the stretch is used. Those guards go with the cut that reaches them, so every page that
 //! has been cut belongs to a sub-bag.
 
-use super::guards::{GuardKind, Guards, Need};
+use super::guards::{GuardKind, Guards, Priority};
 use crate::defence::random::Random;
 use crate::heap::small::sub_bag::PAGES;
 use crate::sys::{Mapping, page_size};
@@ -62,8 +62,8 @@ impl Frontier {
             let (longest, spread) = if is_own { (wanted + 1, 1) } else { (longest, longest.div_ceil(8)) };
             let drawn = longest - random.below(spread);
             self.stretch = if left <= longest { left } else { drawn.min(left - 2) };
-            self.ends.1 =
-                guards.install(rest.pages().part((self.stretch - 1) * page..self.stretch * page), Need::StretchGuard);
+            self.ends.1 = guards
+                .install(rest.pages().part((self.stretch - 1) * page..self.stretch * page), Priority::StretchGuard);
         }
         let count = if wanted + 1 >= self.stretch { self.stretch } else { wanted };
         let (mapping, rest) = rest.split(count * page);
@@ -83,7 +83,7 @@ impl Frontier {
         let region = [wanted, REACH.clamp(least, wanted), least].into_iter().find_map(Mapping::new)?;
         region.pages().refuse_huge_pages();
         self.mapped += region.range().len();
-        self.ends.0 = guards.install(region.pages().part(0..page_size()), Need::StretchGuard);
+        self.ends.0 = guards.install(region.pages().part(0..page_size()), Priority::StretchGuard);
         Some(region)
     }
 

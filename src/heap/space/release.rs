@@ -13,8 +13,7 @@ use crate::defence::free_check::{Form, wipe_range};
 use crate::heap::common::Common;
 use crate::heap::small::arena::Arena;
 use crate::heap::small::damage;
-use crate::heap::small::sub_bag::{FreeSlot, SubBag, assign, bytes_in};
-use crate::heap::small::tally::add;
+use crate::heap::small::sub_bag::{FreeSlot, SubBag};
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
 use crate::sys::bits::{mask, ones, runs};
@@ -61,7 +60,7 @@ impl Release<'_> {
         let vacant = ones(sub_bag.resident.load(Relaxed)).filter(is_vacant).fold(0, |pages, page| pages | 1 << page);
         self.check(token, sub_bag, vacant);
         discard(token, sub_bag, vacant);
-        self.note_released(sub_bag, vacant);
+        self.arena.note_released(sub_bag, vacant);
         // Sub-bags whose free slots are still in memory go first.
         if let Some(shelf) = sub_bag.shelf.get().filter(|_| vacant != 0 && sub_bag.is_ready.load(Relaxed)) {
             shelf.use_last(sub_bag);
@@ -93,7 +92,7 @@ impl Release<'_> {
         // Another arena may have these, but only now that their pages have gone.
         let mut pool = self.pool.lock();
         for it in all() {
-            self.note_released(it, it.resident.load(Relaxed));
+            self.arena.note_released(it, it.resident.load(Relaxed));
             self.arena.set_idle(it, 0);
             self.arena.give_up(it);
             pool.take_back(it, token);
@@ -108,14 +107,6 @@ impl Release<'_> {
                 prepare(self.common, token, sub_bag, sub_bag.slots_on(run), pages, self.call);
             }
         }
-    }
-
-    fn note_released(&self, sub_bag: &SubBag, pages: u64) {
-        let bytes = bytes_in(pages) as isize;
-        assign(&sub_bag.resident, pages, false);
-        assign(&sub_bag.released, pages, true);
-        add(&self.arena.resident, -bytes);
-        sub_bag.shelf.get().inspect(|shelf| add(&shelf.released, bytes));
     }
 }
 

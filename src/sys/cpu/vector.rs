@@ -169,9 +169,22 @@ pub unsafe fn is_zero<W: Vector>(start: usize, len: usize) -> bool {
 /// The bytes are readable, and the CPU is tuned.
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
 pub unsafe fn is_zero_if_tuned(start: usize, len: usize) -> bool {
-    // SAFETY: the caller vouches for both.
-    unsafe { is_zero::<Widest>(start, len) }
+    // The CPU fetches ahead only within a page, so memory that is far away comes sooner from several places at once.
+    let quarter = if len >= IN_QUARTERS { len / 4 / 128 * 128 } else { 0 };
+    // SAFETY: the caller vouches for both, and the four quarters lie within the bytes. So does the last run.
+    unsafe {
+        let mut seen = core::mem::zeroed::<Widest>();
+        for at in (start..start + quarter).step_by(64) {
+            let lines = [at, at + quarter, at + 2 * quarter, at + 3 * quarter];
+            seen = seen.or(gather(lines)).or(gather(lines.map(|line| line + 32)));
+        }
+        let done = (4 * quarter).saturating_sub(128);
+        seen.is_zero() && is_zero::<Widest>(start + done, len - done)
+    }
 }
+
+/// From this length a check reads each quarter of the bytes at once.
+const IN_QUARTERS: usize = 16 << 10;
 
 /// Bytes that are all ones, but for the eight in the middle.
 static HOLE: [u64; 33] = {

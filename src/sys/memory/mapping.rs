@@ -7,6 +7,8 @@ use core::mem::ManuallyDrop;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use linux_raw_sys::general::MREMAP_FIXED;
+
 use crate::sys::hooks::Hook;
 use crate::sys::os::memory::{self, Access, Errno, MapFlags, MremapFlags};
 use crate::sys::{Pages, page_size};
@@ -33,6 +35,18 @@ impl Extent {
         drop(Self { start, len: before });
         drop(Self { start: start + before + len, len: extra - before });
         Some(Self { start: start + before, len })
+    }
+
+    /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two. What is left over
+    /// after them is kept.
+    fn with_second_page_aligned(len: usize, align: usize, access: Access) -> Option<Self> {
+        let page = page_size();
+        let align = align.checked_next_power_of_two()?.max(page);
+        let mut extent = Self::new(len.max(1).checked_add(align - page)?, access)?;
+        let before = (extent.start + page).wrapping_neg() % align;
+        drop(Self { start: extent.start, len: before });
+        (extent.start, extent.len) = (extent.start + before, extent.len - before);
+        Some(extent)
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -69,15 +83,13 @@ impl Mapping {
         Some(Self(Extent::new(len, Access::ReadWrite)?, PhantomData))
     }
 
-    /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two.
-    pub fn with_second_page_aligned(len: usize, align: usize) -> Option<Self> {
-        let page = page_size();
-        let align = align.checked_next_power_of_two()?.max(page);
-        let mut extent = Extent::new(len.max(1).checked_add(align - page)?, Access::ReadWrite)?;
-        let before = (extent.start + page).wrapping_neg() % align;
-        drop(Extent { start: extent.start, len: before });
-        (extent.start, extent.len) = (extent.start + before, extent.len - before);
-        extent.split_off(len);
+    /// Maps at least `len` bytes, whose second page starts at a multiple of `align`, a power of two. If `is_padded` it
+    /// also keeps what aligning left over after them: the kernel fills addresses downwards, so that would become a hole.
+    pub fn with_second_page_aligned(len: usize, align: usize, is_padded: bool) -> Option<Self> {
+        let mut extent = Extent::with_second_page_aligned(len, align, Access::ReadWrite)?;
+        if !is_padded {
+            extent.split_off(len);
+        }
         Some(Self(extent, PhantomData))
     }
 
@@ -132,14 +144,8 @@ impl Mapping {
     /// unless they could not be had again. Fails unless all the pages have the same protection.
     pub fn grow(&mut self, len: usize) -> Result<Option<Reservation>, ()> {
         let len = len.checked_next_multiple_of(page_size()).filter(|&len| len > self.0.len).ok_or(())?;
-        let old = self.remap(len, MremapFlags::empty()).ok_or(())?;
-        if old.start == self.0.start {
-            return Ok(None);
-        }
-        // SAFETY: no `MAP_FIXED`. Kernels that do not know the flag take the address as a hint.
-        let again = unsafe { memory::map(old.start, old.len, Access::None, MapFlags::FIXED_NOREPLACE) }.ok();
-        let again = again.map(|start| Reservation(Extent { start, len: old.len }));
-        Ok(again.filter(|held| held.0.start == old.start))
+        let old = self.remap(len, MremapFlags::empty(), Target::Near(0)).ok_or(())?;
+        Ok((old.start != self.0.start).then(|| Reservation::at(old.range())).flatten())
     }
 
     /// Whether [`Self::relocate`] may work: it needs Linux 5.7.
@@ -147,36 +153,74 @@ impl Mapping {
         !Hook::NoDontUnmap.is_set() && !FLAG_UNKNOWN.load(Relaxed)
     }
 
-    /// Moves the pages to new addresses, and answers with the old ones, sealed. Fails unless all
-    /// the pages have the same protection and flags.
-    pub fn relocate(&mut self) -> Option<Reservation> {
+    /// Moves the pages to new addresses, and answers with the old ones, sealed. As a rule the second page then starts at a
+    /// multiple of `align`. Fails unless all the pages have the same protection and flags.
+    pub fn relocate(&mut self, align: usize) -> Option<Reservation> {
         if !Self::can_relocate() {
             return None;
         }
-        let old = self.remap(self.0.len, MremapFlags::DONTUNMAP)?;
+        // A move to a fixed place would take along pages whose flags differ, so the place is only a hint.
+        let vacancy = (align > page_size()).then(|| Extent::with_second_page_aligned(self.0.len, align, Access::None));
+        let hint = vacancy.flatten().map_or(0, |vacancy| vacancy.start);
+        let old = self.remap(self.0.len, MremapFlags::DONTUNMAP, Target::Near(hint))?;
         Some(Self(ManuallyDrop::into_inner(old), PhantomData).seal())
     }
 
+    /// Moves locked pages to new addresses. The answer holds the old ones, unless they could not be had again.
+    ///
+    /// [`Self::relocate`] would do, but that many kernels then count the pages against `RLIMIT_MEMLOCK` twice, for good.
+    pub fn relocate_locked(&mut self) -> Result<Option<Reservation>, ()> {
+        let target = Extent::new(self.0.len, Access::None).ok_or(())?;
+        let old = self.remap(self.0.len, MremapFlags::empty(), Target::Over(target)).ok_or(())?;
+        Ok(Reservation::at(old.range()))
+    }
+
     /// `mremap`. The answer is the extent as it was.
-    fn remap(&mut self, len: usize, flags: MremapFlags) -> Option<ManuallyDrop<Extent>> {
-        let mut target = None;
-        if Hook::Page.is_set() {
+    fn remap(&mut self, len: usize, mut flags: MremapFlags, mut target: Target) -> Option<ManuallyDrop<Extent>> {
+        if Hook::Page.is_set() && matches!(target, Target::Near(_)) {
             // Only a move to a place of our own choosing keeps a made-up alignment.
-            target = Some(Extent::new(len, Access::None)?);
+            target = Target::Over(Extent::new(len, Access::None)?);
         }
-        let to = target.as_ref().map(|target| target.start);
-        // SAFETY: both ranges are ours, and `&mut self` shows that no view of them is alive.
+        let to = match target {
+            Target::Near(hint) => hint,
+            // Even a call that fails may have unmapped it, so it is never ours to unmap again.
+            Target::Over(extent) if extent.len >= len => {
+                flags |= MremapFlags::from_bits_retain(MREMAP_FIXED);
+                ManuallyDrop::new(extent).start
+            }
+            Target::Over(_) => return None,
+        };
+        // SAFETY: the mapping is ours, as is a fixed target, and `&mut self` shows that no view of it is alive.
         let moved = unsafe { memory::remap(self.0.start, self.0.len, len, flags | MremapFlags::MAYMOVE, to) };
-        if moved == Err(Errno::INVAL) && flags.contains(MremapFlags::DONTUNMAP) {
+        if moved == Err(Errno::INVAL) && flags.contains(MremapFlags::DONTUNMAP) && to == 0 {
             FLAG_UNKNOWN.store(true, Relaxed);
         }
         let start = moved.ok()?;
-        core::mem::forget(target);
         Some(ManuallyDrop::new(core::mem::replace(&mut self.0, Extent { start, len })))
     }
 }
 
+/// Where a mapping moves to.
+enum Target {
+    /// Unused addresses: these if they are, and are not zero.
+    Near(usize),
+    /// These, which it replaces.
+    Over(Extent),
+}
+
 impl Reservation {
+    /// Holds `range`, if it is unused.
+    fn at(range: Range<usize>) -> Option<Self> {
+        // SAFETY: no `MAP_FIXED`. Kernels that do not know the flag take the address as a hint.
+        let start = unsafe { memory::map(range.start, range.len(), Access::None, MapFlags::FIXED_NOREPLACE) }.ok()?;
+        Some(Self(Extent { start, len: range.len() })).filter(|_| start == range.start)
+    }
+
+    /// Whether the process's limits leave room for one of `len` bytes.
+    pub fn is_possible(len: usize) -> bool {
+        Extent::new(len, Access::None).is_some()
+    }
+
     /// The addresses held.
     pub fn range(&self) -> Range<usize> {
         self.0.range()

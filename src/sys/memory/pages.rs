@@ -7,13 +7,13 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use linux_raw_sys::general::{
-    MADV_DODUMP, MADV_DOFORK, MADV_DONTNEED, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE, MADV_KEEPONFORK, MADV_NOHUGEPAGE,
-    MADV_POPULATE_READ, MADV_POPULATE_WRITE,
+    MADV_DODUMP, MADV_DOFORK, MADV_DONTNEED, MADV_GUARD_INSTALL, MADV_GUARD_REMOVE, MADV_HUGEPAGE, MADV_KEEPONFORK,
+    MADV_NOHUGEPAGE, MADV_POPULATE_READ, MADV_POPULATE_WRITE,
 };
 
 use crate::sys::hooks::Hook;
 use crate::sys::os::memory::{self, Access, Errno};
-use crate::sys::{Readable, Span, page_size};
+use crate::sys::{Readable, Span, page_size, process};
 
 const UNTRIED: u8 = 0;
 const WORKING: u8 = 1;
@@ -93,9 +93,14 @@ impl<'a> Pages<'a> {
 
     /// Faults the pages in with one call, where the kernel can: for writing, or else as shared zeros.
     pub fn populate(self, for_writing: bool) {
-        if !Hook::NoPopulate.is_set() {
+        if process::facts().can_populate && !Hook::NoPopulate.is_set() {
             let _ = self.advise(if for_writing { MADV_POPULATE_WRITE } else { MADV_POPULATE_READ });
         }
+    }
+
+    /// Asks for transparent huge pages.
+    pub fn ask_for_huge_pages(self) {
+        let _ = self.advise(MADV_HUGEPAGE);
     }
 
     /// Keeps transparent huge pages away, which would make sparse memory resident.

@@ -46,21 +46,20 @@ pub(in crate::sys) unsafe fn unmap(start: usize, len: usize) -> Result<(), Errno
     unsafe { mm::munmap(pointer(start), len) }
 }
 
-/// Resizes or moves a mapping, to `target` if there is one, and answers where it now is.
+/// Resizes or moves a mapping, with `target` as the place or as a hint if the flags say so, and answers where it now is.
 ///
 /// # Safety
-/// The mapping and the target are the caller's, and nothing refers into either.
+/// The mapping and any fixed target are the caller's, and nothing refers into either.
 pub(in crate::sys) unsafe fn remap(
     start: usize,
     len: usize,
     new_len: usize,
     flags: MremapFlags,
-    target: Option<usize>,
+    target: usize,
 ) -> Result<usize, Errno> {
     unless_a_test_fails(__NR_mremap)?;
-    let flags = flags.bits() | target.map_or(0, |_| linux_raw_sys::general::MREMAP_FIXED);
     // SAFETY: the caller vouches for both ranges.
-    unsafe { syscall(__NR_mremap, [start, len, new_len, flags as usize, target.unwrap_or(0)]) }
+    unsafe { syscall(__NR_mremap, [start, len, new_len, flags.bits() as usize, target]) }
 }
 
 /// # Safety

@@ -1,7 +1,7 @@
 //! The checks on a large block that is freed or resized.
 
 use crate::defence::canary;
-use crate::heap::request::{Claim, Resized};
+use crate::heap::request::{Claim, Request, Resized};
 use crate::options::Options;
 use crate::report::{Call, Kind, StackId};
 use crate::shadow::memory::{around, disown};
@@ -99,4 +99,41 @@ fn a_wrong_size_is_reported_and_the_block_is_still_freed() {
     let address = block(thread);
     thread.free(address, Claim { size: Some(SIZE - 1), align: None });
     assert_eq!((reported(), thread.allocator.size_of(address)), ([(Kind::WrongSize, address)].into(), None));
+}
+
+#[test]
+fn a_page_aligned_block_may_lose_the_rest_of_its_last_page_but_may_not_overflow() {
+    let (thread, page) = (&mut without_cache(Options::default()), page_size());
+    for rest in [1, 8, 16, 23, 24, 1000, page - 1] {
+        let size = 32 * page - rest;
+        // The bytes after the block that become zero, and one of them that is then written to.
+        for (zeroed, written, is_fault) in [
+            (0, None, false),
+            (rest, None, false),
+            (rest, Some(0), true),
+            (rest, Some(rest - 1), true),
+            (1, None, rest != 1),
+            (rest - 1, None, rest != 1 && !(17..24).contains(&rest)),
+        ] {
+            let address = thread.allocate(Request::new(size).aligned(page)).unwrap();
+            around(thread.heap(), address, |bytes, _| bytes[size..][..zeroed].fill(0));
+            if let Some(offset) = written {
+                around(thread.heap(), address, |bytes, _| bytes[size + offset] = b'A');
+            }
+            thread.free(address, Claim::default());
+            let expected = if is_fault { &[Kind::Overflow][..] } else { &[] };
+            assert_eq!(kinds_reported(), expected, "{rest} bytes left, {zeroed} zeroed, {written:?} written");
+        }
+    }
+}
+
+#[test]
+fn a_block_from_malloc_is_never_page_aligned_and_may_not_lose_its_canary() {
+    let thread = &mut without_cache(Options::default());
+    // With 256 offsets, 5,000 blocks would all miss the first one time in 300 million.
+    assert!((0..5000).all(|_| !thread.cycle(SIZE).is_multiple_of(page_size())));
+    let address = block(thread);
+    around(thread.heap(), address, |bytes, offset| bytes[offset + SIZE..].fill(0));
+    thread.free(address, Claim::default());
+    assert_eq!(kinds_reported(), [Kind::Overflow]);
 }
