@@ -18,7 +18,7 @@ PROGRAMS: dict[str, list[str | Path]] = {
 PATTERNS = ["pair", "churn", "churn2", "medium", "handoff", "tree", "threads"]
 THREADED = ["relay", "outlive", "batches", "spread", "bignum"]
 LARGE_PATTERNS = ["append", "buffers", "arrays"]
-LARGE = ["numpy", "asyncio", *LARGE_PATTERNS, "big-buffers"]
+LARGE = ["numpy", "asyncio", *LARGE_PATTERNS]
 SETS = {"programs": list(PROGRAMS), "patterns": PATTERNS, "threaded": THREADED, "large": LARGE}
 
 # Without this, Python serves small objects from pools of its own.
@@ -30,8 +30,6 @@ def command(name: str) -> list[str | Path]:
         return [program("patterns"), name]
     if name in THREADED:
         return [program("threaded"), name]
-    if name == "big-buffers":
-        return [program("big_buffers")]
     if name == "asyncio":
         return [require("/usr/bin/python3"), INPUT / "echo.py"]
     if name == "numpy":

@@ -17,6 +17,7 @@ use crate::features::contexts::Origin;
 use crate::features::faults::call;
 use crate::features::{sweep, unload};
 use crate::heap::request::{Claim, Request};
+use crate::heap::small::class::LARGEST_SMALL;
 use crate::options::{Key, Options, Profile};
 use crate::report::Entry;
 use crate::sys::local::{Own, in_lane};
@@ -54,7 +55,9 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
         );
         attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(&Request::new(size).zeroed(ZEROED), origin, options))
     }
-    malloc_in_lane(size).unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
+    // A large block's pages are chosen by whether it was asked to be zero, which a profile's lane does not pass on.
+    let in_lane = if ZEROED && size > LARGEST_SMALL { Err(size) } else { malloc_in_lane(size) };
+    in_lane.unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
 }
 
 /// [`malloc`] in a profile's lane, which needs to know nothing of its caller. In another lane it gives the size back, so

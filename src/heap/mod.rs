@@ -26,7 +26,7 @@ use space::policy::Pressure;
 
 use crate::options::Options;
 use crate::report::Call;
-use crate::sys::{Baseline, Disowned, MacKey, Mapping, meta};
+use crate::sys::{Baseline, Disowned, MacKey, meta};
 
 /// Small blocks, large blocks, and what they share.
 pub struct Heap {
@@ -156,7 +156,7 @@ impl Heap {
     /// Whether the system would refuse `wanted` bytes even if the heap gave up all that it has.
     pub fn is_hopeless(&self, wanted: usize) -> bool {
         let held = self.mapped();
-        wanted > held && Mapping::new(wanted - held).is_none()
+        wanted > held && !self.large.has_room_for(wanted - held)
     }
 
     /// Keeps other threads out of everything shared, before a fork. This one may still allocate.

@@ -141,6 +141,13 @@ fn a_block_is_resized_within_its_slot_unless_it_would_waste_or_leave_it() {
 }
 
 #[test]
+fn a_block_that_outgrows_the_limit_leaves_its_slot() {
+    let thread = &mut churned(Options::default().slot_limit(SIZE));
+    let address = thread.block(SIZE);
+    assert_eq!(thread.resize(address, Claim::default(), SIZE + 1), Resized::MustMove(SIZE));
+}
+
+#[test]
 fn free_slots_are_bounded_over_all_sizes_and_go_at_a_trim() {
     let thread = &mut without_cache(Options::default());
     for size in (70_000..512 << 10).step_by(60_000) {

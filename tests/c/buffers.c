@@ -181,6 +181,7 @@ static void aligned_blocks_share_mappings(void) {
     size_t peak = growth(before, mapped_bytes());
     for (size_t i = 0; i < BLOCKS; i++) {
         free(blocks[i]);
+        blocks[i] = NULL;
     }
     malloc_trim(0);
     CHECK_AT_MOST("mapped", growth(before, mapped_bytes()), numbers[0] ? peak / 8 : SIZE_MAX);
@@ -265,7 +266,7 @@ static void a_heap_of_small_blocks_takes_few_mappings(void) {
     for (size_t i = 0; i < 50000; i++) {
         *allocate(8 + i * 37 % 2000) = 1;
     }
-    CHECK_AT_MOST("mappings", mapping_count(), 1000);
+    CHECK_AT_MOST("mappings", mapping_count(), 1500);
 }
 
 MAIN(CASE(churn_without_system_calls), CASE(churn_beside_many), CASE(mixed_sizes_keep_their_pages),

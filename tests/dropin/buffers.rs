@@ -99,13 +99,14 @@ fn aligned_blocks_share_mappings_and_give_them_back() {
     holds_with(FEW_MAPPINGS, &[CONTEXTS], "aligned_blocks_share_mappings 0");
 }
 
+/// Parked addresses wait for a sweep, which comes too late for a limit of a few MiB.
 #[test]
 fn freed_blocks_do_not_use_up_a_limit_that_the_program_sets() {
     for size in [3 << 20, 40 << 20] {
         holds(&["default", STRICT, SWEEP, CONTEXTS], &format!("a_late_limit_is_not_used_up {size}"));
     }
     for size in [200_000, 1 << 20] {
-        holds(&["default", STRICT, SWEEP, CONTEXTS], &format!("the_limit_of_locked_memory_is_not_used_up {size}"));
+        holds(&["default", STRICT, CONTEXTS], &format!("the_limit_of_locked_memory_is_not_used_up {size}"));
     }
 }
 

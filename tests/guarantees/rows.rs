@@ -163,7 +163,9 @@ fn any_access_to_a_freed_large_block_faults() {
             ("read_freed_after_allocations", last / 2),
             ("read_left_by_realloc", 0),
         ] {
-            let subject = Subject { warm: subject.warm && case == "read_freed", ..subject };
+            // Warming up churns the size, which then moves into slots if it can.
+            let has_slots = subject.size <= 512 << 10 && ["fast", "default"].contains(&subject.options);
+            let subject = Subject { warm: subject.warm && case == "read_freed" && !has_slots, ..subject };
             subject.misuse(case, byte).assert_signal(libc::SIGSEGV);
         }
     }

@@ -16,7 +16,7 @@ use crate::heap::request::{Claim, Request, Resized};
 use crate::heap::small::class::LARGEST_SMALL;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{ALIGNMENT, Baseline, Disowned, Mapping, Place, Readable, page_size};
+use crate::sys::{Baseline, Disowned, Mapping, Place, Readable, page_size};
 
 /// Counts of live large blocks.
 #[derive(Clone, Copy)]
@@ -75,7 +75,7 @@ impl LargeBlocks {
     /// Allocates a block, and answers with its address. If it has a `group`, only that group will ever get those addresses.
     pub fn allocate(&self, request: Request, group: usize, call: Call) -> Option<usize> {
         // A block is never page-aligned by chance: a call of `madvise` that fails on glibc would then wipe its canary.
-        let first = usize::from(request.align == ALIGNMENT);
+        let first = usize::from(request.align < page_size());
         let positions = (page_size() / request.align).saturating_sub(first);
         let offset = (first + below(self.common.secrets.draw(), positions)) * request.align;
         self.allocate_at(request, Placement { group, offset, tail: canary::LEN, may_be_slot: true }, call)
@@ -152,7 +152,7 @@ impl LargeBlocks {
         };
         let old = large.block();
         let address = if mapping.is_slot() {
-            resize_in_slot(self.common, large, &mut mapping, size)
+            resize_in_slot(&self.supply, large, &mut mapping, size)
         } else if size < old.size && size <= LARGEST_SMALL / 2 {
             None
         } else {
@@ -179,6 +179,12 @@ impl LargeBlocks {
                 mapping.unmap_room(|left| self.index.shorten(large, left.len()));
             }
         }
+    }
+
+    /// Whether the system would map `len` more bytes, asked at a moment when the heap is not trying its limits.
+    pub fn has_room_for(&self, len: usize) -> bool {
+        let _no_probe = self.supply.lists.lock();
+        Mapping::new(len).is_some()
     }
 
     /// See [`crate::sys::Lock::freeze`].

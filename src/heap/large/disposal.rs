@@ -17,7 +17,7 @@ impl Supply {
         let (guards, len) = (&self.common.guards, mapping.len());
         mapping.set_slot(false);
         let is_wanted = self.with_lists(|lists| {
-            lists.headroom.note_free(lists.held() + len);
+            self.note_held(lists, len);
             mapping.is_movable() && Mapping::can_relocate() && len <= self.cache_cap(lists, len)
         });
         // The next wipe would fault in each page that the program has left alone, so those are released. But where the size
@@ -65,6 +65,13 @@ impl Supply {
         moved.ok()?.map(Backing::Sealed)
     }
 
+    /// Notes that `len` more bytes are about to be held for no block. Parked addresses could not give way to a limit.
+    fn note_held(&self, lists: &mut Lists, len: usize) {
+        if self.common.parked.is_none() {
+            lists.headroom.note_free(lists.held() + len);
+        }
+    }
+
     /// The most bytes that the page cache may have, with a mapping of `len` bytes among them.
     pub(super) fn cache_cap(&self, lists: &Lists, len: usize) -> usize {
         let cap = lists.page_cache.cap(self.live_bytes()).min(lists.headroom.most_pages());
@@ -105,10 +112,11 @@ impl Supply {
     /// Takes back the record of a freed block, whose backing is not locked.
     pub fn recycle(&self, large: &'static Large, call: Call) {
         if large.is(Stage::Wiped) {
-            self.keep_slot(large, call);
+            self.keep_slot(large);
         } else {
             self.hold_back(large);
         }
+        self.dissolve_excess(call);
     }
 
     /// Keeps a freed block's addresses from reuse: for a while, or until they are unparked. Its backing is not locked.
@@ -140,7 +148,7 @@ impl Supply {
             return;
         }
         let Some(record) = self.new_record(None) else { return self.common.guards.refund(COST) };
-        self.with_lists(|lists| lists.headroom.note_free(lists.held() + left.range().len()));
+        self.with_lists(|lists| self.note_held(lists, left.range().len()));
         record.set_block(moved.block().address, moved.block().size);
         self.index.register(record, left.range());
         *record.backing.lock() = Backing::Sealed(left);

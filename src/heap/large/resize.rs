@@ -17,10 +17,11 @@ pub fn len_for(place: Place) -> Option<usize> {
 }
 
 /// Makes the block of `large`, which is in the slot `mapping`, `size` bytes long, if that suits the slot. Answers with its address.
-pub fn resize_in_slot(common: &Common, large: &Large, mapping: &mut BlockMapping, size: usize) -> Option<usize> {
-    let before = place_of(large.block());
+pub fn resize_in_slot(supply: &Supply, large: &Large, mapping: &mut BlockMapping, size: usize) -> Option<usize> {
+    let (common, before) = (supply.common, place_of(large.block()));
     let needs = len_for(Place { size, ..before })? - 2 * page_size();
-    if needs > mapping.capacity() || size < before.size && policy::should_move(mapping.capacity(), before.size, size) {
+    let wastes_slot = size < before.size && policy::should_move(mapping.capacity(), before.size, size);
+    if needs > mapping.capacity() || size > supply.slot_limit() || wastes_slot {
         return None;
     }
     if needs > mapping.usable()?.len() {

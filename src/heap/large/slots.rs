@@ -94,7 +94,8 @@ impl Supply {
             && self.common.retention.cap_for(request.size, 1) != 0
     }
 
-    fn slot_limit(&self) -> usize {
+    /// The largest block that may be in a slot; zero if none may.
+    pub(super) fn slot_limit(&self) -> usize {
         Some(self.common.options.get(Key::SlotLimit)).filter(|&limit| limit > LARGEST_SMALL).unwrap_or(0)
     }
 
@@ -122,17 +123,18 @@ impl Supply {
         })
     }
 
-    /// Lists a slot that has been wiped, and dissolves the oldest while there are too many.
-    pub(super) fn keep_slot(&self, large: &'static Large, call: Call) {
-        let Some(bucket) = large.bucket.get() else { return };
-        let has_excess = |lists: &Lists| lists.slots.bytes > self.slots_cap(lists);
-        let must_dissolve = self.with_lists(|lists| {
-            lists.slots.put(large, bucket);
-            has_excess(lists)
-        });
-        if must_dissolve {
-            self.dissolve_slots(call, |lists| has_excess(lists).then(|| lists.slots.take_oldest())?);
+    /// Lists a slot that has been wiped.
+    pub(super) fn keep_slot(&self, large: &'static Large) {
+        if let Some(bucket) = large.bucket.get() {
+            self.with_lists(|lists| lists.slots.put(large, bucket));
         }
+    }
+
+    /// Dissolves the oldest slots while there are too many.
+    pub(super) fn dissolve_excess(&self, call: Call) {
+        self.dissolve_slots(call, |lists| {
+            (lists.slots.bytes > self.slots_cap(lists)).then(|| lists.slots.take_oldest())?
+        });
     }
 
     /// The mapping of a free slot that has been taken out of the lists, all zero. Any damage has been reported.
@@ -144,10 +146,13 @@ impl Supply {
         Some(mapping)
     }
 
-    /// Dissolves slots for as long as `pick` takes one out, and answers with their bytes.
+    /// Dissolves slots for as long as `pick` takes one out, and answers with their bytes. Other threads may go on freeing
+    /// more, so it stops at the bytes that there were at first.
     pub(super) fn dissolve_slots(&self, call: Call, pick: impl Fn(&mut Lists) -> Option<&'static Large>) -> usize {
-        let mut bytes = 0;
-        while let Some(large) = self.with_lists(&pick) {
+        let (most, mut bytes) = (self.in_slots.load(Relaxed), 0);
+        while bytes < most
+            && let Some(large) = self.with_lists(&pick)
+        {
             let Some(mapping) = self.open_slot(large, call) else { continue };
             bytes += mapping.len();
             large.set_stage(Stage::Freed);

@@ -113,6 +113,10 @@ impl Supply {
             None => self.take_packed(bucket).or_else(|| self.map(bucket, len, forecast, wants_huge_pages))?,
         };
         large.history.set(Some(history));
+        if bucket.key.is_slot && mapping.is_movable() {
+            // Cached pages may come with more, which would put the second guard far off.
+            mapping.truncate(bucket.key.len);
+        }
         mapping.set_slot(free_slot.is_some() || bucket.key.is_slot);
         mapping.choose_huge_pages(wants_huge_pages);
         Some((large, mapping))

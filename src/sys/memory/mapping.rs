@@ -170,8 +170,13 @@ impl Mapping {
     ///
     /// [`Self::relocate`] would do, but that many kernels then count the pages against `RLIMIT_MEMLOCK` twice, for good.
     pub fn relocate_locked(&mut self) -> Result<Option<Reservation>, ()> {
-        let target = Extent::new(self.0.len, Access::None).ok_or(())?;
-        let old = self.remap(self.0.len, MremapFlags::empty(), Target::Over(target)).ok_or(())?;
+        // A failure may leak its target, so there is no second.
+        static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+        let target = (!HAS_FAILED.load(Relaxed)).then(|| Extent::new(self.0.len, Access::None)).flatten().ok_or(())?;
+        let Some(old) = self.remap(self.0.len, MremapFlags::empty(), Target::Over(target)) else {
+            HAS_FAILED.store(true, Relaxed);
+            return Err(());
+        };
         Ok(Reservation::at(old.range()))
     }
 

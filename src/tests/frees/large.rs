@@ -132,6 +132,7 @@ fn a_block_from_malloc_is_never_page_aligned_and_may_not_lose_its_canary() {
     let thread = &mut without_cache(Options::default());
     // With 256 offsets, 5,000 blocks would all miss the first one time in 300 million.
     assert!((0..5000).all(|_| !thread.cycle(SIZE).is_multiple_of(page_size())));
+    assert!((0..100).all(|_| !thread.allocate(Request::new(SIZE).aligned(1024)).unwrap().is_multiple_of(page_size())));
     let address = block(thread);
     around(thread.heap(), address, |bytes, offset| bytes[offset + SIZE..].fill(0));
     thread.free(address, Claim::default());
