@@ -179,7 +179,7 @@ impl Options {
             method if method == GuardMethod::Markers as usize => 0,
             method if method == GuardMethod::Auto as usize && self.is_on(Key::Sweep) => 64,
             // A fork copies each mapping, and closely spaced guards make hundreds for each MiB.
-            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 1024,
+            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 672,
             _ => usize::MAX,
         }
     }
