@@ -10,7 +10,7 @@ use crate::heap::request::{Claim, Resized};
 use crate::heap::small::class::Checks;
 use crate::options::Options;
 use crate::sys::Disowned;
-use crate::sys::local::{Own, in_lane};
+use crate::sys::local::{InLane, in_lane};
 
 /// Resizes a block, and answers with its address, tagged if `pointer` was. On failure the block is intact.
 ///
@@ -39,8 +39,8 @@ impl<C: Into<Claim> + Copy> Reallocate<C> {
     }
 
     #[inline(always)]
-    fn plain(own: Own, call: Self) -> usize {
-        let found = own.attempt(
+    fn plain(lane: InLane, call: Self) -> usize {
+        let found = lane.attempt(
             #[inline(always)]
             |isa, thread| {
                 thread.cache.try_resize(isa, Some(Checks::DEFAULT), &mut call.disown(), call.claim.into(), call.size)

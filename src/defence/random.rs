@@ -92,9 +92,9 @@ impl BlockRng {
         (self.0 >> 16) as u32
     }
 
-    /// Steps on, and answers with 32 bits for a slot.
-    pub fn next_for_slot(&mut self) -> u32 {
+    /// Steps on, for a slot alone.
+    pub fn step(&mut self) -> &Self {
         self.next_for_offset();
-        self.for_slot()
+        self
     }
 }

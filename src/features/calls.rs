@@ -48,13 +48,16 @@ pub fn room(pointer: usize, exact: bool) -> usize {
     PROCESS.get().map_or(usize::MAX, |hooks| copies::room(hooks.heap, pointer, exact))
 }
 
-/// [`room`] at each pointer, for those that are in small blocks and as quick to find as most are.
+/// [`room`] at each pointer, for those that are far from the heap, or in small blocks and as quick to find as most are.
 #[inline(always)]
 pub fn quick_rooms<const N: usize>(pointers: [usize; N], exact: bool) -> [Option<usize>; N] {
     let Some(hooks) = PROCESS.get() else { return [None; N] };
     let mut rooms = [None; N];
     for (room, pointer) in rooms.iter_mut().zip(pointers) {
         *room = copies::quick_room(&hooks.sub_bags, pointer, exact);
+        if room.is_none() && copies::is_far_from(hooks.heap, pointer) {
+            *room = Some(usize::MAX);
+        }
     }
     rooms
 }

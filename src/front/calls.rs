@@ -6,13 +6,17 @@
 //! | A refill or a flush, in the core alone | `Cache::allocate` | `Cache::free` | One in a profile's lane |
 //! | The general path, with every feature | `Allocator::allocate` | `Allocator::free` | Any |
 //!
-//! `front/lanes.rs` says what a lane is, and `heap/small/mod.rs` draws the way of a slot through bins and arenas.
+//! A *lane* is a copy of the hot path that is compiled for one profile, and a thread's TLS word says which it takes. An
+//! *attempt* does the whole job without a lock, or changes nothing.
+//!
+//! To follow `malloc`, `free` and a refill, go on to `heap/cache/thread.rs`, and then in `heap/small/` to `bin.rs`,
+//! `window.rs`, `refill.rs`, `quarantine.rs`, `arena.rs` and `shelf.rs`. What those call does just what its name says.
 
 use super::current::{current, heap};
 use super::general::Allocator;
 use super::lanes::{ANY, DEFAULT, FAST, FEATURES, STRICT, checks_of};
 use super::life::start;
-use super::serve::{finish_call, serve, serve_allocation, with_own};
+use super::serve::{finish_call, serve, serve_allocation, with_this_thread};
 use crate::features::contexts::Origin;
 use crate::features::faults::call;
 use crate::features::{sweep, unload};
@@ -20,7 +24,7 @@ use crate::heap::request::{Claim, Request};
 use crate::heap::small::class::LARGEST_SMALL;
 use crate::options::{Key, Options, Profile};
 use crate::report::Entry;
-use crate::sys::local::{Own, in_lane};
+use crate::sys::local::{InLane, in_lane};
 use crate::sys::{Disowned, process};
 
 /// For calls that come after the heap has started. A `free` that comes before has a bad pointer, which these options report.
@@ -51,7 +55,7 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
         let attempt = in_lane::<FEATURES, _, _>(
             (size, &origin),
             #[inline(always)]
-            |own, (size, origin)| try_allocate(own, Request::new(size).zeroed(ZEROED), *origin),
+            |lane, (size, origin)| try_allocate(lane, Request::new(size).zeroed(ZEROED), *origin),
         );
         attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(&Request::new(size).zeroed(ZEROED), origin, options))
     }
@@ -65,8 +69,8 @@ pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
 #[inline(always)]
 pub fn malloc_in_lane(size: usize) -> Result<usize, usize> {
     #[inline(always)]
-    fn attempt<const LANE: usize>(own: Own, size: usize) -> usize {
-        let address = own.attempt(
+    fn attempt<const LANE: usize>(lane: InLane, size: usize) -> usize {
+        let address = lane.attempt(
             #[inline(always)]
             |isa, thread| match LANE {
                 STRICT => thread.try_allocate_strictly(isa, Request::new(size)),
@@ -75,8 +79,8 @@ pub fn malloc_in_lane(size: usize) -> Result<usize, usize> {
         );
         address.unwrap_or_else(|| refill_and_allocate(size))
     }
-    in_lane::<FAST, _, _>(size, attempt::<FAST>)
-        .or_else(|size| in_lane::<DEFAULT, _, _>(size, attempt::<DEFAULT>))
+    in_lane::<DEFAULT, _, _>(size, attempt::<DEFAULT>)
+        .or_else(|size| in_lane::<FAST, _, _>(size, attempt::<FAST>))
         .or_else(|size| in_lane::<STRICT, _, _>(size, attempt::<STRICT>))
 }
 
@@ -87,7 +91,7 @@ fn refill_and_allocate(size: usize) -> usize {
     let (request, call) = (Request::new(size), Entry::Malloc.into());
     if let Some(allocator) = current()
         && let Some(class) = allocator.heap.common.classes.of(size)
-        && let Some(address) = with_own(allocator, |own| own?.allocate_unsampled(class, request, call))
+        && let Some(address) = with_this_thread(allocator, |thread| thread?.allocate_unsampled(class, request, call))
     {
         allocator.heap.release_for_growth(call);
         finish_call(allocator);
@@ -113,15 +117,15 @@ fn allocate_for(request: &Request, origin: Origin, options: &Options) -> usize {
     let attempt = in_lane::<ANY, _, _>(
         (request, &origin),
         #[inline(always)]
-        |own, (request, origin)| try_allocate(own, *request, *origin),
+        |lane, (request, origin)| try_allocate(lane, *request, *origin),
     );
     attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(request, origin, options))
 }
 
 /// An attempt with the features.
 #[inline(always)]
-fn try_allocate(own: Own, request: Request, origin: Origin) -> Option<usize> {
-    own.attempt(
+fn try_allocate(lane: InLane, request: Request, origin: Origin) -> Option<usize> {
+    lane.attempt(
         #[inline(always)]
         |isa, thread| {
             let context = origin.context(thread.contexts.name, thread.has_site_contexts, true, heap);
@@ -134,9 +138,10 @@ fn try_allocate(own: Own, request: Request, origin: Origin) -> Option<usize> {
 fn allocate_slowly(request: &Request, origin: Origin, options: &Options) -> usize {
     let Some(allocator) = start(options) else { return unload::allocate(request).unwrap_or_else(out_of_memory) };
     let (call, by_site) = (call(allocator.options(), Entry::Malloc), allocator.options().is_on(Key::Contexts));
-    let address = serve_allocation(allocator, request.size, |own| {
-        let context = origin.context(own.as_ref().and_then(|own| own.contexts.name), by_site, own.is_some(), heap);
-        allocator.allocate(own, context, *request, call)
+    let address = serve_allocation(allocator, request.size, |thread| {
+        let context =
+            origin.context(thread.as_ref().and_then(|thread| thread.contexts.name), by_site, thread.is_some(), heap);
+        allocator.allocate(thread, context, *request, call)
     });
     address.unwrap_or_else(out_of_memory)
 }
@@ -168,8 +173,8 @@ pub fn free_sized(disowned: Disowned, size: usize, align: usize) {
 #[inline(always)]
 fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
     #[inline(always)]
-    fn in_profile<const LANE: usize, C: Into<Claim> + Copy>(own: Own, (mut disowned, claimed): (Disowned, C)) {
-        let attempt = own.attempt(
+    fn in_profile<const LANE: usize, C: Into<Claim> + Copy>(lane: InLane, (mut disowned, claimed): (Disowned, C)) {
+        let attempt = lane.attempt(
             #[inline(always)]
             |isa, thread| thread.cache.try_free(isa, checks_of(LANE), &mut disowned, claimed.into().size),
         );
@@ -177,17 +182,17 @@ fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
     }
 
     #[inline(always)]
-    fn with_features<C: Into<Claim> + Copy>(own: Own, (mut disowned, claimed): (Disowned, C)) {
-        let attempt = own.attempt(
+    fn with_features<C: Into<Claim> + Copy>(lane: InLane, (mut disowned, claimed): (Disowned, C)) {
+        let attempt = lane.attempt(
             #[inline(always)]
             |isa, thread| thread.try_free(isa, &mut disowned, claimed.into().size),
         );
         attempt.unwrap_or_else(|| free_slowly(disowned, claimed.into().size, None));
     }
 
-    if disowned.pointer() != 0
-        && let Err(arguments) = in_lane::<FAST, _, _>((disowned, claimed), in_profile::<FAST, C>)
-        && let Err(arguments) = in_lane::<DEFAULT, _, _>(arguments, in_profile::<DEFAULT, C>)
+    // A null pointer leads to no sub-bag, so the attempts need no test for it.
+    if let Err(arguments) = in_lane::<DEFAULT, _, _>((disowned, claimed), in_profile::<DEFAULT, C>)
+        && let Err(arguments) = in_lane::<FAST, _, _>(arguments, in_profile::<FAST, C>)
         && let Err(arguments) = in_lane::<STRICT, _, _>(arguments, in_profile::<STRICT, C>)
         && let Err((disowned, _)) = in_lane::<FEATURES, _, _>(arguments, with_features)
     {
@@ -198,9 +203,16 @@ fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
 /// Finishes `free` in a profile's lane, where no feature needs to see a sound small block.
 #[cold]
 #[inline(never)]
-fn flush_and_free(mut disowned: Disowned, size: Option<usize>) {
+fn flush_and_free(disowned: Disowned, size: Option<usize>) {
+    if disowned.pointer() != 0 {
+        flush_and_free_block(disowned, size);
+    }
+}
+
+#[inline(never)]
+fn flush_and_free_block(mut disowned: Disowned, size: Option<usize>) {
     if let Some(allocator) = current().filter(|allocator| allocator.parked.is_none())
-        && with_own(allocator, |own| own?.cache.free(&mut disowned, size, Entry::Free.into())).is_some()
+        && with_this_thread(allocator, |thread| thread?.cache.free(&mut disowned, size, Entry::Free.into())).is_some()
     {
         return finish_call(allocator);
     }
@@ -214,10 +226,12 @@ fn free_slowly(disowned: Disowned, size: Option<usize>, align: Option<usize>) {
     fn apart(disowned: Disowned, claim: Claim) -> Option<&'static Allocator> {
         let allocator = start(NO_OPTIONS)?;
         let call = call(allocator.options(), Entry::Free);
-        serve(allocator, |own| allocator.free(own, disowned, claim, call));
+        serve(allocator, |thread| allocator.free(thread, disowned, claim, call));
         Some(allocator)
     }
-    if apart(disowned, Claim { size, align }).is_some_and(|allocator| allocator.parked.is_some()) {
+    if disowned.pointer() != 0
+        && apart(disowned, Claim { size, align }).is_some_and(|allocator| allocator.parked.is_some())
+    {
         sweep::wipe_frames();
     }
 }

@@ -23,7 +23,7 @@ use crate::sys::{CellOwner, Disowned, MacKey, ThreadCell, meta};
 const WARM_CACHES: usize = 4;
 
 /// The calling thread's state, if it has one.
-pub type Own<'a> = Option<&'a mut ThreadState>;
+pub type ThisThread<'a> = Option<&'a mut ThreadState>;
 
 /// Locks are taken in this order: the threads, the contexts, the watchpoints, the heap's own.
 pub struct Allocator {
@@ -58,14 +58,14 @@ impl Allocator {
     /// Allocates a block, and answers with its address.
     pub fn allocate(
         &'static self,
-        mut own: Own,
+        mut own: ThisThread,
         context: Option<Context>,
         request: Request,
         call: Call,
     ) -> Option<usize> {
         let heap = self.heap;
         isize::try_from(request.size).ok()?;
-        let attempt = |own: Own| match context {
+        let attempt = |own: ThisThread| match context {
             None => heap.allocate(own.map(|own| &mut own.cache), request, call),
             Some(context) => {
                 self.contexts.allocate(heap, own.map(|own| (&mut own.cache, &mut own.contexts)), context, request, call)
@@ -82,7 +82,7 @@ impl Allocator {
     }
 
     /// Frees a block, whose pointer may be tagged.
-    pub fn free(&self, mut own: Own, disowned: Disowned, claim: Claim, call: Call) {
+    pub fn free(&self, mut own: ThisThread, disowned: Disowned, claim: Claim, call: Call) {
         let retire = |disowned: &mut _| self.heap.retire(own.as_deref().map(|own| &own.cache), disowned, claim, call);
         let Some(mut retired) = self.hooks.retire(disowned, call, retire) else { return };
         if let Retired::Small(slot) = retired {
@@ -94,7 +94,7 @@ impl Allocator {
     }
 
     /// Resizes a block, whose pointer may be tagged, if that takes no copying.
-    pub fn resize(&self, mut own: Own, disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
+    pub fn resize(&self, mut own: ThisThread, disowned: Disowned, claim: Claim, size: usize, call: Call) -> Resized {
         let reclaim_addresses = |bytes| self.reclaim_addresses(own.as_deref_mut(), bytes, call);
         let resize = |disowned: &mut _| self.heap.resize(disowned, claim, size, call, reclaim_addresses);
         let resized = self.hooks.resize(disowned, claim, size, call, resize);
@@ -111,7 +111,7 @@ impl Allocator {
     }
 
     /// Visits `own` and every other cache whose thread is not in the allocator now.
-    fn visit_caches(&self, own: Own, mut visit: impl FnMut(&mut Cache, &mut ContextCache)) {
+    fn visit_caches(&self, own: ThisThread, mut visit: impl FnMut(&mut Cache, &mut ContextCache)) {
         own.into_iter().for_each(|own| visit(&mut own.cache, &mut own.contexts));
         self.threads.visit_idle(|idle| visit(&mut idle.cache, &mut idle.contexts));
         self.contexts.visit_shared(visit);
@@ -123,11 +123,11 @@ impl Allocator {
     }
 
     /// Gives back all free memory, and answers whether there was any.
-    pub fn trim(&self, own: Own, call: Call) -> bool {
+    pub fn trim(&self, own: ThisThread, call: Call) -> bool {
         self.shrink(own, Pressure::Trim, call)
     }
 
-    fn shrink(&self, own: Own, pressure: Pressure, call: Call) -> bool {
+    fn shrink(&self, own: ThisThread, pressure: Pressure, call: Call) -> bool {
         self.visit_caches(own, |cache, contexts| self.empty(cache, contexts, call));
         self.heap.trim(pressure, call)
     }
@@ -135,7 +135,7 @@ impl Allocator {
     /// Unmaps what is free, so that its addresses can serve another size. Answers whether a request for `wanted`
     /// bytes is worth making again.
     #[cold]
-    pub fn reclaim_addresses(&self, own: Own, wanted: usize, call: Call) -> bool {
+    pub fn reclaim_addresses(&self, own: ThisThread, wanted: usize, call: Call) -> bool {
         // A hopeless request must not cost the quarantine, or let addresses change their class.
         if self.heap.is_hopeless(wanted) {
             return false;
@@ -146,7 +146,7 @@ impl Allocator {
     }
 
     /// See [`crate::verify`].
-    pub fn verify(&self, own: Own, call: Call) -> usize {
+    pub fn verify(&self, own: ThisThread, call: Call) -> usize {
         let mut faults = 0;
         self.visit_caches(own, |cache, contexts| {
             let mut check = |slot: &_| faults += verify::free_slot(self.heap.common, slot, call);
@@ -163,7 +163,7 @@ impl Allocator {
 
     /// Flushes the bins of `own` and of every other thread that is not in the allocator now, so that no freed slot waits
     /// where a sweep cannot see it.
-    pub fn flush_all(&self, own: Own, call: Call) {
+    pub fn flush_all(&self, own: ThisThread, call: Call) {
         self.visit_caches(own, |cache, contexts| self.flush(cache, contexts, call));
     }
 
@@ -205,7 +205,7 @@ impl Allocator {
 
     /// Makes a thawed child of a fork go its own way: it abandons other threads' caches, and the picks that its
     /// parent has made in advance.
-    pub fn part_from_parent(&self, cell: Option<&'static ThreadCell<ThreadState>>, own: Own, call: Call) {
+    pub fn part_from_parent(&self, cell: Option<&'static ThreadCell<ThreadState>>, own: ThisThread, call: Call) {
         self.threads.keep_only(cell);
         if let Some(own) = own {
             own.cache.arena = self.heap.small.join(own.cache.arena);

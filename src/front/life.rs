@@ -8,7 +8,7 @@ use super::current::{CURRENT, current};
 use super::general::Allocator;
 use super::naming::resume_early_name;
 use super::queries::verify;
-use super::serve::with_own;
+use super::serve::with_this_thread;
 use crate::features::faults::{abort_if_doomed, aborts, forget_doom_of_others, reporter};
 use crate::features::{self, leaks, settle, stats, sweep, trace, unload};
 use crate::options::{Key, Options};
@@ -131,7 +131,7 @@ impl ForkHandler for Forks {
         REGISTERING.thaw();
         if let Some(allocator) = current().filter(|_| parts) {
             forget_doom_of_others();
-            with_own(allocator, |own| allocator.part_from_parent(local::cell(), own, Entry::Malloc.into()));
+            with_this_thread(allocator, |own| allocator.part_from_parent(local::cell(), own, Entry::Malloc.into()));
             abort_if_doomed();
         }
     }

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 
 use super::current::current;
 use super::lanes::lane_of;
-use super::serve::{take_cache, with_own};
+use super::serve::{take_cache, with_this_thread};
 use crate::sys::{Lock, local, process};
 
 /// While this lives, the thread's allocations belong to a named context.
@@ -38,7 +38,7 @@ fn set_name(name: Option<u64>) -> Option<u64> {
         take_cache(allocator);
     }
     local::change_lane(lane_of(&allocator.hooks, name.is_some()));
-    with_own(allocator, |own| core::mem::replace(&mut own?.contexts.name, name))
+    with_this_thread(allocator, |own| core::mem::replace(&mut own?.contexts.name, name))
 }
 
 /// Takes up a context that this thread entered before it made the heap.

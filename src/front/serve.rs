@@ -1,7 +1,7 @@
 //! What surrounds each call that takes the general path: the thread's cache before it, and any sweep or abort after.
 
 use super::current::current;
-use super::general::{Allocator, Own};
+use super::general::{Allocator, ThisThread};
 use super::lanes::lane_of;
 use super::thread::ThreadState;
 use crate::features::faults::abort_if_doomed;
@@ -35,7 +35,7 @@ fn is_due_a_cache(allocator: &Allocator, calls: usize) -> bool {
 #[cold]
 pub fn take_cache(allocator: &'static Allocator) {
     if let Some(owner) = allocator.admit_thread() {
-        local::adopt(owner);
+        local::install(owner);
         local::change_lane(lane_of(&allocator.hooks, false));
     }
 }
@@ -43,17 +43,17 @@ pub fn take_cache(allocator: &'static Allocator) {
 /// Lends `work` the thread's state, once any other thread has done with it. There is none for a thread that has no
 /// cache, or for a signal handler that has interrupted a call.
 #[inline]
-pub fn with_own<R>(allocator: &Allocator, work: impl FnOnce(Own) -> R) -> R {
+pub fn with_this_thread<R>(allocator: &Allocator, work: impl FnOnce(ThisThread) -> R) -> R {
     local::with(|| allocator.threads.await_visit(), work)
 }
 
 /// Does `work` for one call from the program.
 #[inline]
-pub fn serve<R>(allocator: &'static Allocator, work: impl FnOnce(Own) -> R) -> R {
+pub fn serve<R>(allocator: &'static Allocator, work: impl FnOnce(ThisThread) -> R) -> R {
     if local::count_call().is_some_and(|calls| is_due_a_cache(allocator, calls)) {
         take_cache(allocator);
     }
-    let result = with_own(allocator, work);
+    let result = with_this_thread(allocator, work);
     finish_call(allocator);
     result
 }
@@ -72,7 +72,7 @@ pub fn finish_call(allocator: &'static Allocator) {
 pub fn serve_allocation(
     allocator: &'static Allocator,
     size: usize,
-    work: impl Fn(Own) -> Option<usize>,
+    work: impl Fn(ThisThread) -> Option<usize>,
 ) -> Option<usize> {
     serve(allocator, &work).or_else(|| {
         let parked = allocator.parked.as_ref().filter(|_| !allocator.heap.is_hopeless(size))?;

@@ -62,7 +62,7 @@ impl Heap {
                 let arena = self.small.least_busy(0);
                 let slot =
                     damage::first_sound(self.common, || refill::take_one(&self.small, arena, class, call), call)?;
-                self.small.hand_out(None, class, slot, self.common.secrets.draw(), request)
+                self.small.allocate_in_slot(None, class, slot, self.common.secrets.draw(), request)
             }
         }
     }

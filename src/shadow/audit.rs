@@ -51,7 +51,7 @@ fn check_sub_bag(sub_bag: &'static SubBag) {
         (true, false) => threshold,
         (true, true) => sub_bag.usable.get(),
     };
-    assert!(sub_bag.review_at.get() <= due, "a sub-bag's review would come late");
+    assert!(sub_bag.free.alarm() <= due, "a sub-bag's review would come late");
 }
 
 /// Each shelf lists just its own sub-bags, and the ready ones apart from the others.

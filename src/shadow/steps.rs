@@ -52,7 +52,7 @@ impl Model {
             26..28 => self.advance_sweep(script.below(8) != 7),
             28 => self.verify(),
             29 if script.flag() => {
-                self.thread().with_own(|own| allocator.reclaim_addresses(own, 0, CALL));
+                self.thread().with_this_thread(|own| allocator.reclaim_addresses(own, 0, CALL));
             }
             29 => self.trim(),
             30 => self.fork(),
@@ -137,7 +137,7 @@ impl Model {
         let Some(parked) = &allocator.parked else { return };
         self.sweeping = !self.sweeping;
         if self.sweeping {
-            self.thread().with_own(|own| allocator.flush_all(own, CALL));
+            self.thread().with_this_thread(|own| allocator.flush_all(own, CALL));
             parked.begin();
             return self.waiting.0.values_mut().for_each(|(_, block)| block.condemned = true);
         }

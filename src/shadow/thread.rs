@@ -4,7 +4,7 @@
 use super::CALL;
 use super::memory::disown;
 use crate::features::contexts::Context;
-use crate::front::general::{Allocator, Own};
+use crate::front::general::{Allocator, ThisThread};
 use crate::front::lanes::{PLAIN, STRICT, checks_of, lane_of};
 use crate::front::thread::ThreadState;
 use crate::heap::request::{Claim, Request, Resized};
@@ -63,7 +63,7 @@ impl Thread {
     }
 
     /// Lends `work` the thread's state, once any borrower has done with it.
-    pub fn with_own<R>(&mut self, work: impl FnOnce(Own) -> R) -> R {
+    pub fn with_this_thread<R>(&mut self, work: impl FnOnce(ThisThread) -> R) -> R {
         let Some(owner) = &mut self.owner else { return work(None) };
         let mut work = Some(work);
         loop {
@@ -103,14 +103,15 @@ impl Thread {
     fn refill_and_allocate(&mut self, request: Request) -> Option<usize> {
         let (heap, request) = (self.allocator.heap, self.as_plain(request)?);
         let class = heap.common.classes.of(request.size)?;
-        self.with_own(|own| own?.allocate_unsampled(class, request, CALL)).inspect(|_| heap.release_for_growth(CALL))
+        self.with_this_thread(|own| own?.allocate_unsampled(class, request, CALL))
+            .inspect(|_| heap.release_for_growth(CALL))
     }
 
     pub fn allocate(&mut self, request: Request) -> Option<usize> {
         let (allocator, context) = (self.allocator, self.context);
         self.try_allocate(request)
             .or_else(|| self.refill_and_allocate(request))
-            .or_else(|| self.with_own(|own| allocator.allocate(own, context, request, CALL)))
+            .or_else(|| self.with_this_thread(|own| allocator.allocate(own, context, request, CALL)))
     }
 
     /// Frees, if the hot path can.
@@ -125,7 +126,7 @@ impl Thread {
 
     fn flush_and_free(&mut self, pointer: usize, claimed: Option<usize>) -> Option<()> {
         (self.is_in_profiles_lane() && self.allocator.parked.is_none()).then_some(())?;
-        self.with_own(|own| own?.cache.free(&mut disown(pointer), claimed, CALL))
+        self.with_this_thread(|own| own?.cache.free(&mut disown(pointer), claimed, CALL))
     }
 
     /// `free`, of any pointer.
@@ -135,7 +136,7 @@ impl Thread {
         if !is_aligned
             || self.try_free(pointer, claim.size).or_else(|| self.flush_and_free(pointer, claim.size)).is_none()
         {
-            self.with_own(|own| allocator.free(own, disown(pointer), claim, CALL));
+            self.with_this_thread(|own| allocator.free(own, disown(pointer), claim, CALL));
         }
     }
 
@@ -147,17 +148,18 @@ impl Thread {
         } else {
             attempt!(self, |own, isa, _lane| own.try_resize(isa, disowned, claim, size))
         };
-        attempt.unwrap_or_else(|| self.with_own(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
+        attempt
+            .unwrap_or_else(|| self.with_this_thread(|own| allocator.resize(own, disown(pointer), claim, size, CALL)))
     }
 
     pub fn verify(&mut self) -> usize {
         let allocator = self.allocator;
-        self.with_own(|own| allocator.verify(own, CALL))
+        self.with_this_thread(|own| allocator.verify(own, CALL))
     }
 
     pub fn trim(&mut self) {
         let allocator = self.allocator;
-        self.with_own(|own| allocator.trim(own, CALL));
+        self.with_this_thread(|own| allocator.trim(own, CALL));
     }
 
     /// Goes through a fork. A child abandons every other thread that has a cell.
@@ -166,7 +168,7 @@ impl Thread {
         allocator.freeze();
         allocator.thaw(in_child);
         if in_child {
-            self.with_own(|own| allocator.part_from_parent(cell, own, CALL));
+            self.with_this_thread(|own| allocator.part_from_parent(cell, own, CALL));
         }
     }
 }

@@ -163,7 +163,7 @@ impl Thread {
     pub fn cached(&self) -> Vec<Range<usize>> {
         let mut slots = Vec::new();
         let note = |slot: &FreeSlot| slots.push(Location::Slot(slot.slot()).bounds());
-        self.calls().with_own(|own| own.unwrap().cache.for_each_slot(note));
+        self.calls().with_this_thread(|own| own.unwrap().cache.for_each_slot(note));
         slots
     }
 

@@ -11,7 +11,7 @@ mod os;
 mod sync;
 
 pub use cpu::aes::MacKey;
-pub use cpu::hints::{LINE, cold_path, opaque, opaque_mut, prefetch, reload};
+pub use cpu::hints::{LINE, cold_path, opaque, opaque_mut, opaque_ref, prefetch, reload};
 pub use cpu::isa::{Baseline, Isa, Tuned};
 use cpu::vector;
 pub use hash::mix;
@@ -24,7 +24,7 @@ pub use memory::page_size::page_size;
 pub use memory::pages::Pages;
 pub use memory::record::{ALIGNMENT, LONGEST_SLOT, Place, Record, SlotState};
 pub use memory::slot_array::{ArenaToken, RecordSpace, SlotArray};
-pub use memory::slots::{Arrivals, FreeSlot, LiveSlot, OpenRun, OpenSlot, Run, SlotRef};
+pub use memory::slots::{Arrivals, FreeSlot, LiveSlot, OpenRun, OpenSlot, PlacedSlot, Run, SlotRef};
 pub use memory::span::{Readable, Span, View};
 pub use os::{hooks, process};
 pub use sync::lock::{Guard, Lock, Once};

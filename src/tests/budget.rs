@@ -33,7 +33,7 @@ fn one_of(threads: usize) -> Thread {
 }
 
 fn room(thread: &mut Thread) -> usize {
-    thread.with_own(|own| audit::room_in_bins(&mut own.unwrap().cache))
+    thread.with_this_thread(|own| audit::room_in_bins(&mut own.unwrap().cache))
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::vec::Vec;
 use super::{is_at_home, kinds_reported, reported, with_cache, without_cache};
 use crate::heap::Retired;
 use crate::heap::request::Request;
-use crate::heap::small::refill::return_spare;
+use crate::heap::small::refill::return_unused;
 use crate::heap::small::sub_bag::{FreeSlot, LiveSlot};
 use crate::options::{Options, Profile};
 use crate::report::Kind;
@@ -32,7 +32,7 @@ fn race(thread: &mut Thread) -> [Retired; 2] {
 }
 
 fn send_home(thread: &Thread, slot: FreeSlot) {
-    return_spare(&thread.heap().small, &mut [Some(slot)], CALL);
+    return_unused(&thread.heap().small, &mut [Some(slot)], CALL);
 }
 
 /// All are in one word of a bitmap, so that they may go home eight at a time.
@@ -48,7 +48,7 @@ fn a_slot_that_is_twice_in_a_batch_is_one_double_free_wherever_it_lies() {
         for (place, right) in [first, second].into_iter().zip(rights::<2>(thread, blocks[0])) {
             batch.insert(place, Some(right));
         }
-        return_spare(&thread.heap().small, &mut batch, CALL);
+        return_unused(&thread.heap().small, &mut batch, CALL);
         assert_eq!(reported(), [(Kind::DoubleFree, blocks[0])], "at {first} and {second}");
         assert!(blocks[..17].iter().all(|&address| is_at_home(thread.slot(address))));
         audit::check_counters(thread.heap());

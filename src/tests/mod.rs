@@ -84,13 +84,13 @@ impl Thread {
     /// Does what the cache does when its budget refuses a window. Frees alone then open the bin.
     fn refill_without_window(&mut self, request: Request) -> Option<usize> {
         let (small, class) = (&self.heap().small, self.class(request.size));
-        self.with_own(|own| {
+        self.with_this_thread(|own| {
             let cache = &mut own?.cache;
             let arena = cache.arena;
             cache.renew_rng(small.common.classes.plan(class).batch.max(1).into());
             let Some((_, bin)) = cache.bins.for_request(request).filter(|(_, bin)| bin.depth() != 0) else {
                 let slot = damage::first_sound(small.common, || refill::take_one(small, arena, class, CALL), CALL)?;
-                return cache.hand_out(class, slot, request);
+                return cache.allocate_in_slot(class, slot, request);
             };
             assert_eq!(bin.window.width(), 0);
             refill::flush(small, arena, class, bin.take_freed(), true, CALL);
@@ -121,7 +121,7 @@ impl Thread {
     /// The free slots that the thread keeps to itself.
     fn held(&mut self) -> Vec<Slot> {
         let mut slots = Vec::new();
-        self.with_own(|own| {
+        self.with_this_thread(|own| {
             let own = own.unwrap();
             own.cache.for_each_slot(|slot| slots.push(slot.slot()));
             own.contexts.for_each_slot(|slot| slots.push(slot.slot()));
@@ -132,7 +132,7 @@ impl Thread {
     /// Lends `look` what its arena has for blocks of `size` bytes.
     fn in_arena<R: Default>(&mut self, size: usize, look: impl FnOnce(&ClassState) -> R) -> R {
         let (small, class) = (&self.heap().small, self.class(size));
-        let arena = self.with_own(|own| own.map_or_else(|| small.least_busy(0), |own| own.cache.arena));
+        let arena = self.with_this_thread(|own| own.map_or_else(|| small.least_busy(0), |own| own.cache.arena));
         small.arenas[small.arena_for(arena, class)].state.lock().classes[class.index()]
             .as_deref()
             .map(look)
@@ -141,7 +141,7 @@ impl Thread {
 
     /// The slots of its own window for blocks of `size` bytes, by place.
     fn own_window(&mut self, size: usize) -> Option<Vec<Slot>> {
-        self.with_own(|own| {
+        self.with_this_thread(|own| {
             let window = &own?.cache.bins.for_request(Request::new(size))?.1.window;
             (window.width() != 0).then(|| window.slots().map(FreeSlot::slot).collect())
         })

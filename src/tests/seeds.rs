@@ -37,7 +37,7 @@ fn assert_reseeded<T: PartialEq, const N: usize>(
 /// What the thread's two generators give after as many blocks as one seed may serve.
 fn later_draws(thread: &mut Thread) -> [(u32, u32); 2] {
     thread.churn(SIZE, RESEED + 2 * BATCH);
-    thread.with_own(|own| {
+    thread.with_this_thread(|own| {
         let cache = &mut own.unwrap().cache;
         [cache.generator.random.pair(), (cache.secrets.rng.next_for_offset(), cache.secrets.rng.next_for_offset())]
     })

@@ -65,7 +65,7 @@ fn in_strict_a_refill_checks_all_of_its_slots_neighbours_that_are_at_home() {
     // Slots that are freed far apart in time then lie side by side.
     blocks.sort_by_key(|&address| thread.slot(address).index() % 4);
     thread.free_all(blocks.iter().copied().take(4500));
-    thread.with_own(|own| own.unwrap().cache.flush(CALL));
+    thread.with_this_thread(|own| own.unwrap().cache.flush(CALL));
     let mut damaged = BTreeSet::new();
     for slot in blocks.iter().map(|&address| thread.slot(address)) {
         if is_at_home(slot) {

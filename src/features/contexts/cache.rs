@@ -103,7 +103,7 @@ impl ContextCache {
         };
         self.note_traffic(small, class, call);
         cache.renew_rng(1);
-        cache.hand_out(class, slot, request)
+        cache.allocate_in_slot(class, slot, request)
     }
 
     /// The context's member for `class`; or none inside, if this is a site's first small block.

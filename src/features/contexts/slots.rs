@@ -97,7 +97,7 @@ impl ContextSlots {
     fn widen(&mut self, cache: &Cache, source: &Source, call: Call) {
         let Some(wider) = Self::at_stage(cache, source, self.stage + 1) else { return };
         let mut narrower = core::mem::replace(self, wider);
-        narrower.bin.drain_ready(|slots| refill::return_spare(cache.small, slots, call));
+        narrower.bin.drain_ready(|slots| refill::return_unused(cache.small, slots, call));
         for slot in narrower.quarantine.into_oldest_first().iter_mut().filter(|slot| slot.is_some()) {
             self.quarantine.admit(core::slice::from_mut(slot));
             debug_assert!(slot.is_none(), "a quarantine never gets shorter");
@@ -121,10 +121,10 @@ impl ContextSlots {
     /// Sends every slot home.
     pub fn empty(&mut self, small: &SmallBlocks, call: Call) {
         self.flush(small, call);
-        self.bin.drain_ready(|slots| refill::return_spare(small, slots, call));
+        self.bin.drain_ready(|slots| refill::return_unused(small, slots, call));
         let mut batch = [const { None }; 16];
         while self.quarantine.take_some(&mut batch) != 0 {
-            refill::return_spare(small, &mut batch, call);
+            refill::return_unused(small, &mut batch, call);
         }
     }
 

@@ -21,6 +21,12 @@ pub fn quick_room(sub_bags: &Shortcut<SubBag, 12>, pointer: usize, exact: bool) 
     record.is_live().then(|| record.place().size.saturating_sub(within.wrapping_sub(record.place().offset)))
 }
 
+/// Whether `pointer` is above or below all that the heap has ever had, as the first stack and the program's own data are.
+#[inline(always)]
+pub fn is_far_from(heap: &Heap, pointer: usize) -> bool {
+    !heap.small.directory.bounds.contains(untag(pointer)) && !heap.large.index.bounds.contains(untag(pointer))
+}
+
 /// The bytes from `pointer` to the end of its slot, or if `exact` of its live block. Outside the heap there is no end.
 #[inline(always)]
 pub fn room(heap: &Heap, pointer: usize, exact: bool) -> usize {

@@ -132,7 +132,7 @@ impl Cache {
     /// Allocates in `class`, refilling its bin if need be.
     pub fn allocate(&mut self, class: Class, request: Request, call: Call) -> Option<usize> {
         let slot = damage::first_sound(self.small.common, || self.next_slot(class, call), call)?;
-        self.hand_out(class, slot, request)
+        self.allocate_in_slot(class, slot, request)
     }
 
     fn next_slot(&mut self, class: Class, call: Call) -> Option<FreeSlot> {
@@ -157,8 +157,8 @@ impl Cache {
     }
 
     /// Puts a block in a slot of `class` that is clear for use.
-    pub fn hand_out(&mut self, class: Class, slot: OpenSlot, request: Request) -> Option<usize> {
-        self.small.hand_out(Some(self.tallies), class, slot, self.secrets.rng.next_for_offset(), request)
+    pub fn allocate_in_slot(&mut self, class: Class, slot: OpenSlot, request: Request) -> Option<usize> {
+        self.small.allocate_in_slot(Some(self.tallies), class, slot, self.secrets.rng.next_for_offset(), request)
     }
 
     /// Frees a block as an attempt would, but flushes its bin if need be. Fails if that is not all that it takes.
@@ -246,7 +246,7 @@ impl Cache {
     fn empty_bin(&mut self, class: Class, depth: usize, call: Call) {
         self.flush_bin(class, false, call);
         let (small, bin) = (self.small, &mut self.bins.all[class.index()]);
-        bin.drain_ready(|slots| refill::return_spare(small, slots, call));
+        bin.drain_ready(|slots| refill::return_unused(small, slots, call));
         self.budget.shrink(small, (2 * (bin.depth() - depth) + bin.window.width()) * class.slot_size());
         if bin.window.width() != 0 {
             self.put_away[class.index()] = core::mem::take(&mut bin.window);

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use super::mapping::SHORTEST;
 use super::record::Large;
+use crate::heap::space::bounds::Bounds;
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{AddressMap, Link, meta};
 
@@ -18,9 +19,8 @@ pub struct Index {
     coarse: CoarseMap,
     /// Whether some block may be in neither.
     incomplete: AtomicBool,
-    /// No block has ever lain outside these addresses, which spares a search for those of the stack and of static data.
-    lowest: AtomicUsize,
-    highest: AtomicUsize,
+    /// No block has ever lain outside these.
+    pub bounds: Bounds,
     newest: Link<Large>,
     /// The bytes at which blocks are found.
     pub mapped: AtomicUsize,
@@ -34,8 +34,7 @@ impl Index {
             fine,
             coarse,
             incomplete: AtomicBool::new(false),
-            lowest: AtomicUsize::new(usize::MAX),
-            highest: AtomicUsize::new(0),
+            bounds: Bounds::default(),
             newest: Link::new(),
             mapped: AtomicUsize::new(0),
         })?)
@@ -44,7 +43,7 @@ impl Index {
     /// The block, live or in quarantine, whose mapping holds `address`.
     #[inline]
     pub fn find(&self, address: usize) -> Option<&'static Large> {
-        (self.lowest.load(Relaxed)..self.highest.load(Relaxed)).contains(&address).then(|| self.search(address))?
+        self.bounds.contains(address).then(|| self.search(address))?
     }
 
     fn search(&self, address: usize) -> Option<&'static Large> {
@@ -60,10 +59,7 @@ impl Index {
     /// Makes `large` the block that is found at these addresses. Without memory for the map, it is found by searching.
     pub(super) fn register(&self, large: &'static Large, range: Range<usize>) {
         self.mapped.fetch_add(range.len().wrapping_sub(large.range().len()), Relaxed);
-        if !range.is_empty() {
-            self.lowest.fetch_min(range.start, Relaxed);
-            self.highest.fetch_max(range.end, Relaxed);
-        }
+        self.bounds.include(&range);
         large.set_range(range.clone());
         self.enter(large, range);
     }

@@ -18,7 +18,7 @@ use crate::heap::space::{policy, sparse};
 use crate::report::Call;
 use crate::sys::atomic::{AtomicUsize, Relaxed, Release};
 use crate::sys::bits::{lowest, mask, runs, within};
-use crate::sys::{ArenaToken, Arrivals, Lock, cold_path, meta, page_size};
+use crate::sys::{ArenaToken, Arrivals, Lock, cold_path, meta, page_size, reload};
 
 /// What an arena has for the blocks of one class that anyone may get.
 pub struct ClassState {
@@ -245,6 +245,7 @@ impl Arena {
                 Some(arrivals) => self.receive(arrivals, park),
                 None => {
                     cold_path();
+                    reload();
                     total -= 1;
                     any_left |= refuse(common, token, place, call);
                 }
@@ -283,7 +284,7 @@ impl Arena {
             assign(&sub_bag.bitmap(Bitmap::Parked)[word], bits, true);
             sub_bag.parked.add(count);
             self.enqueue(sub_bag);
-        } else if sub_bag.free.add_and_reach(count, &sub_bag.review_at) {
+        } else if sub_bag.free.add(count) {
             cold_path();
             self.review(sub_bag);
         }
@@ -388,7 +389,7 @@ fn refuse(common: &Common, token: &ArenaToken, place: &mut Option<FreeSlot>, cal
 /// Finds the number of free slots at which [`Arena::review`] next has something to do.
 #[inline(always)]
 fn schedule_review(sub_bag: &SubBag) {
-    sub_bag.review_at.set(match (sub_bag.is_queued.load(Relaxed), sub_bag.is_ready.load(Relaxed)) {
+    sub_bag.free.set_alarm(match (sub_bag.is_queued.load(Relaxed), sub_bag.is_ready.load(Relaxed)) {
         (false, _) => 0,
         (true, false) => Shelf::threshold(sub_bag),
         (true, true) => sub_bag.usable.get(),

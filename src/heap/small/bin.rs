@@ -8,11 +8,22 @@
 //!         if the bin is full: Cache::free -> refill::flush
 //! ```
 //!
+//! | Word | Meaning |
+//! | --- | --- |
+//! | slot, class | The fixed-size cell that holds a block; and all slots of one size |
+//! | record | A slot's state and its block's place, in one word outside the heap |
+//! | sub-bag | A slab: slots of one class in a row, with their records and a bitmap of those that are free |
+//! | at home | Said of a free slot whose bit is set there. Otherwise a [`FreeSlot`] or a [`Run`] holds it |
+//! | run | Free slots from one word of that bitmap |
+//! | window | The free slots among which `malloc` picks at random |
+//! | form | What `free` leaves in a slot: zeros, a keyed *mark*, or both |
+//! | patrol | The check of free slots that are not being handed out |
+//!
 //! An attempt does the whole job or changes nothing, and never reports. The slow path then finds out why, with `damage.rs`.
 //! Attempts are inlined with constant [`Checks`], which leaves each profile only its own branches.
 
 use super::class::{BIN_SCALE, Checks};
-use super::sub_bag::{Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, Run};
+use super::sub_bag::{Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, PlacedSlot, Run};
 use super::tally::Tally;
 use super::window::Window;
 use crate::defence::canary::Canary;
@@ -27,7 +38,7 @@ use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, 
 /// The most runs in one refill.
 const MOST_RUNS: usize = 16;
 /// `free` prefetches the slots that lie so many before and after its own: past a default window, with time for them to arrive.
-const FREE_AHEAD: usize = 94;
+const FREE_AHEAD: u32 = 94;
 
 /// It fills two cache lines.
 #[repr(C, align(64))]
@@ -72,10 +83,12 @@ impl Bin {
             next.take()
         };
         self.tally.count(1, request.size as isize);
-        let random = secrets.rng.next_for_offset();
-        let address = hand_out(isa, secrets.key, checks.form, slot, random, request)?;
+        let slot = place_block(slot, secrets.rng.next_for_offset(), request)?;
+        reload();
+        let address = finish_block(isa, secrets.key, checks.form, slot, request);
         if checks.shuffles {
-            self.picked = self.pick(secrets.rng.for_slot());
+            reload();
+            self.picked = self.pick(&secrets.rng);
         }
         Some(address)
     }
@@ -86,7 +99,7 @@ impl Bin {
         let (span, block) = (live.block_span(), Place::at_start(live.place().size));
         if checks.shuffles {
             // A program that frees in the order of allocation, or against it, will soon be a window further on.
-            let ahead = FREE_AHEAD * live.array().stride();
+            let ahead = (live.array().stride() as u32).wrapping_mul(FREE_AHEAD) as usize;
             prefetch(span.start().wrapping_add(ahead));
             prefetch(span.start().wrapping_add(opaque(ahead.wrapping_neg())));
         }
@@ -108,13 +121,13 @@ impl Bin {
 
     /// Takes the next slot of the runs, and trades it for a random one of the window.
     #[inline(always)]
-    fn pick(&mut self, random: u32) -> Option<FreeSlot> {
+    fn pick(&mut self, rng: &BlockRng) -> Option<FreeSlot> {
         self.ensure_run()?;
         let newcomer = self.run.pop()?;
         // The shuffle defeats the CPU's own prefetcher, so the newcomer is fetched while it waits.
         prefetch(newcomer.span().start());
         prefetch(newcomer.span().start() + newcomer.span().len() - 1);
-        self.window.trade(newcomer.close(), random)
+        self.window.trade(newcomer.close(), rng.for_slot())
     }
 
     /// Goes on to the next run, once this one is used up. Fails if there is none.
@@ -164,9 +177,9 @@ impl Bin {
 
     /// The slot that [`Self::allocate`] would take, unchecked.
     pub fn take(&mut self, checks: Checks, rng: &mut BlockRng) -> Option<FreeSlot> {
-        let slot = self.picked.take().or_else(|| self.pick(rng.next_for_slot()))?;
+        let slot = self.picked.take().or_else(|| self.pick(rng.step()))?;
         if checks.shuffles {
-            self.picked = self.pick(rng.next_for_slot());
+            self.picked = self.pick(rng.step());
         }
         Some(slot)
     }
@@ -236,23 +249,24 @@ pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &OpenSlot) -
     is_intact
 }
 
-/// Puts a block at a random offset in a slot that is clear for use, with its canary, and answers with its address.
+/// Chooses a block's place at random, among all in the slot that fit it and meet its alignment.
 #[inline(always)]
-pub fn hand_out(
-    isa: impl Isa,
-    key: &MacKey,
-    form: Form,
-    slot: OpenSlot,
-    random: u32,
-    request: Request,
-) -> Option<usize> {
+pub fn place_block(slot: OpenSlot, random: u32, request: Request) -> Option<PlacedSlot> {
     debug_assert!(request.padded() < slot.span().len());
+    if request.padded() == request.size {
+        return slot.fit_along(random, request.size);
+    }
     let offset = offset::draw(random, slot.span(), request.room, request.align);
-    let slot = slot.fit(Place { offset, size: request.size })?;
+    slot.fit(Place { offset, size: request.size })
+}
+
+/// Writes the canary of a block in a slot that is clear for use, makes its record live, and answers with its address.
+#[inline(always)]
+pub fn finish_block(isa: impl Isa, key: &MacKey, form: Form, slot: PlacedSlot, request: Request) -> usize {
     // A slot that was wiped is zero already.
     if request.zeroed && !form.wiped {
         slot.block_span().clear(0..request.size);
     }
     Canary::of(isa, key, slot.block_span(), Place::at_start(request.size)).write_new();
-    Some(slot.hand_out(false))
+    slot.hand_out(false)
 }

@@ -101,7 +101,7 @@ impl SmallBlocks {
     }
 
     /// Puts a block in a slot of `class` that is clear for use, outside any attempt. It is counted as [`Self::count`] does.
-    pub fn hand_out(
+    pub fn allocate_in_slot(
         &self,
         own: Option<&Tallies>,
         class: Class,
@@ -111,7 +111,13 @@ impl SmallBlocks {
     ) -> Option<usize> {
         self.count(own, class, 1, request.size as isize);
         let form = self.common.classes.plan(class).checks.form;
-        bin::hand_out(Baseline, self.common.secrets.key, form, slot, random, request)
+        Some(bin::finish_block(
+            Baseline,
+            self.common.secrets.key,
+            form,
+            bin::place_block(slot, random, request)?,
+            request,
+        ))
     }
 
     /// Ends a sound block of any length, and wipes or marks it. Fails, with a report, if another thread is seen to be first.
@@ -173,12 +179,12 @@ impl SmallBlocks {
     pub fn stock(&self, token: &mut ArenaToken, shelf: &'static Shelf) -> Option<&'static SubBag> {
         self.arenas_used.fetch_max(shelf.arena + 1, Relaxed);
         let surplus = |other: &Arena, theirs: &Shelf| theirs.surplus(other.threads.load(Relaxed) == 0);
-        if let Some(adopted) = self.adopt(token, shelf, |other| &other.idle, surplus) {
-            return Some(adopted);
+        if let Some(taken) = self.take_over(token, shelf, |other| &other.idle, surplus) {
+            return Some(taken);
         }
         let from_pool = self.pool.lock().take(shelf, token);
         let Some(sub_bag) = from_pool else {
-            return self.adopt(token, shelf, |other| &other.free, |_, theirs| theirs.ready_all());
+            return self.take_over(token, shelf, |other| &other.free, |_, theirs| theirs.ready_all());
         };
         self.arenas[shelf.arena].take_in(sub_bag, shelf);
         Some(sub_bag)
@@ -186,7 +192,7 @@ impl SmallBlocks {
 
     /// Moves to `shelf` a sub-bag that `choose` finds in another arena whose `count` is not zero. Where threads hand blocks
     /// on, one arena would otherwise grow while the slots that its threads free lie idle in another.
-    fn adopt(
+    fn take_over(
         &self,
         token: &mut ArenaToken,
         shelf: &'static Shelf,

@@ -216,15 +216,16 @@ impl<I: Isa> Patrol<'_, I> {
         if !(32..=ALWAYS_READ).contains(&len) {
             return false;
         }
-        let head = len.min(HEAD);
         let (fours, last) = slots.as_chunks::<4>();
-        for four in fours {
-            if !Span::heads_are_zero(self.isa, four.each_ref().map(|slot| slot.as_ref().map(FreeSlot::span)), head) {
-                return false;
-            }
+        let isa = self.isa;
+        let are_zero = isa.apart(
+            #[inline(always)]
+            move || heads_are_zero(isa, fours, len).is_some(),
+        );
+        if are_zero {
+            self.check_heads_as(Form::ZERO, last);
         }
-        self.check_heads_as(Form::ZERO, last);
-        true
+        are_zero
     }
 
     #[inline(always)]
@@ -254,4 +255,20 @@ impl<I: Isa> Patrol<'_, I> {
             damage::check_free(self.common, slot, self.call);
         }
     }
+}
+
+/// Fails unless every place has a slot of `len` bytes whose head is zero.
+#[inline(always)]
+fn heads_are_zero(isa: impl Isa, fours: &[[Option<FreeSlot>; 4]], len: usize) -> Option<()> {
+    #[inline(always)]
+    fn span_of(place: &Option<FreeSlot>, len: u32) -> Option<Span<'_>> {
+        let slot = place.as_ref()?;
+        (slot.slot().array().stride() == len as usize).then(|| slot.span())
+    }
+    let (head, len) = (len.clamp(32, HEAD), len as u32);
+    for [a, b, c, d] in fours {
+        let spans = [span_of(a, len)?, span_of(b, len)?, span_of(c, len)?, span_of(d, len)?];
+        Span::heads_are_zero(isa, spans, head).then_some(())?;
+    }
+    Some(())
 }

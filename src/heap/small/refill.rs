@@ -19,8 +19,8 @@ use super::shelf::Shelf;
 use super::sub_bag::{Batch, FreeSlot, Run};
 use super::window::Window;
 use crate::report::Call;
-use crate::sys::ArenaToken;
 use crate::sys::atomic::Relaxed;
+use crate::sys::{ArenaToken, Isa};
 
 /// Runs an expression in code that is compiled for the best instructions that the CPU has.
 macro_rules! with_best_isa {
@@ -73,30 +73,30 @@ fn fetch(
     let arena = small.arena_for(arena, class);
     let mut state = small.arenas[arena].state.lock();
     let ArenaState { token, generator, classes } = &mut *state;
-    let Some(shared) = class_state(small, &mut classes[class.index()], arena, class) else { return };
+    let Some(in_arena) = class_state(small, &mut classes[class.index()], arena, class) else { return };
     // A closed window has no width. Where the class has no windows, both are closed, and there is nothing to share.
-    let is_shared = own.width() != shared.window.width();
-    if !is_shared && own.vacancies() > shared.window.vacancies() {
+    let uses_arenas_window = own.width() != in_arena.window.width();
+    if !uses_arenas_window && own.vacancies() > in_arena.window.vacancies() {
         // A taker's new window changes places with the arena's, which may have no other user: nothing would check its slots.
-        core::mem::swap(own, &mut shared.window);
+        core::mem::swap(own, &mut in_arena.window);
     }
-    let window = if is_shared { &mut shared.window } else { own };
-    if window.vacancies() != 0 && !fill_window(window, |buffer| take_runs(small, token, shared.shelf, buffer)) {
+    let window = if uses_arenas_window { &mut in_arena.window } else { own };
+    if window.vacancies() != 0 && !fill_window(window, |buffer| take_runs(small, token, in_arena.shelf, buffer)) {
         return;
     }
     with_best_isa!(|isa| {
         let patrol = Patrol { isa, common, plan, call };
         let random = generator.reserve(&common.secrets, wanted);
-        let wanted = if is_shared { wanted.min(runs.len()) } else { wanted };
+        let wanted = if uses_arenas_window { wanted.min(runs.len()) } else { wanted };
         let mut buffer = RunBuffer::new(runs, wanted);
-        take_runs(small, token, shared.shelf, &mut buffer);
+        take_runs(small, token, in_arena.shelf, &mut buffer);
         let count = buffer.count();
         patrol.neighbours(token, buffer.runs());
-        patrol.freed(&mut shared.quarantine, &[]);
+        patrol.freed(&mut in_arena.quarantine, &[]);
         patrol.window(window, count);
-        patrol.quarantine(&mut shared.quarantine, random, count);
-        patrol.home(token, shared.shelf, &mut shared.home_walk, count);
-        if is_shared {
+        patrol.quarantine(&mut in_arena.quarantine, random, count);
+        patrol.home(token, in_arena.shelf, &mut in_arena.home_walk, count);
+        if uses_arenas_window {
             pick_ahead(runs, count, |newcomer| window.trade(newcomer, random.pair().0));
         }
     });
@@ -182,18 +182,22 @@ pub fn flush(small: &SmallBlocks, arena: usize, class: Class, freed: &mut Batch,
     let ArenaState { token, classes, .. } = &mut *state;
     let any_foreign = with_best_isa!(|isa| {
         // With no memory for a quarantine, the slots go home at once.
-        if let Some(shared) = class_state(small, &mut classes[class.index()], arena, class) {
+        if let Some(in_arena) = class_state(small, &mut classes[class.index()], arena, class) {
             if before_refill {
-                Patrol { isa, common, plan, call }.freed(&mut shared.quarantine, freed);
+                Patrol { isa, common, plan, call }.freed(&mut in_arena.quarantine, freed);
             }
-            shared.quarantine.admit(freed);
+            in_arena.quarantine.admit(freed);
         }
-        small.arenas[arena].take_back(common, token, freed, false, call)
+        let (arena, token, freed) = (&small.arenas[arena], &mut *token, &mut *freed);
+        isa.apart(
+            #[inline(always)]
+            move || arena.take_back(common, token, freed, false, call),
+        )
     });
     small.release_excess(arena, token, call);
     drop(state);
     if any_foreign {
-        return_spare(small, freed, call);
+        return_unused(small, freed, call);
     }
 }
 
@@ -206,8 +210,8 @@ pub fn return_freed(small: &SmallBlocks, freed: &mut Batch, call: Call) {
 }
 
 /// Sends home slots of one class that may be reused at once.
-pub fn return_spare(small: &SmallBlocks, spare: &mut Batch, call: Call) {
-    send_home(small, spare, false, call);
+pub fn return_unused(small: &SmallBlocks, unused: &mut Batch, call: Call) {
+    send_home(small, unused, false, call);
 }
 
 /// Takes the lock of each arena that the slots belong to once.
@@ -236,14 +240,14 @@ pub fn drain_arenas(small: &SmallBlocks, call: Call) {
         // Other threads go on filling them, so the number of rounds is fixed beforehand.
         let plan = small.common.classes.plan(class);
         for _ in 0..(usize::from(plan.window) + plan.quarantine as usize).div_ceil(batch.len()) {
-            let taken = arena.state.lock().classes[class.index()].as_mut().map_or(0, |shared| {
-                let from_window = shared.window.take_some(&mut batch);
-                from_window + shared.quarantine.take_some(&mut batch[from_window..])
+            let taken = arena.state.lock().classes[class.index()].as_mut().map_or(0, |in_arena| {
+                let from_window = in_arena.window.take_some(&mut batch);
+                from_window + in_arena.quarantine.take_some(&mut batch[from_window..])
             });
             if taken == 0 {
                 break;
             }
-            return_spare(small, &mut batch, call);
+            return_unused(small, &mut batch, call);
         }
     }
 }

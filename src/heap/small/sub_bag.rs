@@ -21,6 +21,8 @@ pub type Slot = sys::SlotRef<Header>;
 pub type FreeSlot = sys::FreeSlot<Header>;
 /// The same, while the slot is being worked on.
 pub type OpenSlot = sys::OpenSlot<Header>;
+/// The same, once its next block has a place.
+pub type PlacedSlot = sys::PlacedSlot<Header>;
 /// The right to a slot whose block the program has given up.
 pub type LiveSlot<'a> = sys::LiveSlot<'a, Header>;
 /// The right to some free slots from one word of a bitmap.
@@ -66,19 +68,55 @@ impl Count {
         self.set(self.get() + more);
     }
 
-    /// Adds to the number, and answers whether the sum is at least `limit`.
-    #[inline(always)]
-    pub fn add_and_reach(&self, more: usize, limit: &Self) -> bool {
-        let sum = self.0.load(Relaxed) + more as u16;
-        self.0.store(sum, Relaxed);
-        sum >= limit.0.load(Relaxed)
-    }
-
     /// Changes the number.
     #[inline(always)]
     pub fn set(&self, value: usize) {
         debug_assert!(value <= u16::MAX.into());
         self.0.store(value as u16, Relaxed);
+    }
+}
+
+/// A [`Count`] with an alarm. It is kept as its distance from that, so that adding to it tests it too.
+#[derive(Default)]
+pub struct AlarmedCount {
+    /// It wraps.
+    past_alarm: AtomicU32,
+    alarm: AtomicU32,
+}
+
+impl AlarmedCount {
+    /// The number.
+    #[inline(always)]
+    pub fn get(&self) -> usize {
+        self.past_alarm.load(Relaxed).wrapping_add(self.alarm() as u32) as usize
+    }
+
+    /// Changes the number.
+    #[inline(always)]
+    pub fn set(&self, value: usize) {
+        self.past_alarm.store((value as u32).wrapping_sub(self.alarm() as u32), Relaxed);
+    }
+
+    /// Adds to the number, and answers whether it has reached the alarm.
+    #[inline(always)]
+    pub fn add(&self, more: usize) -> bool {
+        let past_alarm = self.past_alarm.load(Relaxed).wrapping_add(more as u32);
+        self.past_alarm.store(past_alarm, Relaxed);
+        past_alarm.cast_signed() >= 0
+    }
+
+    /// The number at which the alarm goes.
+    #[inline(always)]
+    pub fn alarm(&self) -> usize {
+        self.alarm.load(Relaxed) as usize
+    }
+
+    /// Changes that.
+    #[inline(always)]
+    pub fn set_alarm(&self, alarm: usize) {
+        let value = self.get();
+        self.alarm.store(alarm as u32, Relaxed);
+        self.set(value);
     }
 }
 
@@ -101,10 +139,9 @@ pub enum Bitmap {
 pub struct Header {
     /// See [`SubBag::bin`].
     bin: AtomicU32,
-    /// The slots that are at home and may be handed out.
-    pub free: Count,
-    /// When so many are free, it must change lists. This spares each slot that comes home all other tests.
-    pub review_at: Count,
+    /// The slots that are at home and may be handed out. At the alarm it must change lists, which spares each slot that
+    /// comes home all other tests.
+    pub free: AlarmedCount,
     /// The slots that are parked.
     pub parked: Count,
     /// The free and parked slots that are not idle: they have never been used, or their pages have had a chance to go.

@@ -5,7 +5,7 @@
 
 use super::sub_bag::{Batch, FreeSlot, Run};
 use crate::defence::random::below;
-use crate::sys::meta;
+use crate::sys::{cold_path, meta};
 
 /// The default has no places.
 #[derive(Default)]
@@ -49,7 +49,10 @@ impl Window {
         debug_assert_eq!(self.vacancies(), 0);
         match self.places.get_mut(below(random, self.places.len())) {
             Some(place) => place.replace(newcomer),
-            None => Some(newcomer),
+            None => {
+                cold_path();
+                Some(newcomer)
+            }
         }
     }
 

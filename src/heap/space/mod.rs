@@ -1,5 +1,6 @@
 //! Address space and pages: where they come from, how they are guarded, and when they go back.
 
+pub mod bounds;
 pub mod guards;
 pub mod headroom;
 pub mod policy;

@@ -4,6 +4,7 @@
 //! layout. So when a growing class needs one, classes are drawn at random from the recent requests
 //! and cut in turn until that class comes up. The others wait as spares, which cost only addresses.
 
+use super::bounds::Bounds;
 use super::guards::Priority;
 use super::policy::SpareAddresses;
 use super::region::Frontier;
@@ -36,6 +37,8 @@ pub struct Directory {
     pub by_address: AddressMap<SubBag, 12>,
     /// A quicker way to it, for `free`.
     pub shortcut: Shortcut<SubBag, 12>,
+    /// No sub-bag has ever lain outside these.
+    pub bounds: Bounds,
     /// The last one made, which leads to the others.
     pub newest: Link<SubBag>,
 }
@@ -43,7 +46,8 @@ pub struct Directory {
 impl Directory {
     /// An empty one.
     pub fn new() -> Option<&'static Self> {
-        Some(meta::place(Self { by_address: AddressMap::new()?, shortcut: Shortcut::new()?, newest: Link::new() })?)
+        let (by_address, shortcut) = (AddressMap::new()?, Shortcut::new()?);
+        Some(meta::place(Self { by_address, shortcut, bounds: Bounds::default(), newest: Link::new() })?)
     }
 
     /// The sub-bag whose memory holds `address`.
@@ -200,6 +204,7 @@ impl Pool {
         sub_bag.lay_over(&mut self.token, cut.mapping)?;
         self.stocks[class.index()].lifted.remove(sub_bag);
         let (spare, found) = (options.get(Key::Spare), self.directory.by_address.set(addresses.clone(), Some(sub_bag)));
+        self.directory.bounds.include(&addresses);
         self.directory.note(addresses.start);
         self.directory.note(addresses.end - 1);
         // A sub-bag that cannot be found from its addresses gets no usable slot, and waits to be unmapped.

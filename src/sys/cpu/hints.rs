@@ -40,6 +40,13 @@ pub fn opaque_mut<T>(value: &mut T) -> &mut T {
     }
 }
 
+/// [`opaque_mut`] for a shared reference.
+#[inline(always)]
+pub fn opaque_ref<T>(value: &T) -> &T {
+    // SAFETY: it is the same pointer.
+    unsafe { &*core::ptr::with_exposed_provenance(opaque(core::ptr::from_ref(value).expose_provenance())) }
+}
+
 /// Has the compiler read memory again after this, where it would otherwise keep values in registers that are scarce.
 #[inline(always)]
 pub fn reload() {

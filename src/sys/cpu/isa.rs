@@ -21,6 +21,9 @@ pub unsafe trait Isa: Copy {
     const HAS_AES: bool;
     /// 32 bytes in registers.
     type Wide: Vector;
+
+    /// Runs `work` in a function of its own that may use these instructions. A tight loop then has every register to itself.
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R;
 }
 
 /// What every CPU of the architecture has.
@@ -31,6 +34,11 @@ pub struct Baseline;
 unsafe impl Isa for Baseline {
     const HAS_AES: bool = false;
     type Wide = vector::Pair;
+
+    #[inline(never)]
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
 }
 
 /// AES, and on x86-64 also AVX2, BMI1, BMI2 and POPCNT.
@@ -41,6 +49,12 @@ pub struct Tuned(pub(in crate::sys) ());
 unsafe impl Isa for Tuned {
     const HAS_AES: bool = true;
     type Wide = vector::Widest;
+
+    #[inline(never)]
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R {
+        // This function is compiled without the extensions, so what it calls cannot be inlined into it.
+        self.run(work)
+    }
 }
 
 impl Tuned {

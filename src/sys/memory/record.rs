@@ -71,7 +71,9 @@ impl Record {
     /// A record of a small block.
     #[inline(always)]
     pub fn new(state: SlotState, place: Place) -> Self {
-        Self((state as u32) << STATE_SHIFT | (place.offset << (SIZE_BITS - ALIGNMENT.ilog2()) | place.size) as u32)
+        // The fields do not overlap. Hidden from the compiler, that lets one instruction add all three.
+        let offset = opaque(place.offset << (SIZE_BITS - ALIGNMENT.ilog2()));
+        Self((offset + place.size + ((state as usize) << STATE_SHIFT)) as u32)
     }
 
     /// The same place in another state.
@@ -118,7 +120,9 @@ impl Record {
     #[inline(always)]
     pub fn size_if_live_at(self, offset: usize) -> Option<usize> {
         debug_assert!(offset < LONGEST_SLOT);
-        let state_and_offset = (self.0 >> SIZE_BITS) as usize * ALIGNMENT;
+        // A rotation, unlike a shift, can leave its operand as it is.
+        let rotated = opaque(self.0.rotate_right(SIZE_BITS - ALIGNMENT.ilog2()) as usize);
+        let state_and_offset = rotated & ((u32::MAX >> SIZE_BITS) as usize * ALIGNMENT);
         (state_and_offset.wrapping_sub(offset) == SlotState::Live as usize * LONGEST_SLOT)
             .then(|| opaque(self.place().size))
     }

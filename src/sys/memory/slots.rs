@@ -15,12 +15,12 @@ use core::sync::atomic::fence;
 
 use super::lent::Disowned;
 use super::meta::Zeroable;
-use super::record::{Place, Record, SlotState};
+use super::record::{ALIGNMENT, LONGEST_SLOT, Place, Record, SlotState};
 use super::slot_array::{ArenaToken, INDEX_BITS, SlotArray};
 use super::span::{Readable, Span, View};
 use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
 use crate::sys::bits::ones;
-use crate::sys::reload;
+use crate::sys::{cold_path, opaque, opaque_ref, reload};
 
 /// Names a slot in one word: its array's address, and below that its index. It gives no right to the slot's memory.
 pub struct SlotRef<H: 'static>(NonZeroUsize, PhantomData<&'static SlotArray<H>>);
@@ -354,7 +354,7 @@ impl<H: Sync> FreeSlot<H> {
     /// Looks up its memory and its record, once for all that is done to it.
     #[inline(always)]
     pub fn open(self) -> OpenSlot<H> {
-        OpenSlot { start: self.start(), len: self.0.array().stride(), word: self.0.word(), slot: self }
+        OpenSlot { start: self.start(), len: self.0.array().stride(), word: opaque_ref(self.0.word()), slot: self }
     }
 
     /// The slot in `place`, which stays unless it is taken.
@@ -367,7 +367,8 @@ impl<H: Sync> FreeSlot<H> {
     #[inline(always)]
     pub fn send_home(place: &mut Option<Self>, token: &mut ArenaToken) -> Option<Arrivals<H>> {
         let slot = place.as_ref()?.0;
-        let arrivals = set_bits(slot, 1 << (slot.index() % 64), 1, token)?;
+        let index = opaque(slot.index());
+        let arrivals = set_bits(slot.array(), index, 1 << (index % 64), 1, token)?;
         *place = None;
         Some(arrivals)
     }
@@ -378,7 +379,8 @@ impl<H: Sync> FreeSlot<H> {
         let leader = places.first()?.as_ref()?.0;
         let (bits, count) = gather(places, leader.0.get() & !63);
         // A slot that has two rights in this run leaves one bit for both.
-        let arrivals = set_bits(leader, Some(bits).filter(|bits| bits.count_ones() as usize == count)?, count, token)?;
+        let arrivals = (bits.count_ones() as usize == count)
+            .then(|| set_bits(leader.array(), leader.index(), bits, count, token))??;
         places[..count].fill_with(|| None);
         Some(arrivals)
     }
@@ -396,17 +398,25 @@ pub struct Arrivals<H: 'static> {
     pub count: usize,
 }
 
-/// Sets `count` `bits` in the word that `slot` is in, unless one is set already. The caller gives up its rights to them.
+/// Sets `count` `bits` in the word that has the slot at `index`, unless one is set already. The caller gives up its rights to them.
 #[inline(always)]
-fn set_bits<H: Sync>(slot: SlotRef<H>, bits: u64, count: usize, token: &mut ArenaToken) -> Option<Arrivals<H>> {
-    let (array, word) = (slot.array(), slot.index() / 64);
+fn set_bits<H: Sync>(
+    array: &'static SlotArray<H>,
+    index: usize,
+    bits: u64,
+    count: usize,
+    token: &mut ArenaToken,
+) -> Option<Arrivals<H>> {
+    let word = index / 64;
     if !array.belongs_to(token) {
+        cold_path();
         return None;
     }
     // SAFETY: the index is below the capacity.
     let at_home = unsafe { array.home_bitmap().get_unchecked(word) };
     let before = at_home.load(Relaxed);
     if before & bits != 0 {
+        cold_path();
         return None;
     }
     at_home.store(before | bits, Relaxed);
@@ -466,7 +476,26 @@ impl<H: Sync> OpenSlot<H> {
     /// Chooses the place of its next block. Fails, and leaks the slot, if the place does not fit.
     #[inline(always)]
     pub fn fit(self, place: Place) -> Option<PlacedSlot<H>> {
-        place.fits(self.len).then_some(PlacedSlot { slot: self, place })
+        if !place.fits(self.len) {
+            cold_path();
+            return None;
+        }
+        Some(PlacedSlot { slot: self, place })
+    }
+
+    /// [`Self::fit`] for a block of `size` bytes, at the one among its aligned positions that lies `fraction` of the way
+    /// along, out of 2^32. Each of them fits, which leaves one test to make.
+    #[inline(always)]
+    pub fn fit_along(self, fraction: u32, size: usize) -> Option<PlacedSlot<H>> {
+        let whole_units = size & !(ALIGNMENT - 1);
+        if whole_units >= self.len || !Place::at_start(size).fits(LONGEST_SLOT) {
+            cold_path();
+            return None;
+        }
+        let offset = (fraction as usize * (self.len - whole_units)) >> 32 & !(ALIGNMENT - 1);
+        let place = Place { offset, size };
+        debug_assert!(place.fits(self.len));
+        Some(PlacedSlot { slot: self, place })
     }
 }
 

@@ -161,10 +161,10 @@ impl<'a> Span<'a> {
         unsafe { vector::head_is_zero::<I::Wide>(self.start, self.len) }
     }
 
-    /// Whether all of `spans` are there and start with `len` bytes of zeros, where that is from 32 to 64.
+    /// Whether all of `spans` start with `len` bytes of zeros, where that is from 32 to 64.
     #[inline(always)]
-    pub fn heads_are_zero<I: Isa>(_: I, spans: [Option<Self>; 4], len: usize) -> bool {
-        let [Some(a), Some(b), Some(c), Some(d)] = spans else { return false };
+    pub fn heads_are_zero<I: Isa>(_: I, spans: [Self; 4], len: usize) -> bool {
+        let [a, b, c, d] = spans;
         // No length is less than the bits that they share, which for one class is all of them.
         let is_within = (32..=64).contains(&len) && a.len & b.len & c.len & d.len >= len;
         // SAFETY: each span has so many bytes, and the `Isa` vouches for the CPU.

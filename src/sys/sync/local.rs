@@ -244,7 +244,7 @@ pub fn count_call() -> Option<usize> {
 }
 
 /// Gives this thread a cell until it ends, or retires the cell at once if that cannot be arranged.
-pub fn adopt(owner: CellOwner<Value>) {
+pub fn install(owner: CellOwner<Value>) {
     let (before, cell) = (load(), ptr::from_ref(owner.cell()).expose_provenance());
     // SAFETY: the ownership goes into the word, or else is retired.
     if !(before & TAG == 0 && before != AWAY && watch_thread() && unsafe { store(cell | NO_LANE) }) {
@@ -283,12 +283,12 @@ pub fn with<R>(wait: impl Fn(), work: impl FnOnce(Option<&mut Value>) -> R) -> R
 
 /// The calling thread's cell, in code that is compiled for a [`Tuned`] CPU.
 #[derive(Clone, Copy)]
-pub struct Own<'a> {
+pub struct InLane<'a> {
     cell: &'a ThreadCell<Value>,
     this_thread: PhantomData<*mut ()>,
 }
 
-impl Own<'_> {
+impl InLane<'_> {
     /// Lends `attempt` the thread's value. Fails too if another thread has that, or a call that this one has interrupted.
     #[inline(always)]
     pub fn attempt<R>(self, attempt: impl FnOnce(Tuned, &mut Value) -> Option<R>) -> Option<R> {
@@ -304,15 +304,15 @@ impl Own<'_> {
 /// As far as it is inlined, `work` is compiled for a [`Tuned`] CPU. If it captures nothing and the arguments are two
 /// words at most, it is reached by a jump.
 #[inline(always)]
-pub fn in_lane<const LANE: usize, A, R>(arguments: A, work: impl FnOnce(Own, A) -> R) -> Result<R, A> {
+pub fn in_lane<const LANE: usize, A, R>(arguments: A, work: impl FnOnce(InLane, A) -> R) -> Result<R, A> {
     /// # Safety
     /// `word` is this thread's, and has that lane.
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "aes,avx2,bmi1,bmi2,popcnt"))]
     #[cfg_attr(target_arch = "aarch64", target_feature(enable = "aes"))]
-    unsafe fn tuned<const LANE: usize, A, R>(arguments: A, word: usize, work: impl FnOnce(Own, A) -> R) -> R {
+    unsafe fn tuned<const LANE: usize, A, R>(arguments: A, word: usize, work: impl FnOnce(InLane, A) -> R) -> R {
         let address = if LANE.is_power_of_two() { word - LANE } else { word & !TAG };
         // SAFETY: a word with a lane holds the address of a cell that the thread owns.
-        work(Own { cell: unsafe { &*with_exposed_provenance(address) }, this_thread: PhantomData }, arguments)
+        work(InLane { cell: unsafe { &*with_exposed_provenance(address) }, this_thread: PhantomData }, arguments)
     }
     let word = load();
     if word & LANE & LANES == 0 {

@@ -47,7 +47,7 @@ fn the_quick_checks_pass_a_sound_block_and_nothing_else() {
     let (mut thread, address) = thread_with_block(Profile::Default);
     let (heap, place) = (thread.heap(), Place { offset: address - thread.slot(address).start(), size: SIZE });
     let mut claim = |pointer, size| {
-        thread.with_own(|own| own?.cache.find(Baseline, &mut disown(pointer), size).map(|live| live.place()))
+        thread.with_this_thread(|own| own?.cache.find(Baseline, &mut disown(pointer), size).map(|live| live.place()))
     };
     assert_eq!([claim(address, None), claim(address, Some(SIZE))], [Some(place); 2]);
     assert_eq!([claim(address + 16, None), claim(address, Some(SIZE + 1))], [None; 2]);
