@@ -255,7 +255,8 @@ fn a_log_that_has_lost_its_start_still_gives_the_total() {
 #[test]
 fn a_report_that_is_cut_off_anywhere_gives_no_wrong_frame_and_no_second_fault() {
     for log in [PLAIN, JSON] {
-        let messages = messages(log);
+        // Each of these hundreds of runs would otherwise read libc's debug information, where the machine has that.
+        let messages = messages(&log.replace("libc.so", "libx.so").replace("f87f3a7b", "00000000"));
         let (first, next) = (&messages[0], &messages[1]);
         let whole = &faults(&[first])[0];
         for end in (first.find(" bytes").unwrap()..first.len()).step_by(7) {

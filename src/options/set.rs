@@ -173,13 +173,13 @@ impl Options {
         self
     }
 
-    /// How many mappings guards may take before markers are preferred.
-    pub(crate) fn mappings_before_markers(&self) -> usize {
+    /// How many guards may take mappings before markers are preferred.
+    pub(crate) fn guards_before_markers(&self) -> usize {
         match self.get(Key::GuardMethod) {
             method if method == GuardMethod::Markers as usize => 0,
-            method if method == GuardMethod::Auto as usize && self.is_on(Key::Sweep) => 64,
+            method if method == GuardMethod::Auto as usize && self.is_on(Key::Sweep) => 32,
             // A fork copies each mapping, and closely spaced guards make hundreds for each MiB.
-            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 672,
+            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 336,
             _ => usize::MAX,
         }
     }

@@ -33,13 +33,10 @@ fn outcomes(thread: &mut Thread, size: usize, count: usize) -> Vec<(usize, usize
 }
 
 /// One of 128 outcomes is missed in 4,096 draws less than twice in 10^12.
-#[test]
-fn the_largest_block_of_every_class_has_seven_bits_of_entropy() {
+fn assert_seven_bits_in_every_class(profile: Profile) {
     const DRAWS: usize = 4096;
     let mean = DRAWS as f64 / 128.0;
-    for (profile, start) in
-        [Profile::Default, Profile::Strict].into_iter().flat_map(|it| EVERY_WAY.map(|way| (it, way)))
-    {
+    for start in EVERY_WAY {
         let thread = &mut start(Options::new(profile));
         let classes = &thread.heap().common.classes;
         let largest = (0..=LARGEST_SMALL).filter(|&size| classes.of(size) != classes.of(size + 1));
@@ -52,6 +49,16 @@ fn the_largest_block_of_every_class_has_seven_bits_of_entropy() {
             thread.trim();
         }
     }
+}
+
+#[test]
+fn the_largest_block_of_every_class_has_seven_bits_of_entropy_in_default() {
+    assert_seven_bits_in_every_class(Profile::Default);
+}
+
+#[test]
+fn the_largest_block_of_every_class_has_seven_bits_of_entropy_in_strict() {
+    assert_seven_bits_in_every_class(Profile::Strict);
 }
 
 #[test]

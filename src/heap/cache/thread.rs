@@ -97,7 +97,8 @@ impl Cache {
     pub fn find<'a>(&self, isa: impl Isa, disowned: &'a mut Disowned, claimed: Option<usize>) -> Option<LiveSlot<'a>> {
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(disowned.pointer());
-        let live = LiveSlot::find(self.sub_bags.get(disowned.pointer())?, disowned, false)?;
+        let even_watched = false;
+        let live = LiveSlot::find(self.sub_bags.get(disowned.pointer())?, disowned, even_watched)?;
         let has_size = claimed.is_none_or(|size| size == live.place().size);
         (has_size
             && Canary::of(isa, self.secrets.key, live.block_span(), Place::at_start(live.place().size)).is_intact())

@@ -18,6 +18,10 @@
 //! | window | The free slots among which `malloc` picks at random |
 //! | form | What `free` leaves in a slot: zeros, a keyed *mark*, or both |
 //! | patrol | The check of free slots that are not being handed out |
+//! | cold | Said of a slot at home that has never been used, or whose pages have had their chance to be released |
+//! | parked, watched, sampled, context | These serve options, and mean nothing without them: see `docs/design.md` |
+//!
+//! In `default`, a freed slot is all zero, slots are shuffled, and records change by plain stores. `fast` does not shuffle.
 //!
 //! An attempt does the whole job or changes nothing, and never reports. The slow path then finds out why, with `damage.rs`.
 //! Attempts are inlined with constant [`Checks`], which leaves each profile only its own branches.
@@ -268,5 +272,6 @@ pub fn finish_block(isa: impl Isa, key: &MacKey, form: Form, slot: PlacedSlot, r
         slot.block_span().clear(0..request.size);
     }
     Canary::of(isa, key, slot.block_span(), Place::at_start(request.size)).write_new();
-    slot.hand_out(false)
+    let is_watched = false;
+    slot.hand_out(is_watched)
 }

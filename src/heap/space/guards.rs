@@ -41,7 +41,7 @@ pub enum GuardKind {
 /// The budget, and counts of guards.
 #[derive(Default)]
 pub struct Guards {
-    /// Once so many mappings are spent, markers come first.
+    /// Once so many guards stand, markers come first.
     preferred: usize,
     spent: AtomicUsize,
     /// The guards in place.
@@ -53,7 +53,7 @@ pub struct Guards {
 impl Guards {
     /// Nothing is spent yet.
     pub fn new(options: &Options) -> Self {
-        Self { preferred: options.mappings_before_markers(), ..Self::default() }
+        Self { preferred: options.guards_before_markers(), ..Self::default() }
     }
 
     /// Draws [`COST`] from the budget, if `priority` still may.
@@ -69,7 +69,7 @@ impl Guards {
 
     /// Makes `pages` inaccessible, if that can be had.
     pub fn install(&self, pages: Option<Pages>, priority: Priority) -> GuardKind {
-        let markers_first = self.spent.load(Relaxed) >= self.preferred;
+        let markers_first = self.standing.load(Relaxed) >= self.preferred;
         let guard = match pages {
             Some(pages) if !markers_first && self.protect(pages, Priority::RandomGuard) => GuardKind::Protection,
             Some(pages) if pages.mark_guard() => GuardKind::Marker,

@@ -112,6 +112,7 @@ impl Release<'_> {
 
 /// Whether the arena that has `token` may return `sub_bag` to the pool.
 fn may_leave(sub_bag: &SubBag, token: &ArenaToken) -> bool {
+    // Only the holder of a sub-bag's token may read its counts, so that is tested first.
     sub_bag.belongs_to(token) && sub_bag.is_empty() && sub_bag.shelf.get().is_some_and(|shelf| !shelf.is_private)
 }
 

@@ -5,7 +5,7 @@ use core::cell::Cell;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use linux_raw_sys::general::MREMAP_FIXED;
 
@@ -170,11 +170,15 @@ impl Mapping {
     ///
     /// [`Self::relocate`] would do, but that many kernels then count the pages against `RLIMIT_MEMLOCK` twice, for good.
     pub fn relocate_locked(&mut self) -> Result<Option<Reservation>, ()> {
-        // A failure may leak its target, so there is no second.
-        static HAS_FAILED: AtomicBool = AtomicBool::new(false);
-        let target = (!HAS_FAILED.load(Relaxed)).then(|| Extent::new(self.0.len, Access::None)).flatten().ok_or(())?;
+        // A failure may leak its target, so after a few there are no more tries.
+        const MOST_FAILURES: usize = 4;
+        static FAILURES: AtomicUsize = AtomicUsize::new(0);
+        let target = (FAILURES.load(Relaxed) < MOST_FAILURES)
+            .then(|| Extent::new(self.0.len, Access::None))
+            .flatten()
+            .ok_or(())?;
         let Some(old) = self.remap(self.0.len, MremapFlags::empty(), Target::Over(target)) else {
-            HAS_FAILED.store(true, Relaxed);
+            FAILURES.fetch_add(1, Relaxed);
             return Err(());
         };
         Ok(Reservation::at(old.range()))
