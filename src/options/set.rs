@@ -179,7 +179,7 @@ impl Options {
             method if method == GuardMethod::Markers as usize => 0,
             method if method == GuardMethod::Auto as usize && self.is_on(Key::Sweep) => 32,
             // A fork copies each mapping, and closely spaced guards make hundreds for each MiB.
-            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 336,
+            method if method == GuardMethod::Auto as usize && self.get(Key::GuardSpacing) < 1 << 20 => 128,
             _ => usize::MAX,
         }
     }

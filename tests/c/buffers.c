@@ -266,7 +266,7 @@ static void a_heap_of_small_blocks_takes_few_mappings(void) {
     for (size_t i = 0; i < 50000; i++) {
         *allocate(8 + i * 37 % 2000) = 1;
     }
-    CHECK_AT_MOST("mappings", mapping_count(), 1500);
+    CHECK_AT_MOST("mappings", mapping_count(), 1000);
 }
 
 MAIN(CASE(churn_without_system_calls), CASE(churn_beside_many), CASE(mixed_sizes_keep_their_pages),

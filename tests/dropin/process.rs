@@ -92,7 +92,10 @@ fn a_small_program_fits_the_usual_limit_on_locked_memory() {
 #[test]
 fn what_looks_readable_is_so() {
     if !qemu_lacks("mappings of the guest's own") {
-        passes("limits.c readable_mappings_can_be_read");
+        // By itself `strict` changes to markers sooner, for the sake of `fork`.
+        for options in ["fast", "default", "strict,guard_method=mprotect"] {
+            program("limits.c readable_mappings_can_be_read").options(options).run().assert_clean();
+        }
     }
 }
 
