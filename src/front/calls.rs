@@ -204,19 +204,19 @@ fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
 #[cold]
 #[inline(never)]
 fn flush_and_free(disowned: Disowned, size: Option<usize>) {
-    if disowned.pointer() != 0 {
-        flush_and_free_block(disowned, size);
+    /// Has a frame of its own, so that a null pointer costs none, and a sweep finds no copy of a pointer in the caller's.
+    #[inline(never)]
+    fn in_core(mut disowned: Disowned, size: Option<usize>, allocator: &'static Allocator) {
+        match with_this_thread(allocator, |thread| thread?.cache.free(&mut disowned, size, Entry::Free.into())) {
+            Some(()) => finish_call(allocator),
+            None => free_slowly(disowned, size, None),
+        }
     }
-}
-
-#[inline(never)]
-fn flush_and_free_block(mut disowned: Disowned, size: Option<usize>) {
-    if let Some(allocator) = current().filter(|allocator| allocator.parked.is_none())
-        && with_this_thread(allocator, |thread| thread?.cache.free(&mut disowned, size, Entry::Free.into())).is_some()
-    {
-        return finish_call(allocator);
+    match current().filter(|allocator| allocator.parked.is_none()) {
+        _ if disowned.pointer() == 0 => {}
+        Some(allocator) => in_core(disowned, size, allocator),
+        None => free_slowly(disowned, size, None),
     }
-    free_slowly(disowned, size, None);
 }
 
 #[inline(never)]

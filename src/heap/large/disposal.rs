@@ -68,7 +68,7 @@ impl Supply {
     /// Notes that `len` more bytes are about to be held for no block. Parked addresses could not give way to a limit.
     fn note_held(&self, lists: &mut Lists, len: usize) {
         if self.common.parked.is_none() {
-            lists.headroom.note_free(lists.held() + len);
+            lists.headroom.note_free(lists.held() + part_held(len, policy::held_addresses()));
         }
     }
 
@@ -133,8 +133,7 @@ impl Supply {
         if large.range().len() > most
             && let Backing::Sealed(reservation) = &mut *large.backing.lock()
         {
-            // Stale pointers mostly point to a block's head.
-            let head = (most / 2).max(SHORTEST).next_multiple_of(page_size()).min(large.range().len());
+            let head = part_held(large.range().len(), most);
             self.index.shorten(large, head);
             reservation.truncate(head);
         }
@@ -190,6 +189,11 @@ impl Lists {
     pub(super) fn held(&self) -> usize {
         self.quarantine.bytes() + self.page_cache.bytes() + self.slots.bytes()
     }
+}
+
+/// The part of `len` freed bytes that a quarantine of `most` holds: all, or else the head, where most stale pointers point.
+fn part_held(len: usize, most: usize) -> usize {
+    if len <= most { len } else { (most / 2).max(SHORTEST).next_multiple_of(page_size()).min(len) }
 }
 
 /// The offset in its mapping up to which the program has written to every page of a freed block. Its bucket learns from that.
