@@ -247,6 +247,7 @@ static const struct {
 };
 
 int main(int argc, char **argv) {
+  enum { BURST = 25 };
   if (argc == 2) {
     for (size_t i = 0; i < COUNT(mistakes); i++) {
       printf("%s\t%s\n", mistakes[i].group, mistakes[i].name);
@@ -258,6 +259,10 @@ int main(int argc, char **argv) {
   armed = strcmp(argv[3], "armed") == 0;
   forbid_core_dumps();
   alarm(20);
-  for (long i = atol(argv[4]); i > 0; i--) free(block_of(SECRET));
+  // In bursts, so that the blocks of the mistake all take the places of freed ones.
+  for (long left = atol(argv[4]); left > 0; left -= BURST) {
+    hold_secrets(BURST);
+    release_down_to(0);
+  }
   return mistakes[atol(argv[1])].make();
 }
