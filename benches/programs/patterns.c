@@ -118,25 +118,19 @@ static void append(void) {
   }
 }
 
-static void buffers(void) {
+// Replaces random ones of `live` filled blocks, which is 32 at most.
+static void replace_large(size_t live, int rounds, size_t least, size_t spread) {
   uint64_t seed = 1;
   void *slots[32] = {0};
-  for (int i = 0; i < 15000; i++) {
-    void **slot = &slots[next_random(&seed) % COUNT(slots)];
+  for (int i = 0; i < rounds; i++) {
+    void **slot = &slots[next_random(&seed) % live];
     free(*slot);
-    *slot = filled(70000 + next_random(&seed) % 1000000);
+    *slot = filled(least + next_random(&seed) % spread);
   }
 }
 
-static void arrays(void) {
-  uint64_t seed = 1;
-  void *slots[16] = {0};
-  for (int i = 0; i < 500; i++) {
-    void **slot = &slots[next_random(&seed) % COUNT(slots)];
-    free(*slot);
-    *slot = filled((4 << 20) + next_random(&seed) % (20 << 20));
-  }
-}
+static void buffers(void) { replace_large(32, 15000, 70000, 1000000); }
+static void arrays(void) { replace_large(16, 500, 4 << 20, 20 << 20); }
 
 static void *replace_briefly(void *seed) {
   replace(100, 500, 6, (uintptr_t)seed);
