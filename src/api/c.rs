@@ -8,7 +8,7 @@ use core::ffi::{c_int, c_void};
 use core::ptr::with_exposed_provenance_mut;
 
 use super::global::S2Alloc;
-use super::realloc::reallocate;
+use super::realloc::{reallocate, reallocate_in_lane};
 use crate::features::stats::mallinfo;
 use crate::front::{self, Caller};
 use crate::heap::request::Request;
@@ -106,6 +106,20 @@ allocating! {
 #[inline(always)]
 pub fn malloc_without_caller(size: usize) -> Result<usize, usize> {
     front::malloc_in_lane(size)
+}
+
+/// `realloc`, if the thread's lane has no use for its caller; or else the arguments.
+///
+/// # Safety
+/// As in C.
+#[inline(always)]
+pub unsafe fn realloc_without_caller(pointer: usize, size: usize) -> Result<usize, (usize, usize)> {
+    match (pointer, size) {
+        (0, _) => front::malloc_in_lane(size).map_err(|size| (0, size)),
+        (_, 0) => Err((pointer, size)),
+        // SAFETY: the caller gives the block up.
+        _ => unsafe { reallocate_in_lane(pointer, size) },
+    }
 }
 
 /// `free`.
@@ -259,6 +273,11 @@ macro_rules! route_c_malloc {
             stub!(__libc_malloc => malloc);
             stub!(calloc => calloc);
             stub!(__libc_calloc => calloc);
+            #[cfg($optimised)]
+            export!(fn realloc(pointer: usize, size: usize) -> usize { c::realloc_without_caller(pointer, size).unwrap_or_else(|(pointer, size)| realloc_stub(pointer, size)) });
+            #[cfg($optimised)]
+            stub!(#[allow(unused_variables)] fn realloc_stub(pointer: usize, size: usize) -> usize => realloc);
+            #[cfg(not($optimised))]
             stub!(realloc => realloc);
             stub!(__libc_realloc => realloc);
             array!(reallocarray);

@@ -23,6 +23,16 @@ pub unsafe fn reallocate(pointer: usize, claim: impl Into<Claim> + Copy, size: u
         .unwrap_or_else(|call| call.with_features(site, stack, options))
 }
 
+/// [`reallocate`] in a plain lane, which needs to know nothing of its caller. In another lane it gives the arguments back.
+///
+/// # Safety
+/// As for [`reallocate`].
+#[inline(always)]
+pub unsafe fn reallocate_in_lane(pointer: usize, size: usize) -> Result<usize, (usize, usize)> {
+    in_lane::<PLAIN, _, _>(Reallocate { pointer, size, claim: () }, Reallocate::plain)
+        .map_err(|call| (call.pointer, call.size))
+}
+
 /// A call to [`reallocate`], whose caller's promise it stands for.
 #[derive(Clone, Copy)]
 struct Reallocate<C> {
@@ -75,7 +85,7 @@ impl<C: Into<Claim> + Copy> Reallocate<C> {
                     let [from, to] = [untag(pointer), address].map(with_exposed_provenance_mut::<u8>);
                     // SAFETY: the heap has found a live block of `old_size` bytes, and made another of `size`.
                     unsafe { ptr::copy_nonoverlapping(from, to, old_size.min(size)) };
-                    front::free(self.disown());
+                    front::free_copied(self.disown());
                     address
                 }
             };

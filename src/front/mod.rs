@@ -19,5 +19,5 @@ pub use current::heap;
 pub use life::{abandon, close, load, start, unload};
 pub use naming::Naming;
 pub use queries::{check, check_or_abort, checks_sized_delete, size_of, stats, tag, trim, verify};
-pub use realloc::{allocate_instead, resize_slowly, try_resize};
+pub use realloc::{allocate_instead, free_copied, resize_slowly, try_resize};
 pub use serve::sweep_now;

@@ -1,8 +1,8 @@
 //! The two halves of `realloc`: resizing a block without copying it, and allocating one to copy it to.
 
-use super::calls::{Caller, allocate, allocate_named, malloc};
+use super::calls::{Caller, allocate, allocate_named, free, malloc};
 use super::current::current;
-use super::lanes::ANY;
+use super::lanes::{ANY, DEFAULT, FAST, checks_of};
 use super::life::start;
 use super::serve::serve;
 use crate::features::faults::call;
@@ -11,7 +11,7 @@ use crate::heap::request::{Claim, Request, Resized};
 use crate::options::Options;
 use crate::report::Entry;
 use crate::sys::Disowned;
-use crate::sys::local::in_lane;
+use crate::sys::local::{InLane, in_lane};
 
 /// The attempt of [`resize_slowly`], for a thread in any lane.
 #[inline(always)]
@@ -36,6 +36,22 @@ pub fn resize_slowly(disowned: Disowned, claim: Claim, size: usize, options: &Op
     let Some(allocator) = start(options) else { return claim.size.map_or(Resized::Refused, Resized::MustMove) };
     let call = call(allocator.options(), Entry::Realloc);
     serve(allocator, |own| allocator.resize(own, disowned, claim, size, call))
+}
+
+/// Frees a block that has been copied to its new place. Its canary has been checked in the same call.
+#[inline(always)]
+pub fn free_copied(disowned: Disowned) {
+    #[inline(always)]
+    fn attempt<const LANE: usize>(lane: InLane, mut disowned: Disowned) {
+        let attempt = lane.attempt(
+            #[inline(always)]
+            |isa, thread| thread.cache.try_free_copied(isa, checks_of(LANE), &mut disowned),
+        );
+        attempt.unwrap_or_else(|| free(disowned));
+    }
+    in_lane::<DEFAULT, _, _>(disowned, attempt::<DEFAULT>)
+        .or_else(|disowned| in_lane::<FAST, _, _>(disowned, attempt::<FAST>))
+        .unwrap_or_else(free);
 }
 
 /// Allocates `size` bytes to take the place of the block at `pointer`. A block stays in its named context,

@@ -91,14 +91,27 @@ impl Cache {
         self.bins.for_sub_bag(live.array()).free(isa, self.secrets.key, checks, live)
     }
 
+    /// [`Self::try_free`] for a block that `realloc` has copied, and whose canary that same call has checked.
+    #[inline(always)]
+    pub fn try_free_copied(&mut self, isa: impl Isa, checks: Checks, disowned: &mut Disowned) -> Option<()> {
+        let live = self.look_up(disowned)?;
+        self.bins.for_sub_bag(live.array()).free(isa, self.secrets.key, checks, live)
+    }
+
+    /// The small block that starts at the pointer, if it is live and is not watched.
+    #[inline(always)]
+    fn look_up<'a>(&self, disowned: &'a mut Disowned) -> Option<LiveSlot<'a>> {
+        let even_watched = false;
+        LiveSlot::find(self.sub_bags.get(disowned.pointer())?, disowned, even_watched)
+    }
+
     /// The small block that starts at the pointer, if it is live, is not watched, has any size that is `claimed` and
     /// has not overflowed. Nothing in the heap's memory is trusted.
     #[inline(always)]
     pub fn find<'a>(&self, isa: impl Isa, disowned: &'a mut Disowned, claimed: Option<usize>) -> Option<LiveSlot<'a>> {
         // The block and its record are both likely to be far away, so they are fetched together.
         prefetch(disowned.pointer());
-        let even_watched = false;
-        let live = LiveSlot::find(self.sub_bags.get(disowned.pointer())?, disowned, even_watched)?;
+        let live = self.look_up(disowned)?;
         let has_size = claimed.is_none_or(|size| size == live.place().size);
         (has_size
             && Canary::of(isa, self.secrets.key, live.block_span(), Place::at_start(live.place().size)).is_intact())

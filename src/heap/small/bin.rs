@@ -37,7 +37,7 @@ use crate::defence::random::BlockRng;
 use crate::defence::secrets::ThreadSecrets;
 use crate::heap::request::Request;
 use crate::heap::space::policy::{ALWAYS_READ, READ_IF_MARKED};
-use crate::sys::{Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, prefetch, reload};
+use crate::sys::{ALIGNMENT, Isa, MacKey, Place, Readable, Record, cold_path, meta, opaque, prefetch, reload};
 
 /// The most runs in one refill.
 const MOST_RUNS: usize = 16;
@@ -83,6 +83,15 @@ impl Bin {
         } else {
             self.ensure_run()?;
             let next = self.run.peek()?;
+            if is_short_and_snug(next.slot(), request) {
+                // The block has one position, so this copy of the rest draws no offset.
+                clear_for_use(isa, secrets.key, checks.form, next.slot()).then_some(())?;
+                let slot = next.take().fit(Place::at_start(request.size))?;
+                self.tally.count(1, request.size as isize);
+                return Some(finish_block(isa, secrets.key, checks.form, slot, request));
+            }
+            cold_path();
+            reload();
             clear_for_use(isa, secrets.key, checks.form, next.slot()).then_some(())?;
             next.take()
         };
@@ -232,6 +241,18 @@ impl Bin {
     }
 }
 
+/// Whether a slot is one of the commonest, and has no room for an offset before this block. Most are so in `fast`.
+#[inline(always)]
+fn is_short_and_snug(slot: &OpenSlot, request: Request) -> bool {
+    let len = slot.span().len();
+    is_short(len) && request.padded() == request.size && request.size < len && len - request.size <= ALIGNMENT
+}
+
+#[inline(always)]
+fn is_short(slot_size: usize) -> bool {
+    slot_size.wrapping_sub(32) <= ALWAYS_READ - 32
+}
+
 /// Whether all of a slot is as it was left. If so, any mark is erased. A slot that two racing frees have left both live and
 /// free fails too, since the live block's canary is in it.
 #[inline(always)]
@@ -240,7 +261,7 @@ pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &OpenSlot) -
     // Only a mark depends on the record.
     let left = Contents::left_by(isa, key, form, span, if form == Form::ZERO { Record::UNUSED } else { slot.record() });
     // The commonest sizes come first, so that they take one branch.
-    let is_intact = if span.len().wrapping_sub(32) <= ALWAYS_READ - 32 {
+    let is_intact = if is_short(span.len()) {
         left.is_intact(isa)
     } else {
         cold_path();

@@ -20,7 +20,10 @@ use super::sub_bag::{Batch, FreeSlot, Run};
 use super::window::Window;
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
-use crate::sys::{ArenaToken, Isa};
+use crate::sys::{ArenaToken, Isa, Readable, prefetch};
+
+/// A run is scattered if fewer of its slots than this lie side by side, on average.
+const SHORT_STRETCH: usize = 3;
 
 /// Runs an expression in code that is compiled for the best instructions that the CPU has.
 macro_rules! with_best_isa {
@@ -91,6 +94,9 @@ fn fetch(
         let mut buffer = RunBuffer::new(runs, wanted);
         take_runs(small, token, in_arena.shelf, &mut buffer);
         let count = buffer.count();
+        if !plan.checks.shuffles {
+            prefetch_scattered(buffer.runs());
+        }
         patrol.neighbours(token, buffer.runs());
         patrol.freed(&mut in_arena.quarantine, &[]);
         patrol.window(window, count);
@@ -100,6 +106,17 @@ fn fetch(
             pick_ahead(runs, count, |newcomer| window.trade(newcomer, random.pair().0));
         }
     });
+}
+
+/// Asks for the slots of the runs that are too sparse for the CPU's own prefetcher to follow.
+#[inline(always)]
+fn prefetch_scattered(runs: &[Run]) {
+    for run in runs.iter().filter(|run| run.stretches() * SHORT_STRETCH > run.len()) {
+        run.for_each(|slot| {
+            prefetch(slot.span().start());
+            prefetch(slot.span().start() + slot.span().len() - 1);
+        });
+    }
 }
 
 /// Replaces runs of `count` slots in all by as many runs of one slot, each of which `pick` has traded for a newcomer.

@@ -184,7 +184,7 @@ pub unsafe fn is_zero_if_tuned(start: usize, len: usize) -> bool {
 }
 
 /// From this length a check reads each quarter of the bytes at once.
-const IN_QUARTERS: usize = 16 << 10;
+const IN_QUARTERS: usize = 8 << 10;
 
 /// Bytes that are all ones, but for the eight in the middle.
 static HOLE: [u64; 33] = {

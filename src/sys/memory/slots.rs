@@ -178,6 +178,12 @@ impl<H: Sync> Run<H> {
         self.bits.count_ones() as usize
     }
 
+    /// The stretches of adjacent slots in it.
+    #[inline(always)]
+    pub fn stretches(&self) -> usize {
+        (self.bits & !(self.bits << 1)).count_ones() as usize
+    }
+
     /// Whether it has none.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
