@@ -1,4 +1,4 @@
-//! A sub-bag: slots of one class in a row, with their records and bitmaps. With pages of 4 KiB it has up to 256.
+//! A sub-bag: slots of one class in a row, with their records and bitmaps. With pages of 4 KiB it has up to 1,024.
 //!
 //! Any thread may read a record. All else is guarded by the lock of the arena whose shelf the sub-bag is on, or by the
 //! pool's if it is on none. The header is atomic only so as to be shared.

@@ -16,6 +16,7 @@ use crate::heap::small::shelf::Shelf;
 use crate::heap::small::sub_bag::{self, PAGES, SubBag};
 use crate::options::Key;
 use crate::sys::atomic::Relaxed;
+use crate::sys::bits::ones;
 use crate::sys::{AddressMap, ArenaToken, Link, Mapping, RecordSpace, Shortcut, meta, page_size};
 
 /// The slots in a sub-bag, unless they would take more than [`SUB_BAG_BYTES`] or less than a page.
@@ -25,6 +26,10 @@ const SUB_BAG_BYTES: usize = 248 << 10;
 const FIRST: u8 = 2;
 /// Until then a sub-bag has this many bytes or a window's worth, so that a small program maps little.
 const FIRST_BYTES: usize = 32 << 10;
+/// Once a class has asked for more than this many, each is up to [`LONG`] times as long. A large heap then has fewer headers for
+/// `free` to miss in the CPU's cache, and its pages come and go in fewer system calls.
+const MANY: u8 = 16;
+const LONG: usize = 4;
 const RECENT: usize = 16;
 /// A class has at most this many sub-bags cut ahead of need.
 const AHEAD: u8 = 48;
@@ -138,7 +143,7 @@ impl Pool {
         self.reseed();
         let class = shelf.class;
         let asked = &mut self.stocks[class.index()].asked;
-        *asked = (*asked + 1).min(FIRST + 1);
+        *asked = (*asked + 1).min(MANY + 1);
         if *asked > FIRST {
             self.recent[self.requests % RECENT] = class;
             self.requests += 1;
@@ -178,28 +183,37 @@ impl Pool {
     /// Cuts one more spare. At the end of a stretch it may be too short to have a slot.
     fn cut(&mut self, class: Class) -> Option<()> {
         let (Common { options, guards, .. }, page, slot_size) = (self.common, page_size(), class.slot_size());
-        let most = (SUB_BAG_BYTES.min(options.get(Key::GuardSpacing).saturating_sub(page)) / slot_size).clamp(1, SLOTS);
-        // Once guards are scarce, the rest must last for the longest stretches.
-        let spacing = if guards.denied.load(Relaxed) == 0 { options.get(Key::GuardSpacing) } else { usize::MAX };
-        let is_growing = self.stocks[class.index()].asked > FIRST;
-        let window = usize::from(self.common.classes.plan(class).window);
-        let slots = if is_growing { most } else { (FIRST_BYTES / slot_size).max(window + 1).min(most) };
+        let fitting = (SUB_BAG_BYTES.min(options.get(Key::GuardSpacing).saturating_sub(page)) / slot_size).max(1);
+        let (asked, usual) = (self.stocks[class.index()].asked, fitting.min(SLOTS));
+        let most = if asked > MANY { (fitting / usual).min(LONG) * usual } else { usual };
         // A guard would leave these no slot, so they get another page for it.
         let pages_for =
             |slots: usize| ((slots * slot_size).div_ceil(page), usize::from(slots == 1 || slots * slot_size <= page));
-        let ((pages, for_guard), full) = (pages_for(slots), pages_for(most));
+        let full = pages_for(most);
         let sub_bag = self.lifted(class, (full.0 + full.1) * page / slot_size)?;
-        let random = &mut self.generator.random;
-        let guarded = random.chance(options.get(Key::GuardRate));
-        let mut cut =
-            self.frontier.cut((pages + if guarded { for_guard } else { 0 }).min(PAGES), spacing, guards, random)?;
+        // Metadata that is being reused may have fewer records.
+        let parts = (most.min(sub_bag.capacity()) / usual).max(1);
+        let window = usize::from(self.common.classes.plan(class).window);
+        let slots = if asked > FIRST { parts * usual } else { (FIRST_BYTES / slot_size).max(window + 1).min(usual) };
+        let (pages, for_guard) = pages_for(slots);
 
-        // A guard anywhere but after a lone slot would leave none.
+        // Each part of a long sub-bag has the odds of a guard that a usual one has.
+        let random = &mut self.generator.random;
+        let guarded =
+            (0..parts).fold(0, |set, part| set | u64::from(random.chance(options.get(Key::GuardRate))) << part);
+        // Once guards are scarce, the rest must last for the longest stretches.
+        let spacing = if guards.denied.load(Relaxed) == 0 { options.get(Key::GuardSpacing) } else { usize::MAX };
+        let wanted = (pages + if guarded != 0 { for_guard } else { 0 }).min(PAGES);
+        let mut cut = self.frontier.cut(wanted, spacing, guards, random)?;
         let addresses = cut.mapping.range();
-        let place = if slots == 1 { addresses.len() / page - 1 } else { random.below(addresses.len() / page) };
-        if guarded && cut.guards & 1 << place == 0 {
-            let pages = cut.mapping.pages().part(place * page..(place + 1) * page);
-            cut.add(place, guards.install(pages, Priority::RandomGuard));
+        let pages = addresses.len() / page;
+        for part in ones(guarded) {
+            // A guard anywhere but after a lone slot would leave none.
+            let place = if slots == 1 { pages - 1 } else { (part * pages + random.below(pages)) / parts };
+            if cut.guards & 1 << place == 0 {
+                let guard = cut.mapping.pages().part(place * page..(place + 1) * page);
+                cut.add(place, guards.install(guard, Priority::RandomGuard));
+            }
         }
         sub_bag.lay_over(&mut self.token, cut.mapping)?;
         self.stocks[class.index()].lifted.remove(sub_bag);
