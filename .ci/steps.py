@@ -42,6 +42,8 @@ ALL = [
     Step("compiler-aarch64", minutes=20, after=COMPILER),
     Step("everyday", minutes=15, after=RELEASE),
     Step("ignored-tests", minutes=15, after=TESTS),
+    Step("glibc 2.28", minutes=15, after=TESTS),
+    Step("glibc 2.41", minutes=15, after=TESTS),
     Step("release-tests --all", minutes=25, after=TESTS),
     Step("programs --short --checked", minutes=15, after=RELEASE),
     Step("model", minutes=15),

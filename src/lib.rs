@@ -64,12 +64,14 @@ cfg_if::cfg_if! {
         /// What s2alloc's own C library, command and tests need. It may change in any release.
         #[doc(hidden)]
         pub mod internal {
-            pub use crate::api::c;
-            pub use crate::features::calls;
+            #[cfg(target_env = "gnu")]
+            pub use crate::api::beside_fork;
+            pub use crate::api::{c, process_heap};
+            pub use crate::features::{calls, notes};
             pub use crate::features::ids::{is_hinted_current, untag};
             pub use crate::features::stats::{beacon, mallinfo};
             pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
-            pub use crate::options::{KEYS, LIBRARY_OPTIONS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
+            pub use crate::options::{KEYS, Key, LIBRARY_OPTIONS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
             pub use crate::report::{Copier, Edition, Family, check as check_folder};
             pub use crate::sys::process::write_error;
             #[cfg(feature = "shadow")]

@@ -43,11 +43,45 @@ fn a_reports_first_line_has_the_finding_the_call_and_the_next_step() {
         ),
     ];
     for (name, size, kind, finding) in cases {
-        let outcome = case(name).arg(size).run();
+        let outcome = case(name).arg(size).options("redact=off").run();
         let address = outcome.assert_report(kind).address;
         let first = outcome.stderr.lines().next().unwrap();
         assert!(first.starts_with(&format!("s2alloc: {kind}: block {address:#x} {finding}; in ")), "{outcome}");
         assert!(first.ends_with("or the program under `s2alloc check`"), "{outcome}");
+    }
+}
+
+#[test]
+fn by_default_a_report_says_only_whether_the_bytes_are_zeros() {
+    for (name, finding) in [("overflow", "24, not to zeros; noticed"), ("overflow_in_realloc", "24, to zeros; noticed")]
+    {
+        let outcome = case(name).arg(24).run();
+        assert!(outcome.stderr.contains(finding), "{outcome}");
+    }
+}
+
+#[test]
+fn a_report_waits_for_a_reader_that_is_behind() {
+    for options in ["", "on_error=log"] {
+        let outcome = case("into_a_full_pipe").options(options).run();
+        assert_eq!(outcome.assert_clean().value("arrived"), 1, "{outcome}");
+    }
+}
+
+#[test]
+fn a_log_may_be_standard_output() {
+    let outcome = case("double_free").options("log=stdout").run();
+    assert!(outcome.stderr.is_empty() && outcome.stdout.contains("s2alloc: double free: "), "{outcome}");
+}
+
+#[test]
+fn with_on_error_log_a_fault_on_the_heaps_pages_is_reported_and_as_a_rule_survived() {
+    for (name, goes_on) in [("read_freed_large_block", true), ("read_past_large_block", true), ("run_away", false)] {
+        for has_handler in [0, 1] {
+            let outcome = case(name).arg(has_handler).options("on_error=log").run();
+            assert!(outcome.reports().iter().any(|report| report.kind == "bad access"), "{outcome}");
+            assert_eq!(outcome.status.success(), goes_on, "{outcome}");
+        }
     }
 }
 

@@ -35,3 +35,13 @@ fn a_bad_option_gets_one_line_and_the_rest_applies() {
         assert!(warned && lines[0].contains(advice), "{outcome}");
     }
 }
+
+#[test]
+fn a_key_that_needs_the_c_library_is_said_to_be_off() {
+    for key in ["copies=exact", "uses", "mismatch"] {
+        let outcome = run_with(key);
+        let name = key.split('=').next().unwrap();
+        assert!(outcome.stderr.starts_with(&format!("s2alloc: {name} is off: it needs the C library")), "{outcome}");
+    }
+    assert!(run_with("stats").stderr.contains("copies=off"));
+}

@@ -35,9 +35,8 @@ const ALLOCATOR_SYMBOLS: [(&str, &str); 7] = [
     ("malloc", "it defines malloc"),
 ];
 
-/// How the names of other allocators' shared libraries begin.
-const ALLOCATOR_LIBRARIES: [&str; 10] = [
-    "libjemalloc",
+/// How the names of other allocators' shared libraries begin. jemalloc's is none of them, since s2alloc serves its functions too.
+const ALLOCATOR_LIBRARIES: [&str; 9] = [
     "libmimalloc",
     "libtcmalloc",
     "libtbbmalloc",

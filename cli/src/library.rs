@@ -25,14 +25,18 @@ pub fn find() -> Result<PathBuf, Failure> {
         return path::absolute(&named).ok().filter(|path| path.is_file()).ok_or_else(missing);
     }
     search(NAME, SONAME).ok_or_else(|| {
-        let advice = format!("build it with `cargo build --release`, run `make install`, or set {OVERRIDE}");
+        let advice = match env::current_exe() {
+            Ok(_) => format!("build it with `cargo build --release`, run `make install`, or set {OVERRIDE}"),
+            Err(_) => format!("without /proc this command may not know where it is installed; set {OVERRIDE}"),
+        };
         Failure::new(Cause::Setup, format!("cannot find {NAME}: {advice}"))
     })
 }
 
 /// A file of ours: `built`, beside this command, or else `installed`, in a folder of libraries.
 pub fn search(built: &str, installed: &str) -> Option<PathBuf> {
-    let command = env::current_exe().ok();
+    // Without /proc, the command is found as the shell found it.
+    let command = env::current_exe().ok().or_else(|| which::which(env::args_os().next()?).ok()?.canonicalize().ok());
     let home = command.as_deref().and_then(Path::parent);
     let prefixes = home.and_then(Path::parent).into_iter().chain(["/usr/local", "/usr"].map(Path::new));
     let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);

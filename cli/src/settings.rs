@@ -54,7 +54,8 @@ impl Settings {
     fn add_from(&mut self, origin: &str, list: &OsStr) {
         apply(&mut self.options, list.as_bytes(), |mistake| self.mistakes.push(format!("{origin}{mistake}")));
         if !self.list.is_empty() && !list.is_empty() {
-            self.list.push(",");
+            // A comment lasts to the end of its line.
+            self.list.push(if self.list.as_bytes().contains(&b'#') { "\n" } else { "," });
         }
         self.list.push(list);
     }

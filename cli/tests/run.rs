@@ -142,8 +142,8 @@ fn a_program_that_s2alloc_may_not_serve_runs_with_a_warning() {
     };
     let fixed = compile("overflow.c", &["-static"]);
     install(&fixed, &folder.join("in-path"), 0o755);
-    let jemalloc = compile("defines.c", &["-DNAME=mallocx", "-shared", "-fPIC", "-Wl,-soname,libjemalloc.so.2"]);
-    install(&jemalloc, &folder.join("libjemalloc.so.2"), 0o755);
+    let tcmalloc = compile("defines.c", &["-DNAME=tc_free", "-shared", "-fPIC", "-Wl,-soname,libtcmalloc.so.4"]);
+    install(&tcmalloc, &folder.join("libtcmalloc.so.4"), 0o755);
 
     let cases = [
         (fixed.clone(), "is statically linked"),
@@ -155,7 +155,7 @@ fn a_program_that_s2alloc_may_not_serve_runs_with_a_warning() {
         (with_mode("setgid", 0o2710), "is setgid"),
         (compile("defines.c", &["-DNAME=malloc", "-s"]), "its own allocator (it defines malloc)"),
         (compile("defines.c", &["-DNAME=_rjem_malloc"]), "its own allocator (jemalloc)"),
-        (compile("overflow.c", &["-Wl,--no-as-needed", jemalloc.to_str().unwrap()]), "allocator (libjemalloc.so.2)"),
+        (compile("overflow.c", &["-Wl,--no-as-needed", tcmalloc.to_str().unwrap()]), "allocator (libtcmalloc.so.4)"),
     ];
     for (program, warning) in cases {
         let path = format!("{}:/usr/bin:/bin", folder.display());
@@ -195,4 +195,22 @@ fn the_program_inherits_what_the_command_did() {
         assert!(alone.0.contains("SigIgn"), "{alone:?}");
         assert_eq!([shown(r#""$0" run --"#), shown(r#""$0" check --"#)], [alone.clone(), alone]);
     }
+}
+
+#[test]
+fn a_comment_in_the_environment_does_not_swallow_the_command_line() {
+    let run = run().options("fast # for now").args(["-o", "on_error=log"]).args([compile("overflow.c", &[])]);
+    let outcome = run.arg("overflow").run();
+    assert!(outcome.status.success() && outcome.reports().len() == 1, "{outcome}");
+}
+
+#[test]
+#[ignore = "needs a mount namespace"]
+fn the_library_is_found_without_proc() {
+    let prefix = empty_folder("without-proc");
+    install(COMMAND, &prefix.join("bin/s2alloc"), 0o755);
+    install(library(), &prefix.join("lib/libs2alloc.so.0"), 0o755);
+    let script = r#"mount -t tmpfs none /proc && PATH=$0:$PATH s2alloc run -- printenv LD_PRELOAD"#;
+    let outcome = Run::plain("unshare").args(["-rm", "sh", "-c", script]).args([prefix.join("bin")]).run();
+    assert!(outcome.assert_clean().stdout.starts_with(prefix.to_str().unwrap()), "{outcome}");
 }

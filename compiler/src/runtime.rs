@@ -82,7 +82,8 @@ pub fn judge(module: Module<'_>, direction: Direction) -> Function<'_> {
     function
 }
 
-/// An ELF note, by which the library learns at its start which options the program needs.
+/// An ELF note, by which the library learns at its start which options the program needs. A constructor goes with it, by
+/// which the library says so if the code will run without them.
 #[derive(Clone, Copy)]
 pub enum Note {
     Paths = 1,
@@ -92,13 +93,14 @@ pub enum Note {
 impl Note {
     pub fn add_to(self, module: Module<'_>) {
         const OWNER: &[u8] = b"s2alloc\0";
-        let name = match self {
-            Self::Paths => c"s2alloc.note.paths",
-            Self::Uses => c"s2alloc.note.uses",
+        let (name, constructor) = match self {
+            Self::Paths => (c"s2alloc.note.paths", c"__s2alloc_needs_paths_v1"),
+            Self::Uses => (c"s2alloc.note.uses", c"__s2alloc_needs_uses_v1"),
         };
         if module.global(name).is_none() {
             let header = [OWNER.len() as u32, 0, self as u32].map(u32::to_le_bytes);
             module.define_bytes(name, c".note.s2alloc", 4, &[header.as_flattened(), OWNER].concat());
+            module.add_constructor(constructor);
         }
     }
 }

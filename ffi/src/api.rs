@@ -1,4 +1,5 @@
 //! The `s2alloc_` functions. `include/s2alloc.h` is generated from this file alone.
+#![allow(unsafe_code)]
 
 use core::ffi::{c_char, c_int, c_void};
 

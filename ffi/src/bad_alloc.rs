@@ -2,6 +2,7 @@
 //!
 //! A runtime that is linked statically has only the parts that its program uses, so nothing is asked of it but the
 //! calls of the Itanium ABI that any `catch` brings in.
+#![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char};
 use core::mem::transmute;
@@ -9,8 +10,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use allocator::internal;
 use s2alloc_inspect::image::{self, Image};
-
-use crate::linker::resolved;
+use s2alloc_linux::resolved;
 
 macro_rules! runtime {
     ($($field:ident = $symbol:literal),* $(,)?) => {

@@ -1,12 +1,12 @@
 //! The symbols that code from `s2alloc cc` uses. Their names have a version, so that a mismatch is a link error.
+#![allow(unsafe_code)]
 
 use core::arch::{asm, global_asm, naked_asm};
 use core::ptr::with_exposed_provenance_mut;
 
-use allocator::internal::calls;
+use allocator::internal::{Key, calls, notes, process_heap};
 use s2alloc_inspect::compiled::locate_path_word;
-
-use crate::linker::resolved;
+use s2alloc_linux::resolved;
 
 /// Each thread's hash of its last calls. The section makes it thread-local, so Rust must never name it.
 #[unsafe(no_mangle)]
@@ -39,6 +39,17 @@ pub fn start() {
             with_exposed_provenance_mut::<[usize; 2]>(resolved!("__s2alloc_shadow_v1")).write(geometry);
         }
     }
+}
+
+/// Each object that has been through a pass calls its function as a constructor.
+#[unsafe(no_mangle)]
+extern "C" fn __s2alloc_needs_uses_v1() {
+    notes::for_compiled_code(Key::Uses, process_heap::is_ours());
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __s2alloc_needs_paths_v1() {
+    notes::for_compiled_code(Key::Contexts, process_heap::is_ours());
 }
 
 extern "C" fn check<const IS_WRITE: bool>(pointer: usize, bytes: usize) {

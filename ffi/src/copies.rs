@@ -2,13 +2,15 @@
 //!
 //! All take up to four words: the destination, the source or a byte, any length, and in the `_chk` forms the size that
 //! the compiler knew.
+#![allow(unsafe_code)]
 
 use core::mem::transmute;
 use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 use allocator::internal::Copier::{self, *};
 use allocator::internal::calls::{self, quick_rooms, refuse_copy, room};
-use s2alloc_inspect::image::{self, Detour, detour_libc};
+use allocator::internal::{Key, notes};
+use s2alloc_inspect::image::{Detour, detour_libc};
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
 
@@ -16,9 +18,11 @@ macro_rules! detours {
     ($($copier:ident $plain:literal $fortified:literal,)*) => {
         const COPIERS: [Copier; 10] = [$($copier),*];
 
-        /// For `slot` and for `exact`, the plain and the fortified form of each, in the order of the enum.
-        static DETOURS: [[[Detour; 2]; COPIERS.len()]; 2] =
-            [detours!(@all false: $($copier $plain $fortified)*), detours!(@all true: $($copier $plain $fortified)*)];
+        s2alloc_inspect::sealed! {
+            /// For `slot` and for `exact`, the plain and the fortified form of each, in the order of the enum.
+            static DETOURS: [[[Detour; 2]; COPIERS.len()]; 2] =
+                [detours!(@all false: $($copier $plain $fortified)*), detours!(@all true: $($copier $plain $fortified)*)];
+        }
     };
     (@all $exact:literal: $($copier:ident $plain:literal $fortified:literal)*) => {
         [$([
@@ -41,11 +45,14 @@ detours! {
     Strncat c"strncat" c"__strncat_chk",
 }
 
-/// Puts the checks in force, if they are asked for. In a program that has s2alloc built in, they would see its own wipes.
+/// Puts the checks in force, if they are asked for.
 pub fn start() {
-    if let Some(exact) = calls::checks_copies().filter(|_| !image::program_holds_allocator()) {
-        // SAFETY: each calls libc's, unless that would break the heap. No other code has run yet.
-        unsafe { detour_libc(DETOURS[usize::from(exact)].as_flattened()) };
+    let Some(exact) = calls::checks_copies() else { return };
+    let detours = DETOURS[usize::from(exact)].as_flattened();
+    // SAFETY: each calls libc's, unless that would break the heap. No other code has run yet.
+    if !unsafe { detour_libc(detours) } {
+        let cause = "another library has replaced some of those functions, or libc's symbols cannot be changed";
+        notes::say_off_if_on(Key::Copies, cause);
     }
 }
 

@@ -2,18 +2,20 @@
 //!
 //! The `release` and `checked` builds abort on panic, and so need neither `std` nor any library but libc.
 #![cfg_attr(panic = "abort", no_std)]
+#![deny(unsafe_code)]
 
 mod api;
 mod bad_alloc;
 mod compiled;
 mod copies;
+mod jemalloc;
 mod library;
-mod linker;
 mod operators;
 #[cfg(panic = "abort")]
 mod runtime;
 
 #[used]
+#[allow(unsafe_code)]
 #[unsafe(link_section = ".init_array.00102")]
 static LOAD: extern "C" fn() = {
     extern "C" fn load() {

@@ -1,4 +1,5 @@
 //! The library's one allocator, and `malloc` and its kin on it.
+#![allow(unsafe_code)]
 
 use allocator::S2Alloc;
 use allocator::internal::{LIBRARY_OPTIONS, c};
@@ -17,3 +18,8 @@ impl c::NamesAllocator for Library {
         &ALLOC
     }
 }
+
+/// rustc lets a library export only the names of Rust's items, and the weak `__register_atfork` is none. The linker reads
+/// this name as a pattern, which matches that one.
+#[unsafe(export_name = "__register_atfork*")]
+static EXPORT_PATTERN: u8 = 0;

@@ -4,18 +4,19 @@
 //! sized forms call the plain ones through the dynamic linker; they take a short cut only once it is
 //! known that none has been replaced. The nothrow forms are left to the C++ library, which builds
 //! them on these. Likewise the plain ones use whichever `malloc` and `free` the process has.
+#![allow(unsafe_code)]
 
 use core::arch::naked_asm;
-use core::ffi::{CStr, c_void};
+use core::ffi::c_void;
 use core::mem::transmute;
 use core::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use allocator::internal::{self, Family, c, calls};
+use allocator::internal::{self, Family, Key, c, calls, notes, process_heap};
 use s2alloc_inspect::image;
+use s2alloc_linux::resolved;
 
 use crate::bad_alloc::remedy;
 use crate::library::Library;
-use crate::linker::resolved;
 
 type Pointer = *mut c_void;
 
@@ -27,12 +28,6 @@ static ROUTE: AtomicU8 = AtomicU8::new(FORWARD);
 
 /// Whether every call of an operator tells its family.
 static CHECKS_FAMILIES: AtomicBool = AtomicBool::new(false);
-
-const UNKNOWN: u8 = 0;
-const OURS: u8 = 1;
-const FOREIGN: u8 = 2;
-/// Whose `malloc` and `free` the process has.
-static HEAP: AtomicU8 = AtomicU8::new(UNKNOWN);
 
 /// Defines functions in assembly, and `is_any_replaced` for all of them.
 macro_rules! operators {
@@ -114,11 +109,19 @@ operators! {
 
 /// Lets sized `delete` go straight to the heap, if that and every operator are ours.
 pub fn choose_route() {
-    if is_heap_ours() && !is_any_replaced() {
+    if process_heap::is_ours() && !is_any_replaced() {
         ROUTE.store(if internal::checks_sized_delete() { CHECKED } else { UNCHECKED }, Relaxed);
         if calls::checks_families() {
             check_families();
         }
+        if !CHECKS_FAMILIES.load(Relaxed) {
+            notes::say_off_if_on(
+                Key::Mismatch,
+                "it needs the shared library, and a system that lets its symbols be changed",
+            );
+        }
+    } else {
+        notes::say_off_if_on(Key::Mismatch, "the program has a malloc or an operator of its own");
     }
 }
 
@@ -184,38 +187,19 @@ unsafe extern "C" fn delete_of_family<const ARRAY: bool, const SIZED: bool, cons
     unsafe { if SIZED && is_own { delete_sized::<ARRAY, ALIGNED>(pointer, size, align) } else { c::free(pointer) } }
 }
 
-/// A program may bring its own, and a plugin that links s2alloc still gets its host's.
-#[inline(always)]
-fn is_heap_ours() -> bool {
-    #[cold]
-    fn find_out() -> bool {
-        if HEAP.load(Relaxed) == UNKNOWN {
-            let calls: [(&CStr, _); 3] = [
-                (c"malloc", resolved!("malloc")),
-                (c"free", resolved!("free")),
-                (c"aligned_alloc", resolved!("aligned_alloc")),
-            ];
-            let is_ours = calls.into_iter().all(|(name, resolved)| image::leads_to(name, resolved));
-            HEAP.store(if is_ours { OURS } else { FOREIGN }, Relaxed);
-        }
-        HEAP.load(Relaxed) == OURS
-    }
-    HEAP.load(Relaxed) == OURS || find_out()
-}
-
 unsafe extern "C" fn new_plain(size: usize, _: usize, _: usize, site: usize, stack: usize) -> usize {
     #[cold]
     #[inline(never)]
     extern "C" fn slowly(size: usize, _: usize, _: usize, site: usize, stack: usize) -> usize {
         // SAFETY: this is the type of `malloc`, which takes any number.
         unsafe {
-            if is_heap_ours() {
+            if process_heap::is_ours() {
                 return c::malloc::<Library>(size, 0, 0, site, stack);
             }
             transmute::<usize, unsafe extern "C" fn(usize) -> usize>(resolved!("malloc"))(size.max(1))
         }
     }
-    if HEAP.load(Relaxed) == OURS {
+    if process_heap::is_known_ours() {
         // SAFETY: `malloc` takes any number.
         unsafe { c::malloc::<Library>(size, 0, 0, site, stack) }
     } else {
@@ -226,7 +210,7 @@ unsafe extern "C" fn new_plain(size: usize, _: usize, _: usize, site: usize, sta
 unsafe extern "C" fn new_aligned(size: usize, align: usize, _: usize, site: usize, stack: usize) -> usize {
     // SAFETY: ours takes any numbers, and the process's gets a size that C11 allows.
     unsafe {
-        if is_heap_ours() {
+        if process_heap::is_ours() {
             return c::memalign::<Library>(align, size, 0, site, stack);
         }
         let foreign = transmute::<usize, unsafe extern "C" fn(usize, usize) -> usize>(resolved!("aligned_alloc"));

@@ -1,4 +1,5 @@
 //! What `std` would otherwise supply.
+#![allow(unsafe_code)]
 
 use core::fmt::{self, Write};
 

@@ -1,4 +1,5 @@
 //! What code from `s2alloc cc` shares with the allocator: a word in each thread, and a map of the address space.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::ops::Range;

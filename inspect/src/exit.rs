@@ -1,4 +1,5 @@
 //! Having the last word when the process exits.
+#![allow(unsafe_code)]
 
 /// Called from a destructor, puts `work` off until all other destructors have run and C's streams are flushed.
 ///

@@ -1,4 +1,5 @@
 //! Who is running, told without a system call: by the time of a report, a sandbox may kill for any.
+#![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char};
 use core::ptr::with_exposed_provenance;

@@ -2,6 +2,7 @@
 //!
 //! Before `main`, Rust's runtime ignores SIGPIPE and opens any standard descriptor that is closed; and `Command` gives
 //! each child the default for SIGPIPE. So the state is noted before the runtime starts, and put back just before `exec`.
+#![allow(unsafe_code)]
 
 use libc::c_int;
 use linux_raw_sys::general::SIG_SETMASK;

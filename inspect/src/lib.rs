@@ -17,6 +17,7 @@
 //! It runs inside `malloc` and in signal handlers, so it never allocates and leaves `errno` alone. It maps its own
 //! working memory, which no scan reads.
 #![no_std]
+#![deny(unsafe_code)]
 
 #[cfg(test)]
 extern crate std;
@@ -53,7 +54,7 @@ mod testing;
 
 pub use doubt::Doubt;
 pub use exit::after_destructors;
-pub use fault::{FaultWatch, Trap, Verdict, observing_function};
+pub use fault::{FaultWatch, Observer, Trap, Verdict, observing_function};
 pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
 pub use memory::scanner::{Scan, Scanner, StoppedMemory};
 pub use os::mask::SignalMask;

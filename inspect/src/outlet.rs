@@ -1,19 +1,18 @@
 //! Ways for a report to leave a process that has closed its standard error, used up its descriptors or given up its
 //! rights. None of them raises a signal.
+#![allow(unsafe_code)]
 
 use core::ffi::CStr;
-use core::ptr::{from_mut, null_mut};
+use core::ptr::null_mut;
 use core::sync::atomic::AtomicU64;
 
-use linux_raw_sys::general::{__NR_close_range, __NR_ppoll};
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use rustix::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
 use rustix::fs::{CWD, FileType, Mode, OFlags, Stat, fstat, openat};
 use rustix::io::{self, Errno, FdFlags, Result};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
 use s2alloc_linux::descriptor::Descriptor;
-use s2alloc_linux::syscall::syscall;
+use s2alloc_linux::output::{self, patiently};
 
 use crate::os::path::short_path;
 use crate::os::signals::HeldWriteSignals;
@@ -26,6 +25,12 @@ pub fn stderr() -> BorrowedFd<'static> {
     unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) }
 }
 
+/// Standard output, which may be closed.
+pub fn stdout() -> BorrowedFd<'static> {
+    // SAFETY: anyone may write to this descriptor. If it is closed, the write fails.
+    unsafe { BorrowedFd::borrow_raw(libc::STDOUT_FILENO) }
+}
+
 /// Runs a call that writes, and takes back the signal that comes with its failure.
 pub fn quietly<R>(write: impl FnOnce() -> Result<R>) -> Result<R> {
     let held = HeldWriteSignals::new();
@@ -36,25 +41,9 @@ pub fn quietly<R>(write: impl FnOnce() -> Result<R>) -> Result<R> {
     })
 }
 
-/// Waits up to a second for room in a descriptor that does not block.
-fn has_room_soon(file: BorrowedFd) -> bool {
-    let (mut wanted, mut limit) = (libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLOUT, revents: 0 }, [1u64, 0]);
-    // SAFETY: the kernel updates one `pollfd` and one `timespec`.
-    unsafe { syscall(__NR_ppoll, [from_mut(&mut wanted) as usize, 1, from_mut(&mut limit) as usize]) == Ok(1) }
-}
-
-/// Writes `bytes`, in one `write` unless that is cut short.
-pub fn write_all(file: BorrowedFd, mut bytes: &[u8]) -> Result<()> {
-    while !bytes.is_empty() {
-        match quietly(|| io::write(file, bytes)) {
-            Ok(0) => return Err(Errno::IO),
-            Ok(written) => bytes = bytes.get(written..).unwrap_or(&[]),
-            Err(Errno::INTR) => {}
-            Err(Errno::AGAIN) if has_room_soon(file) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
+/// [`output::write_all`], which raises no signal.
+pub fn write_all(file: BorrowedFd, bytes: &[u8]) -> Result<()> {
+    quietly(|| output::write_all(file, bytes))
 }
 
 /// Something that is opened for each message.
@@ -81,12 +70,12 @@ impl Target<'_> {
                 let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
                 let open = |kind| net::socket_with(AddressFamily::UNIX, kind, flags, None).map(Descriptor::from);
                 let socket = open(SocketType::DGRAM)?;
-                match net::sendto(&socket, message, SendFlags::NOSIGNAL, &address) {
+                match patiently(socket.as_fd(), || net::sendto(&socket, message, SendFlags::NOSIGNAL, &address)) {
                     Err(Errno::PROTOTYPE) => drop(socket),
                     sent => return sent.map(|_| socket),
                 }
                 let socket = open(SocketType::STREAM)?;
-                net::connect(&socket, &address)?;
+                patiently(socket.as_fd(), || net::connect(&socket, &address))?;
                 write_all(socket.as_fd(), message)?;
                 // On a stream, a NUL ends the message.
                 let _ = net::send(&socket, &[0], SendFlags::NOSIGNAL);
@@ -110,11 +99,8 @@ impl Courier {
         let mut is_delivered = false;
         let mut errand = || {
             // SAFETY: the descriptor is closed only in a table that this process has to itself, and does not use.
-            let has_room = unsafe {
-                syscall(__NR_close_range, [0, 0, libc::CLOSE_RANGE_UNSHARE as usize]).is_ok()
-                    || unshare_unsafe(UnshareFlags::FILES).map(|()| io::close(0)).is_ok()
-            };
-            is_delivered = has_room && target.deliver(message).is_ok();
+            unsafe { io::close(0) };
+            is_delivered = target.deliver(message).is_ok();
         };
         // SAFETY: the errand makes only system calls and sets one flag, so it may be cut short anywhere.
         unsafe { run_apart(&mut self.0, &mut errand) };
@@ -208,6 +194,19 @@ mod tests {
     use std::{env, format, fs, process};
 
     use super::*;
+
+    #[test]
+    fn messages_wait_for_a_reader_that_is_behind() {
+        const MESSAGES: usize = 1000;
+        let path = format!("{}/s2alloc-slow-socket-{}", env::temp_dir().display(), process::id());
+        let (reader, name) = (UnixDatagram::bind(&path).unwrap(), CString::new(&*path).unwrap());
+        let sender =
+            std::thread::spawn(move || (0..MESSAGES).all(|_| Target::Socket(&name).deliver(b"report").is_ok()));
+        std::thread::sleep(core::time::Duration::from_millis(200));
+        std::thread::spawn(move || while reader.recv(&mut [0; 6]).is_ok() {});
+        assert!(sender.join().unwrap());
+        fs::remove_file(path).unwrap();
+    }
 
     #[test]
     fn a_socket_of_either_kind_gets_the_message() {

@@ -1,4 +1,5 @@
 //! What the unit tests share.
+#![allow(unsafe_code)]
 
 use proptest::test_runner::{Config, RngSeed};
 

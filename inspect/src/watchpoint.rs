@@ -2,6 +2,7 @@
 //!
 //! The kernel writes each hit to a ring that we map. There is no signal, and no descriptor stays open, so the program
 //! sees nothing of it.
+#![allow(unsafe_code)]
 
 use core::ffi::c_void;
 use core::ptr::{NonNull, null_mut};

@@ -13,5 +13,7 @@
 compile_error!("s2alloc supports only 64-bit Linux, on x86-64 and little-endian AArch64");
 
 pub mod descriptor;
+mod linker;
+pub mod output;
 pub mod process;
 pub mod syscall;

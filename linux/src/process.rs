@@ -29,8 +29,18 @@ pub fn thread_pointer() -> usize {
     pointer
 }
 
-/// Whether libc is sure that it has never started a thread. Only glibc tells, from 2.32 on.
+/// Whether libc is sure that it has never started a thread.
 pub fn has_one_thread() -> bool {
+    is_single_threaded() == Some(true)
+}
+
+/// Whether libc says that it has started one.
+pub fn has_other_threads() -> bool {
+    is_single_threaded() == Some(false)
+}
+
+/// Only glibc tells, and on AArch64 only from 2.32 on.
+fn is_single_threaded() -> Option<bool> {
     let flag: *const u8;
     // SAFETY: reads a GOT entry, which is null or leads to a byte that changes only while there is one thread.
     unsafe {
@@ -38,8 +48,15 @@ pub fn has_one_thread() -> bool {
         asm!(".weak __libc_single_threaded", "mov {}, [rip + __libc_single_threaded@GOTPCREL]", out(reg) flag);
         #[cfg(target_arch = "aarch64")]
         asm!(".weak __libc_single_threaded", "adrp {0}, :got:__libc_single_threaded", "ldr {0}, [{0}, :got_lo12:__libc_single_threaded]", out(reg) flag);
-        !flag.is_null() && flag.read_volatile() != 0
+        if !flag.is_null() {
+            return Some(flag.read_volatile() != 0);
+        }
     }
+    /// The place of `multiple_threads` in glibc's control block.
+    const MULTIPLE_THREADS: usize = 0x18;
+    let flag = core::ptr::with_exposed_provenance::<c_int>(thread_pointer() + MULTIPLE_THREADS);
+    // SAFETY: the control block starts so in every glibc for x86-64.
+    cfg!(all(target_arch = "x86_64", target_env = "gnu")).then(|| unsafe { flag.read_volatile() } == 0)
 }
 
 /// This thread's `errno`.

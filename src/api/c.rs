@@ -8,11 +8,12 @@ use core::ffi::{c_int, c_void};
 use core::ptr::with_exposed_provenance_mut;
 
 use super::global::S2Alloc;
+use super::process_heap;
 use super::realloc::{reallocate, reallocate_in_lane};
 use crate::features::stats::mallinfo;
 use crate::front::{self, Caller};
 use crate::heap::request::Request;
-use crate::sys::{Disowned, page_size, process};
+use crate::sys::{ALIGNMENT, Disowned, page_size, process};
 
 /// Stands for the allocator whose options C's calls start the heap with.
 pub trait NamesAllocator {
@@ -25,6 +26,15 @@ type Pointer = *mut c_void;
 fn fail(error: c_int) -> usize {
     process::set_errno(error);
     0
+}
+
+/// C++ often asks for an alignment that every block has.
+#[inline(always)]
+fn allocate_aligned(align: usize, size: usize, caller: Caller) -> usize {
+    if align <= ALIGNMENT {
+        return front::malloc::<false>(size, caller);
+    }
+    front::allocate(Request::new(size).aligned(align), caller)
 }
 
 /// Declares functions of three words, to which a stub adds the caller.
@@ -68,7 +78,7 @@ allocating! {
 
     /// `memalign` and `aligned_alloc`, which round an odd alignment up.
     fn memalign(align, size, _, caller) {
-        if align > 1 << 63 { fail(libc::EINVAL) } else { front::allocate(Request::new(size).aligned(align), caller) }
+        if align > 1 << 63 { fail(libc::EINVAL) } else { allocate_aligned(align, size, caller) }
     }
 
     /// `posix_memalign`, which on failure leaves its output alone.
@@ -76,7 +86,7 @@ allocating! {
         if !align.is_power_of_two() || align < size_of::<Pointer>() {
             return libc::EINVAL as usize;
         }
-        let address = front::allocate(Request::new(size).aligned(align), caller);
+        let address = allocate_aligned(align, size, caller);
         if address == 0 {
             return libc::ENOMEM as usize;
         }
@@ -140,6 +150,22 @@ pub unsafe fn free(pointer: Pointer) {
 pub unsafe fn free_sized(pointer: Pointer, align: usize, size: usize) {
     // SAFETY: the caller gives the block up.
     front::free_sized(unsafe { Disowned::new(pointer.expose_provenance()) }, size, align);
+}
+
+/// [`free_sized`] for a block from whichever `malloc` the process has.
+///
+/// # Safety
+/// As in C.
+#[inline(always)]
+pub unsafe fn free_sized_in_process(pointer: Pointer, align: usize, size: usize) {
+    // SAFETY: the caller gives the block up.
+    unsafe {
+        if process_heap::is_ours() {
+            free_sized(pointer, align, size);
+        } else {
+            process_heap::free(pointer.expose_provenance());
+        }
+    }
 }
 
 /// `malloc` in a named context.
@@ -208,6 +234,8 @@ macro_rules! route_c_malloc {
             use ::core::ffi::{c_int, c_void};
             use ::core::primitive::usize;
             use $crate::internal::{c, heap, mallinfo};
+
+            $crate::serve_beside_fork!();
 
             struct Chosen;
 
@@ -293,8 +321,8 @@ macro_rules! route_c_malloc {
             export!(fn free(pointer: *mut c_void) -> () { c::free(pointer) });
             export!(fn __libc_free(pointer: *mut c_void) -> () { c::free(pointer) });
             export!(fn cfree(pointer: *mut c_void) -> () { c::free(pointer) });
-            export!(fn free_sized(pointer: *mut c_void, size: usize) -> () { c::free_sized(pointer, 1, size) });
-            export!(fn free_aligned_sized(pointer: *mut c_void, align: usize, size: usize) -> () { c::free_sized(pointer, align, size) });
+            export!(fn free_sized(pointer: *mut c_void, size: usize) -> () { c::free_sized_in_process(pointer, 1, size) });
+            export!(fn free_aligned_sized(pointer: *mut c_void, align: usize, size: usize) -> () { c::free_sized_in_process(pointer, align, size) });
             export!(fn malloc_usable_size(pointer: *mut c_void) -> usize { $crate::internal::size_of(pointer.addr()) });
             export!(fn mallopt(parameter: c_int, value: c_int) -> c_int { c::mallopt::<Chosen>(parameter, value) });
             export!(fn __libc_mallopt(parameter: c_int, value: c_int) -> c_int { c::mallopt::<Chosen>(parameter, value) });

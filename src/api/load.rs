@@ -20,9 +20,14 @@ static UNLOAD: extern "C" fn() = unload;
 static CLOSE: extern "C" fn() = front::close;
 
 extern "C" fn load() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this is a constructor, and each wrapper only waits before it passes its call on.
+    let has_libcs_symbols = unsafe { s2alloc_inspect::image::take_over_libc(&super::beside_fork::WRAPPERS) };
+    #[cfg(not(target_env = "gnu"))]
+    let has_libcs_symbols = true;
     // SAFETY: the only jobs are the sweep's marker and the search for leaks. They, `SweepTarget` and `Marks` only read the
     // heap's records and update atomics: they use no TLS, libc or descriptor, and hold no lock that could be left held.
-    front::load(unsafe { BareJobs::vouch() });
+    front::load(unsafe { BareJobs::vouch() }, has_libcs_symbols);
 }
 
 extern "C" fn unload() {

@@ -4,7 +4,7 @@ use s2alloc_inspect::{BareJobs, identity, image};
 
 use super::faults::PROCESS;
 use super::hooks::BlockHooks;
-use super::{ids, leaks, stats, sweep, trace, traps};
+use super::{ids, leaks, notes, stats, sweep, trace, traps};
 use crate::options::{Key, Options};
 use crate::report;
 
@@ -26,13 +26,15 @@ pub fn prepare(hooks: &'static BlockHooks) {
 
 /// Runs next, and may allocate.
 pub fn start(options: &Options) {
+    notes::at_start(options);
     if report::takes_care(options) {
         image::watch_for_sandbox();
     }
-    let watches = [Key::Trace, Key::Sample, Key::GuardBudget, Key::Crashes].into_iter().any(|key| options.is_on(key));
+    let keys = [Key::OnError, Key::Trace, Key::Sample, Key::GuardBudget, Key::Crashes];
+    let watches = keys.into_iter().any(|key| options.is_on(key));
     if watches || options.is_on(Key::HeapProfile) {
         identity::note();
-        trace::start(options, watches.then_some(traps::explain));
+        trace::start(options, watches.then_some(traps::OBSERVER));
     }
 }
 

@@ -14,6 +14,7 @@ pub mod leaks;
 pub mod life;
 mod limit;
 mod mismatch;
+pub mod notes;
 pub mod profile;
 mod sample;
 pub mod settle;

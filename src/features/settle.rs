@@ -1,9 +1,9 @@
 //! The options that the process's heap starts with.
 
 use s2alloc_inspect::compiled::allow_tagged_pointers;
-use s2alloc_inspect::identity;
+use s2alloc_inspect::{identity, image};
 
-use super::compiled;
+use super::{compiled, notes};
 use crate::heap::small::class::LARGEST_SMALL;
 use crate::options::{self, Key, Options, Profile, VARIABLE};
 use crate::report;
@@ -30,7 +30,8 @@ pub fn options(own: &Options) -> Option<&'static Options> {
     if options.is_for_library {
         compiled::imply_options(options);
     }
-    if options.is_on(Key::Uses) && options.is_for_library {
+    drop_what_cannot_work(options);
+    if options.is_on(Key::Uses) {
         options.tags_pointers = allow_tagged_pointers();
         options.imply(Key::Sweep, usize::from(!options.tags_pointers));
     }
@@ -45,6 +46,22 @@ pub fn options(own: &Options) -> Option<&'static Options> {
         options.imply(Key::Sample, 0);
     }
     Some(options)
+}
+
+/// Turns off the keys that need another form of s2alloc than this, and says so of those that were set outright.
+fn drop_what_cannot_work(options: &mut Options) {
+    let in_rust = (!options.is_for_library).then_some("it needs the C library, and this heap is S2Alloc's");
+    // In a program that has s2alloc built in, the checks would see its own wipes.
+    let built_in =
+        || image::program_holds_allocator().then_some("it needs the shared library, and this heap is linked in");
+    for (key, cause) in [(Key::Uses, in_rust), (Key::Mismatch, in_rust), (Key::Copies, in_rust.or_else(built_in))] {
+        let Some(cause) = cause.filter(|_| options.is_on(key)) else { continue };
+        // `s2alloc check` sets its keys for every program, and a preloaded library may serve them beside this heap.
+        if options.outright(key).is_some() && !report::goes_to_check(options) {
+            notes::say_off(options, key, cause);
+        }
+        options.turn_off(key);
+    }
 }
 
 /// Whether `only` or `except` says that these options are not for this program.

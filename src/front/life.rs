@@ -1,39 +1,31 @@
-//! The heap's life in the process: loading, the first call, `fork` and exit.
+//! The heap's life in the process: loading, the first call and exit.
 
 use core::ops::Range;
 
-use s2alloc_inspect::{BareJobs, after_destructors, image, is_in_dlclose};
+use s2alloc_inspect::{BareJobs, after_destructors, is_in_dlclose};
 
 use super::current::{CURRENT, current};
+use super::fork;
 use super::general::Allocator;
 use super::naming::resume_early_name;
 use super::queries::verify;
-use super::serve::with_this_thread;
-use crate::features::faults::{abort_if_doomed, aborts, forget_doom_of_others, reporter};
-use crate::features::{self, leaks, settle, stats, sweep, trace, unload};
+use crate::features::faults::{aborts, reporter};
+use crate::features::{self, leaks, settle, stats, unload};
 use crate::options::{Key, Options};
-use crate::report::{self, Entry};
-use crate::sys::process::{self, ForkHandler, ForkStep};
-use crate::sys::{Lock, MacKey, ThreadCell, local, meta};
+use crate::report;
+use crate::sys::{Lock, MacKey, local, process};
 
-static STARTING: Lock<()> = Lock::new(());
-/// Held while a fork handler is being registered, which may allocate under a lock that `fork` needs.
-static REGISTERING: Lock<()> = Lock::new(());
+pub(super) static STARTING: Lock<()> = Lock::new(());
 
-/// Runs when the code is loaded, though calls may come earlier. The fork handlers are registered from
-/// here because `pthread_atfork` calls `malloc` under its own lock.
-pub fn load(jobs: BareJobs) {
+/// Runs when the code is loaded, though calls may come earlier.
+pub fn load(jobs: BareJobs, has_libcs_symbols: bool) {
     MacKey::of_process();
     local::open();
     features::life::load(jobs);
-    let between_forks = |register: &mut dyn FnMut()| {
-        let _registering = REGISTERING.lock();
-        register();
-    };
-    if !image::take_over_libc(between_forks) {
+    if !has_libcs_symbols {
         report::suspect_deepbind();
     }
-    process::at_fork::<Forks>();
+    fork::register_own_handlers();
 }
 
 /// Runs before [`unload`]. In `dlclose`, it waits for threads that libc has sent into this code.
@@ -104,35 +96,4 @@ fn make(options: &Options) -> Option<&'static Allocator> {
     features::life::start(options);
     resume_early_name();
     Some(made)
-}
-
-struct Forks;
-
-impl ForkHandler for Forks {
-    fn step(step: ForkStep) {
-        if step == ForkStep::Prepare {
-            REGISTERING.freeze();
-            STARTING.freeze();
-            sweep::freeze();
-            current().inspect(|allocator| allocator.freeze());
-            trace::freeze();
-            report::freeze();
-            return meta::freeze();
-        }
-        let in_child = step == ForkStep::Child;
-        meta::thaw();
-        report::thaw(in_child);
-        trace::thaw(in_child);
-        // Beneath a signal handler there may be a call half done. Such a child is treated as one of `_Fork` is.
-        let parts = in_child && !process::has_interrupted() && !local::cell().is_some_and(ThreadCell::is_busy);
-        current().inspect(|allocator| allocator.thaw(parts));
-        sweep::thaw(in_child);
-        STARTING.thaw();
-        REGISTERING.thaw();
-        if let Some(allocator) = current().filter(|_| parts) {
-            forget_doom_of_others();
-            with_this_thread(allocator, |own| allocator.part_from_parent(local::cell(), own, Entry::Malloc.into()));
-            abort_if_doomed();
-        }
-    }
 }

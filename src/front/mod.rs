@@ -5,6 +5,7 @@
 
 mod calls;
 mod current;
+pub mod fork;
 pub mod general;
 pub mod lanes;
 mod life;

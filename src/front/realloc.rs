@@ -2,6 +2,7 @@
 
 use super::calls::{Caller, allocate, allocate_named, free, malloc};
 use super::current::current;
+use super::fork::{HANDLER_LIST, keep_old_list};
 use super::lanes::{ANY, DEFAULT, FAST, checks_of};
 use super::life::start;
 use super::serve::serve;
@@ -41,17 +42,30 @@ pub fn resize_slowly(disowned: Disowned, claim: Claim, size: usize, options: &Op
 /// Frees a block that has been copied to its new place. Its canary has been checked in the same call.
 #[inline(always)]
 pub fn free_copied(disowned: Disowned) {
+    #[inline(never)]
+    fn slowly(disowned: Disowned) {
+        match context_of(disowned.pointer()) {
+            Some(HANDLER_LIST) => keep_old_list(disowned.pointer()),
+            _ => free(disowned),
+        }
+    }
     #[inline(always)]
     fn attempt<const LANE: usize>(lane: InLane, mut disowned: Disowned) {
         let attempt = lane.attempt(
             #[inline(always)]
             |isa, thread| thread.cache.try_free_copied(isa, checks_of(LANE), &mut disowned),
         );
-        attempt.unwrap_or_else(|| free(disowned));
+        attempt.unwrap_or_else(|| slowly(disowned));
     }
     in_lane::<DEFAULT, _, _>(disowned, attempt::<DEFAULT>)
         .or_else(|disowned| in_lane::<FAST, _, _>(disowned, attempt::<FAST>))
-        .unwrap_or_else(free);
+        .unwrap_or_else(slowly);
+}
+
+/// The name of a block's context, if that has one.
+#[inline(always)]
+fn context_of(pointer: usize) -> Option<u64> {
+    current().and_then(|allocator| allocator.contexts.name_of(allocator.heap, untag(pointer)))
 }
 
 /// Allocates `size` bytes to take the place of the block at `pointer`. A block stays in its named context,
@@ -59,7 +73,7 @@ pub fn free_copied(disowned: Disowned) {
 #[inline(always)]
 pub fn allocate_instead(pointer: usize, old_size: usize, size: usize, align: Option<usize>, caller: Caller) -> usize {
     let request = Request::new(size).aligned(align.unwrap_or(1)).replacing(old_size);
-    match current().and_then(|allocator| allocator.contexts.name_of(allocator.heap, untag(pointer))) {
+    match context_of(pointer) {
         Some(name) => allocate_named(request, name, caller.options),
         None if request.padded() == size => malloc::<false>(size, caller),
         None => allocate(request, caller),

@@ -26,6 +26,13 @@ impl About {
     }
 }
 
+impl Key {
+    /// The key as it is spelled.
+    pub fn name(self) -> &'static str {
+        KEYS[self as usize].name
+    }
+}
+
 macro_rules! keys {
     ($($key:ident $name:literal $kind:expr, $by_profile:expr, $meaning:literal;)*) => {
         /// A key, as an index into [`KEYS`].
@@ -73,8 +80,8 @@ keys! {
         "Where reports go; in a path, %p is the process ID";
     LogFormat "log_format" ValueKind::Choice(&["plain", "json"]), [0; 4],
         "Whether reports are plain text, or one JSON object a line";
-    Redact "redact" ValueKind::Switch, [0; 4],
-        "Reports leave out the contents of blocks, and heap addresses";
+    Redact "redact" ValueKind::SwitchOr("bytes"), [2; 4],
+        "What reports leave out: with bytes, the values of changed bytes, but for whether they are zeros; with on, heap addresses too";
     Trace "trace" ValueKind::Switch, [0; 4],
         "Reports show the stacks that allocated and freed; faults on guards are explained";
     Verify "verify" ValueKind::Switch, [0; 4],

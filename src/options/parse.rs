@@ -56,7 +56,8 @@ fn take<'a>(rest: &mut &'a [u8], ends: impl Fn(u8) -> bool) -> &'a [u8] {
     taken
 }
 
-fn take_value<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
+/// A `#` within a path or a name is a part of it, and otherwise starts a comment.
+fn take_value<'a>(rest: &mut &'a [u8], is_text: bool) -> &'a [u8] {
     let start = rest.trim_ascii_start();
     let mut after = start;
     if let [quote, inside @ ..] = start
@@ -65,7 +66,10 @@ fn take_value<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
         *rest = inside;
         return take(rest, |byte| byte == *quote);
     }
-    let word = take(&mut after, |byte| is_separator(byte) || is_quote(byte));
+    if start.starts_with(b"#") {
+        return &[];
+    }
+    let word = take(&mut after, |byte| is_separator(byte) || is_quote(byte) || byte == b'#' && !is_text);
     // In `window= entropy=4` the value is missing, and the next item is not it.
     if start.len() != rest.len() && word.contains(&b'=') {
         return &[];
@@ -73,7 +77,7 @@ fn take_value<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     *rest = after;
     // A unit may stand apart from its number, as in `64 KiB` or `10 %`.
     after = after.trim_ascii_start();
-    let next = take(&mut after, is_separator);
+    let next = take(&mut after, |byte| is_separator(byte) || byte == b'#');
     if word.last().is_some_and(u8::is_ascii_digit) && !next.is_empty() && (next == b"%" || value::unit(next).is_some())
     {
         *rest = after;
@@ -81,17 +85,24 @@ fn take_value<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     &start[..start.len() - rest.len()]
 }
 
-/// The items of a list. Quotes keep separators in a value, and are otherwise passed over.
+/// The items of a list. Quotes keep separators in a value, and are otherwise passed over. A comment lasts
+/// from `#` to the end of its line.
 pub fn items(mut rest: &[u8]) -> impl Iterator<Item = Item<'_>> {
     core::iter::from_fn(move || {
-        take(&mut rest, |byte| !is_separator(byte) && !is_quote(byte));
+        let begins_item = |byte| !is_separator(byte) && !is_quote(byte);
+        take(&mut rest, begins_item);
+        while rest.starts_with(b"#") {
+            take(&mut rest, |byte| matches!(byte, b'\n' | b'\r'));
+            take(&mut rest, begins_item);
+        }
         if rest.is_empty() {
             return None;
         }
-        let name = take(&mut rest, |byte| is_separator(byte) || is_quote(byte) || byte == b'=');
+        let name = take(&mut rest, |byte| is_separator(byte) || is_quote(byte) || matches!(byte, b'=' | b'#'));
+        let kind = Item { name, value: None }.key().map(|about| about.kind);
         let value = rest.trim_ascii_start().strip_prefix(b"=").map(|after| {
             rest = after;
-            take_value(&mut rest)
+            take_value(&mut rest, matches!(kind, Some(ValueKind::Destination | ValueKind::Names)))
         });
         Some(Item { name, value })
     })
@@ -115,11 +126,12 @@ impl<'a> Item<'a> {
         let Some(about) = self.key() else {
             return Err(Mistake { key: None, text: profile.unwrap_or(self.name), named_profile });
         };
-        let is_switch = matches!(about.kind, ValueKind::Switch | ValueKind::Interval);
+        let is_switch = matches!(about.kind, ValueKind::Switch | ValueKind::SwitchOr(_) | ValueKind::Interval);
         let text = self.value.unwrap_or(if is_switch { b"on" } else { b"" });
         let mistake = Mistake { key: Some(about), text, named_profile };
         let names = if about.key == Key::Only { &mut options.only } else { &mut options.except };
         match about.kind {
+            ValueKind::Destination if value::is_no_path(text) => return Err(mistake),
             ValueKind::Destination => options.log = Literal::new(text).ok_or(mistake)?,
             ValueKind::Names if is_spelling_of(text, "none") => *names = Literal::EMPTY,
             ValueKind::Names => names.add_names(text).ok_or(mistake)?,
@@ -165,6 +177,9 @@ impl Display for Mistake<'_> {
         let number = (digits..=text.len()).rev().find_map(|len| kind.read(&text[..len]));
         match (number, nearest(text, kind.words().iter().copied())) {
             _ if text.is_empty() => Ok(()),
+            _ if value::is_no_path(text) && about.key == Key::Log => {
+                write!(out, "; a file of that name is `./{}`", Lossy(text))
+            }
             (Some(number), _) => {
                 let shown = Shown { kind, number: number.min(kind.most()), text: &[] };
                 write!(out, "; did you mean `{name}={shown}`?")

@@ -4,7 +4,7 @@ use core::fmt::Display;
 
 use super::keys::{About, KEYS, Key};
 use super::profile::{PROFILES, Profile};
-use super::value::{Literal, Shown};
+use super::value::{Literal, Shown, is_no_path};
 
 /// What follows a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +147,8 @@ impl Options {
         contexts(bool) => Contexts;
         /// The form of reports.
         log_format(LogFormat) => LogFormat;
-        /// Whether reports leave out the contents of blocks, and heap addresses.
+        /// Whether reports leave out heap addresses and all about the contents of blocks, or else show both. Unless this is
+        /// called they show addresses, and only whether changed bytes are zeros.
         redact(bool) => Redact;
         /// About one block in so many gets pages of its own, against a guard; 0 for none.
         sample(u32) => Sample;
@@ -159,9 +160,10 @@ impl Options {
         crashes(bool) => Crashes;
     }
 
-    /// Where reports go: `"stderr"`, `"syslog"`, or a path of up to 255 bytes in which `%p` is the process ID.
+    /// Where reports go: `"stderr"`, `"stdout"`, `"syslog"`, or a path of up to 255 bytes in which `%p` is the process ID.
     #[must_use]
     pub const fn log(mut self, destination: &str) -> Self {
+        assert!(!is_no_path(destination.as_bytes()), "`log` takes stderr, stdout, syslog or a path such as ./name");
         self.log = Literal::new(destination.as_bytes()).expect("`log` takes 1 to 255 bytes, none of them NUL");
         self
     }
@@ -205,6 +207,15 @@ impl Options {
     /// Sets a key, unless it has been set outright.
     pub(crate) fn imply(&mut self, key: Key, value: usize) {
         self.chosen[key as usize].get_or_insert(value);
+    }
+
+    /// The value that a key has been set to, whatever the profile.
+    pub(crate) fn outright(&self, key: Key) -> Option<usize> {
+        self.chosen[key as usize]
+    }
+
+    pub(crate) fn turn_off(&mut self, key: Key) {
+        self.chosen[key as usize] = Some(0);
     }
 
     /// The value of a key that takes text. That of `log` holds no NUL.

@@ -13,16 +13,25 @@ fn parse(list: &str) -> (Options, Vec<String>) {
 }
 
 #[test]
+fn a_word_that_means_no_file_is_refused_as_a_log() {
+    for word in ["off", "None", "0", "console", "-"] {
+        let (options, complaints) = parse(&format!("log={word}"));
+        assert!(options == Options::default() && complaints[0].ends_with(&format!("is `./{word}`")), "{complaints:?}");
+    }
+}
+
+#[test]
 fn every_spelling_means_the_same() {
     let strict = Options::new(Profile::Strict);
     let plain = Options::default();
     let cases: &[(Options, &[&str])] = &[
-        (plain, &["", " ,;: ", "default", "strict default"]),
+        (plain, &["", " ,;: ", "default", "strict default", "# strict", "default # was strict", "#a\r\n # strict"]),
         (
             strict.entropy(4),
             &[
                 "strict,entropy=4",
                 "entropy=4:strict",
+                "entropy=4# was 8, fast\nstrict#fast",
                 "entropy = 4;STRICT",
                 " Entropy =4\tstrict\r\n",
                 "profile=strict entropy= 4",
@@ -33,7 +42,7 @@ fn every_spelling_means_the_same() {
         (plain.guard_rate(25), &["guard_rate=25", "guard-rate=25%", "Guard-Rate = 25 %"]),
         (plain.guard_method(GuardMethod::Markers), &["guard_method=markers", "Guard-Method = MARKERS"]),
         (plain.window(65536), &["window=65536", "window=64k", "window=64kb", "window=64KiB", "window=64 K"]),
-        (plain.limit(3 << 30), &["limit=3g", "limit=3072M", "limit=3GiB"]),
+        (plain.limit(3 << 30), &["limit=3g", "limit=3072M", "limit=3GiB", "limit=3Gi", "limit=3 Gi # of 4"]),
         (plain.wipe_limit(usize::MAX), &["wipe_limit=all", "wipe-limit=ALL"]),
         (plain.wipe_limit(0), &["wipe_limit=0", "wipe_limit=none"]),
         (
@@ -57,6 +66,8 @@ fn every_spelling_means_the_same() {
             parse("only=a|b-*,trace").0,
             &["only=a,b-*,trace", "trace only = a, b-*", "only='a, b-*' trace", "only=a,trace,only=b-*"],
         ),
+        (plain.log("logs/#1"), &["log=logs/#1", "log=logs/#1 # fast"]),
+        (plain.redact(false), &["redact=off", "redact=0"]),
         (plain.on_error(OnError::Log), &["on_error=log", "ON-ERROR=Log"]),
         (plain.log("/Tmp/a b:%p").trace(true), &["log=\"/Tmp/a b:%p\",trace", "trace log = '/Tmp/a b:%p'"]),
     ];

@@ -15,6 +15,20 @@ pub(super) fn is_separator(byte: u8) -> bool {
     matches!(byte, b',' | b':' | b';' | 0x0b) || byte.is_ascii_whitespace()
 }
 
+/// Whether a value of `log` is a word by which people mean something else than a file, and that has no meaning here.
+pub(super) const fn is_no_path(text: &[u8]) -> bool {
+    const WORDS: &[&str] = &[
+        "-", "0", "1", "2", "all", "auto", "console", "debug", "default", "disable", "disabled", "error", "false",
+        "file", "info", "json", "kmsg", "no", "none", "null", "off", "on", "plain", "quiet", "stdin", "systemd",
+        "text", "trace", "true", "tty", "verbose", "warn", "warning", "yes",
+    ];
+    let mut index = 0;
+    while index < WORDS.len() && !text.eq_ignore_ascii_case(WORDS[index].as_bytes()) {
+        index += 1;
+    }
+    index < WORDS.len()
+}
+
 /// What a key takes. A number is its largest value.
 #[derive(Clone, Copy)]
 pub enum ValueKind {
@@ -27,6 +41,8 @@ pub enum ValueKind {
     /// A size, or a switch.
     Interval,
     Switch,
+    /// A switch, or a word for 2.
+    SwitchOr(&'static str),
     Choice(&'static [&'static str]),
     Destination,
     /// Names of programs.
@@ -39,6 +55,7 @@ impl ValueKind {
             Self::Count(most) | Self::Percent(most) | Self::Size(most, _) | Self::Number(most) => most,
             Self::Interval => 1 << 30,
             Self::Switch => 1,
+            Self::SwitchOr(_) => 2,
             Self::Choice(words) => words.len() - 1,
             Self::Destination | Self::Names => 0,
         }
@@ -47,7 +64,7 @@ impl ValueKind {
     /// The words that this kind takes.
     pub fn words(&self) -> &[&'static str] {
         match self {
-            Self::Switch | Self::Interval => SWITCH,
+            Self::Switch | Self::SwitchOr(_) | Self::Interval => SWITCH,
             Self::Number(usize::MAX) => &["off", "all"],
             Self::Choice(words) => words,
             Self::Size(usize::MAX, word) => core::slice::from_ref(word),
@@ -61,7 +78,8 @@ impl ValueKind {
         let (number, suffix) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
         let number = core::str::from_utf8(number).ok()?.parse::<usize>().ok();
         match (self, suffix.trim_ascii_start()) {
-            (Self::Switch, _) => place(SWITCH).map(|place| place % 2),
+            (Self::SwitchOr(word), _) if place(&[word]).is_some() => Some(2),
+            (Self::Switch | Self::SwitchOr(_), _) => place(SWITCH).map(|place| place % 2),
             (Self::Choice(words), _) => place(words),
             (Self::Number(_) | Self::Interval, _) if place(&["off", "no", "false", "none"]).is_some() => Some(0),
             (Self::Number(usize::MAX), _) if place(UNBOUNDED).is_some() => Some(usize::MAX),
@@ -75,12 +93,12 @@ impl ValueKind {
     }
 }
 
-/// The bytes in a unit such as `k`, `kb` or `KiB`.
+/// The bytes in a unit such as `k`, `kb`, `Ki` or `KiB`.
 pub fn unit(text: &[u8]) -> Option<usize> {
     let is = |text: &[u8], word: &str| text.eq_ignore_ascii_case(word.as_bytes());
     match text {
         [] | [b'b' | b'B'] => Some(1),
-        [letter, rest @ ..] if is(rest, "") || is(rest, "b") || is(rest, "ib") => {
+        [letter, rest @ ..] if ["", "b", "i", "ib"].iter().any(|word| is(rest, word)) => {
             let power = UNITS.iter().position(|&unit| unit as u8 == letter.to_ascii_lowercase())?;
             Some(1 << (10 * (power + 1)))
         }
@@ -112,11 +130,12 @@ impl Display for ValueKind {
             Self::Interval => out.write_str("on, off or a size such as 64k"),
             Self::Names => out.write_str("names joined by commas, up to 255 bytes in all"),
             Self::Switch => out.write_str("on or off"),
+            Self::SwitchOr(word) => write!(out, "on, off or {word}"),
             Self::Choice(words) => words
                 .iter()
                 .enumerate()
                 .try_for_each(|(at, word)| write!(out, "{}{word}", if at == 0 { "" } else { " or " })),
-            Self::Destination => out.write_str("stderr, syslog or a path of up to 255 bytes"),
+            Self::Destination => out.write_str("stderr, stdout, syslog or a path of up to 255 bytes"),
         }
     }
 }
@@ -136,13 +155,14 @@ impl Display for Shown<'_> {
             ValueKind::Count(_) | ValueKind::Percent(_) | ValueKind::Number(_) => write!(out, "{}", self.number),
             ValueKind::Size(_, word) if self.number == usize::MAX => out.write_str(word),
             ValueKind::Size(..) | ValueKind::Interval => Size(self.number).fmt(out),
-            ValueKind::Switch | ValueKind::Choice(_) => {
+            ValueKind::SwitchOr(word) if self.number == 2 => out.write_str(word),
+            ValueKind::Switch | ValueKind::SwitchOr(_) | ValueKind::Choice(_) => {
                 out.write_str(self.kind.words().get(self.number).unwrap_or(&""))
             }
             ValueKind::Names if self.text.is_empty() => out.write_str("none"),
             ValueKind::Destination | ValueKind::Names => {
                 let text = self.text;
-                let quote = if text.iter().any(|&byte| is_separator(byte)) { "\"" } else { "" };
+                let quote = if text.iter().any(|&byte| is_separator(byte) || byte == b'#') { "\"" } else { "" };
                 write!(out, "{quote}{}{quote}", Lossy(text))
             }
         }

@@ -25,6 +25,7 @@ use origin::Origin;
 use repeats::{Repeat, Repeats};
 use sink::Sink;
 pub use text::Text;
+use words::Redaction;
 pub use words::suspect_deepbind;
 
 use crate::options::{Key, OnError, Options};
@@ -57,7 +58,22 @@ fn looks_at_exit(options: &Options) -> bool {
 
 /// `s2alloc check` reads only plain text.
 fn is_json(options: &Options) -> bool {
-    options.is_on(Key::LogFormat) && !matches!(Sink::of(options), Sink::Check(_))
+    options.is_on(Key::LogFormat) && !goes_to_check(options)
+}
+
+/// Whether `s2alloc check` gets the reports.
+pub fn goes_to_check(options: &Options) -> bool {
+    matches!(Sink::of(options), Sink::Check(_))
+}
+
+/// What `s2alloc check` gets goes to the developer, and so has the bytes too.
+fn redaction(options: &Options) -> Redaction {
+    match options.get(Key::Redact) {
+        0 => Redaction::Nothing,
+        1 => Redaction::All,
+        _ if goes_to_check(options) => Redaction::Nothing,
+        _ => Redaction::Bytes,
+    }
 }
 
 /// Whether messages take more care, and so more system calls, than a last `write` to standard error.
@@ -70,7 +86,7 @@ pub fn takes_care(options: &Options) -> bool {
 pub fn start(options: &Options) {
     match Sink::of(options) {
         Sink::Stderr if speaks_at_exit(options) => log::keep_stderr(looks_at_exit(options)),
-        Sink::Stderr | Sink::Syslog => {}
+        Sink::Stderr | Sink::Stdout | Sink::Syslog => {}
         Sink::File(pattern) => _ = sink::with_path(pattern, log::keep_file),
         Sink::Check(folder) => OUTBOX.lock().board = folder.board(),
     }
@@ -79,7 +95,7 @@ pub fn start(options: &Options) {
 /// Sends one report. It takes none of the heap's locks, and may be called while they are held.
 #[cold]
 pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stacks) {
-    let (sink, redact) = (Sink::of(options), options.is_on(Key::Redact));
+    let (sink, redact) = (Sink::of(options), redaction(options));
     let outbox = match entry {
         Entry::Signal => (0..CRASH_TRIES).find_map(|_| OUTBOX.try_lock()),
         _ => Some(OUTBOX.lock()),
@@ -121,7 +137,7 @@ pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stack
     if is_json(options) {
         let count = tally.filter(|tally| tally.signature == signature).map_or(1, |tally| tally.count);
         let _ = json::begin(message, origin, Some((signature, count)));
-        let _ = json::report(message, (fault, first.bytes()), origin.process, stacks, redact);
+        let _ = json::report(message, (fault, first.bytes()), origin.process, stacks, redact == Redaction::All);
     } else {
         message.push(first.bytes());
         let _ = plain::origin(message, origin);
@@ -180,7 +196,7 @@ fn note_of(options: &Options, line: fmt::Arguments, tally: Option<&Repeat>) {
 
 /// Sends the final count of each fault whose last repeat was left out.
 pub fn finish(options: &Options) {
-    if matches!(Sink::of(options), Sink::Check(_)) {
+    if goes_to_check(options) {
         return;
     }
     let repeats = &mut OUTBOX.lock().repeats;

@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::fmt::Write;
 
-use s2alloc_inspect::outlet::Target;
+use s2alloc_inspect::outlet::{Target, stdout, write_all};
 
 use super::check::{Folder, PATTERN};
 use super::log;
@@ -11,6 +11,8 @@ use super::text::Text;
 use crate::options::{Key, Options};
 use crate::sys::process;
 
+/// journald listens on the same socket.
+const SYSLOG_NAMES: [&[u8]; 3] = [b"syslog", b"journal", b"journald"];
 const SYSLOG_SOCKET: &CStr = c"/dev/log";
 /// The facility "user" at the level "critical" for a report, and "notice" for any other line.
 const SYSLOG_REPORT: u32 = 8 + 2;
@@ -20,6 +22,7 @@ const SYSLOG_NOTE: u32 = 8 + 5;
 #[derive(Clone, Copy)]
 pub enum Sink<'a> {
     Stderr,
+    Stdout,
     Syslog,
     File(&'a [u8]),
     Check(Folder<'a>),
@@ -29,7 +32,8 @@ impl<'a> Sink<'a> {
     pub fn of(options: &'a Options) -> Self {
         match options.text(Key::Log) {
             name if name.eq_ignore_ascii_case(b"stderr") => Self::Stderr,
-            name if name.eq_ignore_ascii_case(b"syslog") => Self::Syslog,
+            name if name.eq_ignore_ascii_case(b"stdout") => Self::Stdout,
+            name if SYSLOG_NAMES.iter().any(|known| name.eq_ignore_ascii_case(known)) => Self::Syslog,
             path => path.strip_suffix(PATTERN.as_bytes()).map_or(Self::File(path), |it| Self::Check(Folder(it))),
         }
     }
@@ -48,6 +52,7 @@ impl<'a> Sink<'a> {
     pub fn send(self, message: &[u8]) {
         let is_delivered = match self {
             Self::Stderr => false,
+            Self::Stdout => write_all(stdout(), message).is_ok(),
             Self::Syslog => log::deliver(Target::Socket(SYSLOG_SOCKET), message),
             Self::File(pattern) => with_path(pattern, |path| log::deliver(Target::File(path), message)) == Some(true),
             Self::Check(folder) => folder.append(message).is_some(),

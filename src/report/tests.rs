@@ -48,7 +48,13 @@ fn a_report_says_what_was_found() {
     ];
     for (kind, address, detail, expected) in cases {
         let mut text = String::new();
-        words::finding(&mut text, &Fault::new(kind, address, Some(BLOCK)).with(detail), Entry::Free, false).unwrap();
+        words::finding(
+            &mut text,
+            &Fault::new(kind, address, Some(BLOCK)).with(detail),
+            Entry::Free,
+            words::Redaction::Nothing,
+        )
+        .unwrap();
         assert_eq!(text, std::format!("{}: block 0x1000 of 24 bytes: {expected}; noticed by free", kind.name()));
     }
 }

@@ -23,8 +23,19 @@ impl fmt::Display for Counted {
     }
 }
 
-/// Writes what was found and by which call. If `redact`, that tells no address in the heap and none of its contents.
-pub fn finding(out: &mut dyn Write, fault: &Fault, entry: Entry, redact: bool) -> fmt::Result {
+/// What a report leaves out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Redaction {
+    Nothing,
+    /// The values of changed bytes, but for whether they are zeros.
+    Bytes,
+    /// All about the heap's contents, and its addresses.
+    All,
+}
+
+/// Writes what was found and by which call.
+pub fn finding(out: &mut dyn Write, fault: &Fault, entry: Entry, redaction: Redaction) -> fmt::Result {
+    let redact = redaction == Redaction::All;
     write!(out, "{}: ", fault.kind.name())?;
     match (fault.block, fault.detail) {
         (_, Detail::Signal { number, has_address, is_on_stack }) => {
@@ -50,7 +61,11 @@ pub fn finding(out: &mut dyn Write, fault: &Fault, entry: Entry, redact: bool) -
         }
     }
     match fault.detail {
-        Detail::Changed(change) if !redact => values(out, change)?,
+        Detail::Changed(change) if redaction == Redaction::Nothing => values(out, change)?,
+        Detail::Changed(change) if redaction == Redaction::Bytes => {
+            let are_zeros = change.values.iter().flatten().all(|&byte| byte == 0);
+            out.write_str(if are_zeros { ", to zeros" } else { ", not to zeros" })?;
+        }
         Detail::Touched { is_write: Some(is_write), .. } => {
             out.write_str(if is_write { ", by a write" } else { ", by a read" })?
         }

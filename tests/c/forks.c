@@ -59,18 +59,29 @@ static void add_handlers(void) {
 
 static atomic_bool is_forking;
 
-static void linger_in_fork(void) {
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_library(void) {
     is_forking = true;
-    usleep(200000);
+    pthread_mutex_lock(&library_lock);
 }
 
-/* Handlers that are registered before the allocator's run while it holds its locks. */
+static void unlock_library(void) {
+    pthread_mutex_unlock(&library_lock);
+}
+
+/* It runs before every constructor but the shared allocator's. */
 static void preinit(int argc, char **argv, char **environment) {
     (void)environment;
-    if (argc > 1 && strstr(argv[1], "with_handlers")) {
+    const char *name = argc > 1 ? argv[1] : "";
+    if (strstr(name, "the_loader")) {
+        /* Registered past the allocator, these run while it holds its locks. */
+        int (*add)(void (*)(void), void (*)(void), void (*)(void), void *) = dlsym(RTLD_NEXT, "__register_atfork");
+        CHECK(add(use_the_locks, use_the_locks, use_the_locks, NULL) == 0);
+    } else if (strstr(name, "with_handlers")) {
         add_handlers();
-    } else if (argc > 1 && strstr(argv[1], "while_handlers")) {
-        CHECK(pthread_atfork(linger_in_fork, NULL, NULL) == 0);
+    } else if (strstr(name, "early_handler")) {
+        CHECK(pthread_atfork(lock_library, unlock_library, unlock_library) == 0);
     }
 }
 
@@ -147,27 +158,84 @@ static void in_a_signal_handler(void) {
     _exit(0);
 }
 
-/* It finds the function as a library does that has been loaded since the start. */
-static void *register_handlers(void *unused) {
-    int (*add)(void *, void *, void *, void *) = dlsym(RTLD_DEFAULT, "__register_atfork");
-    is_in_place = true;
-    while (!is_forking) {
+static void *allocate_under_the_lock(void *unused) {
+    pthread_mutex_lock(&library_lock);
+    for (is_in_place = true; !is_forking;) {
         sched_yield();
     }
-    for (int i = 0; i < 100; i++) {
-        CHECK(add(NULL, NULL, NULL, NULL) == 0);
-    }
+    use_the_locks();
+    pthread_mutex_unlock(&library_lock);
     return unused;
 }
 
-/* glibc's list of handlers grows under a lock that its `fork` takes after each handler. */
-static void while_handlers_are_registered(void) {
-    pthread_t thread = start_thread(register_handlers, NULL);
+static void early_handler_waits_for_a_thread(void) {
+    pthread_t thread = start_thread(allocate_under_the_lock, NULL);
     while (!is_in_place) {
         sched_yield();
     }
     fork_once(NULL);
     join_thread(thread);
+}
+
+static void nothing(void) {}
+
+static void *register_handlers(void *unused) {
+    for (int i = 0; i < 2000; i++) {
+        CHECK(pthread_atfork(nothing, nothing, nothing) == 0);
+        if (i % 20 == 0) {
+            usleep(20);
+        }
+    }
+    stopping = true;
+    return unused;
+}
+
+static void fork_beside(void *(*work)(void *)) {
+    pthread_t thread = start_thread(work, NULL);
+    while (!stopping) {
+        fork_once(NULL);
+    }
+    join_thread(thread);
+}
+
+/* glibc's list of handlers grows under a lock that its `fork` takes after each handler. It does so ten times in a process. */
+static void while_handlers_are_registered(void) {
+    for (int round = 0; round < 20; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            fork_beside(register_handlers);
+            _exit(0);
+        }
+        CHECK(wait_for(child) == 0);
+    }
+}
+
+static size_t live_blocks(void) {
+    size_t (*stats)(size_t *, size_t) = dlsym(RTLD_DEFAULT, "s2alloc_stats"), blocks;
+    stats(&blocks, sizeof blocks);
+    return blocks;
+}
+
+static void many_handlers(void) {
+    size_t before = live_blocks();
+    register_handlers(NULL);
+    say("kept=%zu", live_blocks() - before);
+}
+
+/* With eight streams open, `popen` grows a list under its lock. */
+static void *run_commands(void *unused) {
+    for (int i = 0; i < 150; i++) {
+        FILE *command = popen("exit", "r");
+        CHECK(command != NULL && (i < 8 || pclose(command) == 0));
+        /* Its next calls then need the heap's locks. */
+        malloc_trim(0);
+    }
+    stopping = true;
+    return unused;
+}
+
+static void beside_popen(void) {
+    fork_beside(run_commands);
 }
 
 enum { PROCESSES = 8, DRAWS = 16 };
@@ -203,4 +271,5 @@ static void streams_differ(void) {
 }
 
 MAIN(CASE(while_threads_allocate), CASE(with_handlers_that_allocate), CASE(with_handlers_while_the_loader_is_locked),
-     CASE(in_a_signal_handler), CASE(while_handlers_are_registered), CASE(streams_differ))
+     CASE(in_a_signal_handler), CASE(while_handlers_are_registered), CASE(streams_differ),
+     CASE(early_handler_waits_for_a_thread), CASE(many_handlers), CASE(beside_popen))

@@ -170,6 +170,57 @@ static void fork_while_reporting(void) {
     join_thread(threads[1]);
 }
 
-MAIN(CASE(overflow), CASE(overflow_in_realloc), CASE(double_free), CASE(interior_free), CASE(write_after_free),
+static void into_a_full_pipe(void) {
+    static char all[256 * KIB];
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    if (fork() == 0) {
+        CHECK(dup2(ends[1], STDERR_FILENO) >= 0 && fcntl(STDERR_FILENO, F_SETFL, O_NONBLOCK) == 0);
+        while (write(STDERR_FILENO, all, 4 * KIB) > 0) {
+        }
+        double_free();
+        _exit(0);
+    }
+    close(ends[1]);
+    usleep(200000);
+    size_t used = 0;
+    for (ssize_t got; (got = read(ends[0], all + used, sizeof all - used)) > 0;) {
+        used += (size_t)got;
+    }
+    say("arrived=%d", memmem(all, used, "double free", 11) != NULL);
+}
+
+static void crash_handler(int number) {
+    _exit(number);
+}
+
+static volatile unsigned char *block_to_misuse(size_t size) {
+    CHECK(!numbers[0] || signal(SIGSEGV, crash_handler) != SIG_ERR);
+    return allocate(size);
+}
+
+static void read_freed_large_block(void) {
+    volatile unsigned char *block = block_to_misuse(70000);
+    release((void *)block);
+    CHECK(block[100] == 0 && block[69999] == 0);
+}
+
+/* The guard starts at the next page, unless the canary has spilt into that. */
+static void read_past_large_block(void) {
+    volatile unsigned char *block;
+    do {
+        block = block_to_misuse(70000);
+    } while (((uintptr_t)block + 70000 + 15) % page_size() < 32);
+    (void)block[70000 + page_size() - ((uintptr_t)block + 70000) % page_size()];
+}
+
+static void run_away(void) {
+    for (volatile unsigned char *at = block_to_misuse(24);; at++) {
+        *at = 1;
+    }
+}
+
+MAIN(CASE(into_a_full_pipe), CASE(read_freed_large_block), CASE(read_past_large_block), CASE(run_away),
+     CASE(overflow), CASE(overflow_in_realloc), CASE(double_free), CASE(interior_free), CASE(write_after_free),
      CASE(overflow_never_freed), CASE(daemon_with_rotation), CASE(only_write_allowed), CASE(trapped_syslog),
      CASE(faulty_requests), CASE(work_between_mistakes), CASE(fork_while_reporting))

@@ -75,7 +75,7 @@ static inline void apply_refusals(void) {
         {OLD_KERNEL, SYS_ioctl, ENOTTY},   {OLD_KERNEL, CLOSE_RANGE, ENOSYS},
         {NO_PROC, SYS_readlinkat, ENOENT}, {NO_COPY, SYS_process_vm_writev, EPERM},
         {NO_THREADS, SYS_clone, EAGAIN},   {OLD_TRACKING, SYS_uname, ENOSYS},
-        {NO_CLOCK, SYS_clock_gettime, EPERM},
+        {NO_CLOCK, SYS_clock_gettime, EPERM}, {OLD_KERNEL, SYS_unshare, EPERM},
     };
     for (size_t i = 0; i < COUNT(calls); i++) {
         if (numbers[0] & calls[i].bit) {

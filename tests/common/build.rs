@@ -89,10 +89,11 @@ pub fn library() -> &'static Path {
     PATH.get_or_init(|| env::var_os("S2ALLOC_TEST_LIBRARY").map_or_else(|| build_library("library", ""), PathBuf::from))
 }
 
-/// The library with the `test-hooks` feature, which obeys `S2ALLOC_TEST`.
+/// The library with the `test-hooks` feature, which obeys `S2ALLOC_TEST`. `S2ALLOC_TEST_HOOKED_LIBRARY` may name one.
 pub fn hooked_library() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
-    PATH.get_or_init(|| build_library("hooked-library", "test-hooks"))
+    let build = || build_library("hooked-library", "test-hooks");
+    PATH.get_or_init(|| env::var_os("S2ALLOC_TEST_HOOKED_LIBRARY").map_or_else(build, PathBuf::from))
 }
 
 /// Builds a user's package that depends on the crate, and gives the folder of what it built.
@@ -121,7 +122,7 @@ fn compiler(source: &Path) -> Command {
         let name = cross.or_else(|| env::var("CXX").ok());
         (name.unwrap_or("c++".into()), "-std=gnu++17")
     } else {
-        let name = linker.or_else(|| env::var("CC").ok());
+        let name = linker.or_else(|| env::var("S2ALLOC_TEST_CC").or(env::var("CC")).ok());
         (name.unwrap_or("cc".into()), "-std=gnu11")
     };
     let mut command = Command::new(name);
@@ -147,7 +148,7 @@ pub fn compile_with(file: &str, flags: &[&str]) -> PathBuf {
 
     let source = root().join("tests/c").join(file);
     let mut hasher = DefaultHasher::new();
-    (triple(), &source, flags).hash(&mut hasher);
+    (triple(), &source, flags, env::var_os("S2ALLOC_TEST_CC")).hash(&mut hasher);
     let key = hasher.finish();
 
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);

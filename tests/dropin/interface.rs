@@ -20,7 +20,12 @@ const OPERATORS: &str = "_Znwm _Znam _ZnwmSt11align_val_t _ZnamSt11align_val_t _
     _ZdaPvmSt11align_val_t";
 
 /// What code from `s2alloc cc` uses.
-const COMPILED: &str = "__s2alloc_path_v1 __s2alloc_shadow_v1 __s2alloc_read_v1 __s2alloc_write_v1";
+const COMPILED: &str = "__s2alloc_path_v1 __s2alloc_shadow_v1 __s2alloc_read_v1 __s2alloc_write_v1 \
+    __s2alloc_needs_uses_v1 __s2alloc_needs_paths_v1";
+
+/// What is kept apart from `fork`, with the pattern that exports the first; and jemalloc's functions.
+const OTHERS: &str =
+    "__register_atfork __register_atfork* popen mallocx rallocx xallocx sallocx nallocx dallocx sdallocx";
 
 /// `readelf` comes with the linker that a C compiler needs.
 fn readelf(option: &str) -> String {
@@ -41,17 +46,24 @@ fn the_library_exports_its_interface_and_nothing_else() {
         .filter(|name| !name.starts_with("s2alloc_"))
         .filter(|name| !OPTIONAL_NAMES.split(' ').any(|optional| optional == *name))
         .collect();
-    assert_eq!(exported, [C_NAMES, OPERATORS, COMPILED].iter().flat_map(|names| names.split(' ')).collect());
+    assert_eq!(exported, [C_NAMES, OPERATORS, COMPILED, OTHERS].iter().flat_map(|names| names.split(' ')).collect());
 }
 
 #[test]
 fn the_library_needs_only_libc() {
+    const LIBCS_PARTS: [&str; 3] = ["ld-linux", "libpthread.so", "libdl.so"];
     let section = readelf("--dynamic");
     let needed = section.lines().filter(|line| line.contains("(NEEDED)"));
     let names = needed.filter_map(|line| line.split(['[', ']']).nth(1));
-    let besides_the_loader: Vec<_> = names.filter(|name| !name.starts_with("ld-linux")).collect();
-    assert_eq!(besides_the_loader, ["libc.so.6"]);
+    let others: Vec<_> = names.filter(|name| !LIBCS_PARTS.iter().any(|part| name.starts_with(part))).collect();
+    assert_eq!(others, ["libc.so.6"]);
     assert!(!readelf("--dyn-syms").contains("__tls_get_addr"));
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_library_is_marked_for_shadow_stacks() {
+    assert!(readelf("--notes").contains("SHSTK"));
 }
 
 /// One test for each case of `contract.c`, which is named for the behaviour.

@@ -10,7 +10,7 @@ const PLUGIN: [&str; 3] = ["-DPLUGIN", "-shared", "-fPIC"];
 
 /// Compiles `file` with `flags`, and links it with the shared library.
 fn linked(file: &str, flags: &[&str]) -> PathBuf {
-    let folder = common::scratch("linked");
+    let folder = common::scratch(&format!("linked-{}", common::library().display().to_string().replace('/', "-")));
     let _ = symlink(common::library(), folder.join("libs2alloc.so.0"));
     let path = format!("-Wl,--no-as-needed,-rpath,{}", folder.display());
     compile_with(file, &[flags, &[&path, common::library().to_str().unwrap()]].concat())

@@ -5,6 +5,8 @@ mod buffers;
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
+mod forks;
+mod host;
 mod interface;
 mod linking;
 mod plugin;

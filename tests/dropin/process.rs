@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::process::Command;
 use std::{mem, thread};
 
-use crate::common::{self, FULL_PROFILES, Outcome, RANDOM_PROFILES, Run, emulated, qemu_lacks};
+use crate::common::{self, FULL_PROFILES, Outcome, Run, emulated, qemu_lacks};
 use crate::{in_full_profiles, passes, passes_with, program};
 
 /// Half of the default `vm.max_map_count`, and some for the program's own.
@@ -173,59 +173,6 @@ fn a_library_that_wraps_libc_is_never_called() {
     }
     let misuse = program("misuse.c double_free 100").also_preload(&wrapper);
     misuse.run().assert_report("double free");
-}
-
-#[test]
-fn fork_does_not_deadlock() {
-    let alone = qemu_lacks("a fork that is safe beside busy threads");
-    for hooks in ["", "key_tls"] {
-        let line = format!("forks.c with_handlers_that_allocate {}", u8::from(alone));
-        passes_with(hooks, &line);
-    }
-    if !alone {
-        passes("forks.c while_threads_allocate");
-    }
-}
-
-#[test]
-fn a_program_with_one_thread_may_fork_in_a_signal_handler() {
-    for options in ["default", "strict,trace", "contexts=on", "sweep=on"] {
-        if options != "sweep=on" || !qemu_lacks("a way to stop threads") {
-            program("forks.c in_a_signal_handler").options(options).run().assert_clean();
-        }
-    }
-}
-
-/// Only where the allocator is linked in do other handlers run inside its own.
-#[test]
-fn a_fork_handler_that_is_traced_does_not_wait_for_the_loader() {
-    if qemu_lacks("a fork that is safe beside busy threads") {
-        return;
-    }
-    let archive = common::hooked_library().with_extension("a");
-    let run = Run::plain(common::compile_with("forks.c", &[archive.to_str().unwrap()]));
-    run.arg("with_handlers_while_the_loader_is_locked").options("trace").hooks("no_find_object").run().assert_clean();
-}
-
-#[test]
-fn fork_does_not_deadlock_with_a_thread_that_registers_handlers() {
-    if !qemu_lacks("a fork that is safe beside busy threads") {
-        let archive = common::library().with_extension("a");
-        let run = Run::plain(common::compile_with("forks.c", &[archive.to_str().unwrap()]));
-        run.arg("while_handlers_are_registered").run().assert_clean();
-    }
-}
-
-/// Two processes draw the same 16 blocks, at 7 bits each, once in 2^100.
-#[test]
-fn parent_and_children_get_different_random_streams() {
-    for size in [16, 5000, 100_000] {
-        for profile in RANDOM_PROFILES {
-            for warm in [0, 1] {
-                program(&format!("forks.c streams_differ {size} {warm}")).options(profile).run().assert_clean();
-            }
-        }
-    }
 }
 
 #[test]

@@ -95,8 +95,19 @@ impl Jobs {
         self.words.iter().any(|word| word == argument)
     }
 
-    pub fn rival_sanitizer(&self) -> Option<&str> {
+    /// A flag by which the program would get another `malloc`.
+    pub fn rival_flag(&self) -> Option<String> {
+        let profiles =
+            |word: &OsString| word.to_str().is_some_and(|word| word.split('=').next() == Some("-fmemory-profile"));
+        // At the link, only its library shows it.
+        let links_profiler = |word: &OsString| word.to_string_lossy().contains("clang_rt.memprof");
+        if self.words.iter().any(|word| profiles(word) || links_profiler(word)) {
+            return Some("-fmemory-profile".into());
+        }
         let lists = self.words.iter().filter_map(|word| word.to_str()?.strip_prefix("-fsanitize="));
-        lists.flat_map(|list| list.split(',')).find(|name| RIVALS.contains(name))
+        lists
+            .flat_map(|list| list.split(','))
+            .find(|name| RIVALS.contains(name))
+            .map(|name| format!("-fsanitize={name}"))
     }
 }

@@ -70,9 +70,8 @@ impl Compile {
         let arguments = Arguments::read(words)?;
         let clang = Clang::find(mode)?;
         let jobs = clang.jobs(arguments.all())?;
-        if let Some(sanitizer) = jobs.rival_sanitizer() {
-            let message =
-                format!("-fsanitize={sanitizer} brings an allocator of its own, so it cannot go with s2alloc");
+        if let Some(flag) = jobs.rival_flag() {
+            let message = format!("{flag} brings an allocator of its own, so it cannot go with s2alloc");
             return Err(Failure::new(Cause::Usage, message));
         }
         let compiling = compiling(&plugin()?, arguments.passes);

@@ -117,6 +117,18 @@ impl<'m> Module<'m> {
         self.keep(Value::new(global));
     }
 
+    /// Has the loader call a function that is defined elsewhere, and takes no arguments.
+    pub fn add_constructor(self, name: &CStr) {
+        let ty = llvm!(LLVMFunctionType(llvm_sys::core::LLVMVoidTypeInContext(self.context()), [].as_mut_ptr(), 0, 0));
+        let function = llvm!(LLVMAddFunction(self.0, name.as_ptr(), ty));
+        let global = llvm!(LLVMAddGlobal(self.0, self.pointer().0, c"s2alloc.constructor".as_ptr()));
+        llvm!(LLVMSetInitializer(global, function));
+        llvm!(LLVMSetLinkage(global, LLVMLinkage::LLVMPrivateLinkage));
+        llvm!(LLVMSetSection(global, c".init_array".as_ptr()));
+        llvm!(LLVMSetAlignment(global, 8));
+        self.keep(Value::new(global));
+    }
+
     /// Makes the optimiser treat a global as having uses that it cannot see.
     pub fn keep(self, global: Value<'m>) {
         assert!(global.is_global());

@@ -68,13 +68,15 @@ fn a_shared_library_is_checked_in_any_host_that_has_s2alloc() {
 
     let plain = output(clang().args([&host, &library]), folder.join("plain"));
     let unchecked = Run::plain(&plain).run();
-    assert!(unchecked.signal().is_none() && unchecked.stderr.is_empty(), "{unchecked}");
+    assert!(unchecked.signal().is_none() && unchecked.stderr.contains("s2alloc: uses is off: "), "{unchecked}");
     assert_stale(&Run::plain(&plain).env("LD_PRELOAD", built("libs2alloc.so")).run(), ACCESS);
 
     let loader = output(wrapper("cc").args([source("host.c")]), folder.join("loader"));
     assert_stale(&Run::plain(loader).args([&library]).run(), ACCESS);
 
     let plain_loader = output(wrapper("cc").args([&host]), folder.join("plain-loader"));
+    let late = Run::plain(&plain_loader).args([&library]).run();
+    assert!(late.stderr.contains("uses is off: code from s2alloc cc was loaded after the start"), "{late}");
     assert_stale(&Run::plain(plain_loader).args([&library]).options("uses=on").run(), ACCESS);
 }
 

@@ -135,6 +135,7 @@ fn what_cannot_be_protected_is_refused() {
     for (flags, status, message) in [
         ("-c --target=i686-linux-gnu", 1, "s2alloc instruments only 64-bit Linux on x86-64 or AArch64, and not i686"),
         (&format!("--target={other}-linux-gnu"), 125, &format!("libs2alloc.so is not a library for {other}")[..]),
+        ("-fmemory-profile", 2, "-fmemory-profile brings an allocator of its own"),
         ("-fsanitize=undefined,address", 2, "-fsanitize=address brings an allocator of its own"),
     ] {
         assert_fails(&shell(&folder, &format!("CC {flags} main.c")), status, message);

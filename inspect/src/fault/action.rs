@@ -1,17 +1,16 @@
 //! libc's `sigaction`, past any detour of ours.
+#![allow(unsafe_code)]
 
 use core::ffi::c_int;
 use core::mem::{transmute, zeroed};
 use core::ptr::null;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use libc::sigaction;
 use s2alloc_linux::process::keeping_errno;
 
-pub type Sigaction = unsafe extern "C" fn(c_int, *const sigaction, *mut sigaction) -> c_int;
+use super::watch::original_sigaction;
 
-/// libc's function, once ours stands in front of it; or zero.
-pub static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
+pub type Sigaction = unsafe extern "C" fn(c_int, *const sigaction, *mut sigaction) -> c_int;
 
 /// Sets the action if one is given, and answers with the one before.
 ///
@@ -20,7 +19,7 @@ pub static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
 pub unsafe fn exchange(signal: c_int, action: Option<&sigaction>) -> Option<sigaction> {
     // SAFETY: that is the function's type, zero is a valid action, and both pointers are null or live.
     keeping_errno(|| unsafe {
-        let call = transmute::<usize, Option<Sigaction>>(ORIGINAL.load(Relaxed)).unwrap_or(sigaction);
+        let call = transmute::<usize, Option<Sigaction>>(original_sigaction()).unwrap_or(sigaction);
         let mut before = zeroed();
         (call(signal, action.map_or(null(), |action| action), &mut before) == 0).then_some(before)
     })

@@ -1,4 +1,5 @@
 //! An alternate signal stack for every thread, without which no handler runs once the thread's own has overflowed.
+#![allow(unsafe_code)]
 
 use core::arch::naked_asm;
 use core::ffi::{c_int, c_void};
@@ -16,7 +17,10 @@ const GUARD: usize = 64 << 10;
 /// The program's own handlers may run here too, and take it for granted that they have a thread's whole stack.
 const LEN: usize = 1 << 20;
 
-static CREATE: Detour = Detour::new(c"pthread_create", create as *const ());
+crate::sealed! {
+    static CREATE: [Detour; 1] = [Detour::new(c"pthread_create", create as *const ())];
+}
+
 /// Its destructor sees threads end.
 static KEY: AtomicU32 = AtomicU32::new(0);
 
@@ -36,7 +40,7 @@ pub fn give_every_thread_a_stack() {
         map().inspect(|&stack| install(stack));
         if libc::pthread_key_create(&mut key, Some(remove)) == 0 {
             KEY.store(key, Relaxed);
-            detour_libc(core::slice::from_ref(&CREATE));
+            detour_libc(&CREATE);
         }
     }
 }
@@ -90,7 +94,7 @@ fn start_in(stack: *mut c_void) -> *mut Start {
 unsafe extern "C" fn create(thread: usize, attributes: usize, routine: usize, argument: usize) -> c_int {
     // SAFETY: these are the caller's arguments, for the function that it meant. The stack is new, and goes to the thread.
     unsafe {
-        let libcs = transmute::<usize, unsafe extern "C" fn(usize, usize, usize, usize) -> c_int>(CREATE.original());
+        let libcs = transmute::<usize, unsafe extern "C" fn(usize, usize, usize, usize) -> c_int>(CREATE[0].original());
         let Some(stack) = map() else { return libcs(thread, attributes, routine, argument) };
         start_in(stack).write(Start { routine, argument });
         let answer = libcs(thread, attributes, begin as *const () as usize, stack.expose_provenance());

@@ -3,6 +3,7 @@
 //! It goes in front of the action in force, with the same flags and mask. A program may then put its
 //! own in front of ours and pass faults back, and we may go in front of that. So that such a chain
 //! never loops, each handler that we displace gets an entry point of its own.
+#![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_void};
 use core::mem::{transmute, zeroed};
@@ -17,7 +18,7 @@ use s2alloc_linux::process::{keeping_errno, kernel_page};
 use s2alloc_linux::syscall::syscall;
 
 use super::action::{current, exchange};
-use super::trap::{Trap, Verdict};
+use super::trap::{Observer, Trap, Verdict};
 use crate::os::once::SetOnce;
 use crate::os::stack::GuardedStack;
 use crate::os::workspace;
@@ -29,7 +30,7 @@ const ENTRIES: [Handler; 8] =
 
 /// The handler that each entry point stands in front of, and whether that takes three arguments.
 static DISPLACED: [SetOnce<(usize, bool)>; ENTRIES.len()] = [const { SetOnce::new() }; ENTRIES.len()];
-static OBSERVER: SetOnce<fn(&Trap) -> Verdict> = SetOnce::new();
+static OBSERVER: SetOnce<Observer> = SetOnce::new();
 /// The stack on which the observer runs, or null while a thread has it. The one that Rust gives its handlers leaves
 /// about 4 KiB.
 static SPARE: AtomicPtr<GuardedStack> = AtomicPtr::new(null_mut());
@@ -37,7 +38,7 @@ static SPARE: AtomicPtr<GuardedStack> = AtomicPtr::new(null_mut());
 static RUNS_ONCE: AtomicBool = AtomicBool::new(false);
 
 /// Names the observer, and answers whether it is the first.
-pub fn observe(observer: fn(&Trap) -> Verdict) -> bool {
+pub fn observe(observer: Observer) -> bool {
     let is_first = OBSERVER.set(observer);
     if is_first {
         // The default action always has an entry point.
@@ -100,7 +101,7 @@ fn show(index: usize, trap: &Trap) -> Verdict {
     if LAST[0].load(Relaxed) == address && LAST[1].load(Relaxed) != index {
         return Verdict::Reported;
     }
-    let verdict = OBSERVER.get().map_or(Verdict::Foreign, |observer| observer(trap));
+    let verdict = OBSERVER.get().map_or(Verdict::Foreign, |observer| (observer.explain)(trap));
     if verdict == Verdict::Reported && trap.address.is_some() {
         LAST[0].store(address, Relaxed);
         LAST[1].store(index, Relaxed);
@@ -129,7 +130,7 @@ fn open(address: usize) -> bool {
 unsafe extern "C" fn entry<const INDEX: usize>(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let Some(&(handler, takes_three)) = DISPLACED[INDEX].get() else { return };
     let trap = Trap::read(signal, info.addr(), context.addr(), handler == SIG_DFL);
-    if let Some(trap) = &trap {
+    if let Some(trap) = trap.as_ref().filter(|trap| OBSERVER.get().is_some_and(|it| (it.is_concerned)(trap))) {
         let mut verdict = Verdict::Foreign;
         keeping_errno(|| on_spare_stack(&mut || verdict = show(INDEX, trap)));
         if verdict == Verdict::Excused && trap.address.is_some_and(open) {

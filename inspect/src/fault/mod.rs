@@ -7,5 +7,5 @@ mod trap;
 mod watch;
 
 pub use handler::observing_function;
-pub use trap::{Trap, Verdict};
+pub use trap::{Observer, Trap, Verdict};
 pub use watch::FaultWatch;

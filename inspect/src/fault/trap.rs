@@ -1,4 +1,5 @@
 //! What a signal's frame says of its cause.
+#![allow(unsafe_code)]
 
 use core::ffi::c_int;
 use core::mem::offset_of;
@@ -24,6 +25,15 @@ pub struct Trap {
     pub is_fatal: bool,
     /// Whether it is sure to come again when the handler returns.
     pub(super) recurs: bool,
+}
+
+/// Who is shown traps.
+#[derive(Clone, Copy)]
+pub struct Observer {
+    /// Whether it has anything to say of a trap. This takes little stack, and makes no system call.
+    pub is_concerned: fn(&Trap) -> bool,
+    /// Says it, on a stack of our own.
+    pub explain: fn(&Trap) -> Verdict,
 }
 
 /// What an observer has made of a trap.

@@ -2,6 +2,7 @@
 //!
 //! Where libc's functions can be detoured, ours goes back in front within each call that displaces it, and the program is
 //! told only of its own. That takes no system call that the program has not just made itself.
+#![allow(unsafe_code)]
 
 use core::ffi::c_int;
 use core::mem::transmute;
@@ -9,8 +10,8 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, sigaction};
 
-use super::action::{ORIGINAL, Sigaction, current, exchange};
-use super::trap::{Trap, Verdict};
+use super::action::{Sigaction, current, exchange};
+use super::trap::Observer;
 use super::{alternate, handler};
 use crate::image::{self, Detour, detour_libc};
 use crate::os::signals::bit;
@@ -20,11 +21,24 @@ const CRASHES: [c_int; 6] = [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT];
 /// The signals whose handlers we stay in front of.
 static WATCHED: AtomicU64 = AtomicU64::new(0);
 
-static SETTERS: [Detour; 3] = [
-    Detour::new(c"sigaction", set_action as *const ()),
-    Detour::new(c"signal", set_handler::<1> as *const ()),
-    Detour::new(c"__sysv_signal", set_handler::<2> as *const ()),
-];
+crate::sealed! {
+    /// Every function of libc's that installs a handler.
+    static SETTERS: [Detour; 8] = [
+        Detour::new(c"sigaction", set_action::<0> as *const ()),
+        Detour::new(c"__sigaction", set_action::<1> as *const ()),
+        Detour::new(c"signal", set_handler::<2> as *const ()),
+        Detour::new(c"ssignal", set_handler::<3> as *const ()),
+        Detour::new(c"bsd_signal", set_handler::<4> as *const ()),
+        Detour::new(c"sysv_signal", set_handler::<5> as *const ()),
+        Detour::new(c"__sysv_signal", set_handler::<6> as *const ()),
+        Detour::new(c"sigset", set_handler::<7> as *const ()),
+    ];
+}
+
+/// libc's `sigaction`, once ours stands in front of it; or zero.
+pub(super) fn original_sigaction() -> usize {
+    SETTERS[0].original()
+}
 
 fn follow(signal: c_int) {
     if WATCHED.load(Relaxed) & bit(signal) != 0 {
@@ -32,10 +46,14 @@ fn follow(signal: c_int) {
     }
 }
 
-unsafe extern "C" fn set_action(signal: c_int, action: *const sigaction, before: *mut sigaction) -> c_int {
+unsafe extern "C" fn set_action<const WHICH: usize>(
+    signal: c_int,
+    action: *const sigaction,
+    before: *mut sigaction,
+) -> c_int {
     // SAFETY: these are the caller's arguments, for the function that it meant, which fills in `before`.
     unsafe {
-        let answer = transmute::<usize, Sigaction>(SETTERS[0].original())(signal, action, before);
+        let answer = transmute::<usize, Sigaction>(SETTERS[WHICH].original())(signal, action, before);
         if answer == 0 {
             before.as_mut().map(handler::unwrap);
             if !action.is_null() {
@@ -62,15 +80,14 @@ pub struct FaultWatch {
 }
 
 impl FaultWatch {
-    /// Names the function that is shown each SIGSEGV, and with `crashes` each other signal that is about to end the
+    /// Names the observer that is shown each SIGSEGV, and with `crashes` each other signal that is about to end the
     /// process. Only the first call succeeds, and it is for the start of the heap. Unless the watch
     /// [looks after itself](Self::is_automatic), nothing is shown before [`Self::stay_in_front`], and then only SIGSEGV.
-    pub fn new(observer: fn(&Trap) -> Verdict, crashes: bool) -> Option<Self> {
+    pub fn new(observer: Observer, crashes: bool) -> Option<Self> {
         handler::observe(observer).then_some(())?;
         let bound = core::hint::black_box(sigaction as Sigaction as usize);
         // SAFETY: each calls libc's, and hides our handler.
         let is_detoured = unsafe { detour_libc(&SETTERS) };
-        ORIGINAL.store(SETTERS[0].original(), Relaxed);
         // A program with the allocator in it may have had its calls taken by a preloaded copy, which ours then do not see.
         let is_detoured = is_detoured && (bound == SETTERS[0].original() || !image::program_holds_allocator());
         let signals = if crashes { &CRASHES[..] } else { &CRASHES[..1] };

@@ -1,4 +1,5 @@
 //! What one loaded file says of itself.
+#![allow(unsafe_code)]
 
 use core::ops::Range;
 use core::ptr::with_exposed_provenance;

@@ -1,6 +1,7 @@
 //! Asking the loader for images.
 //!
 //! An image is lent only while it cannot be unloaded: under the loader's lock, or for code that this thread is running.
+#![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::with_exposed_provenance;
@@ -66,14 +67,19 @@ pub fn prepare() {
 }
 
 /// Whether libc is a shared glibc of this version or a later one.
-pub(super) fn has_glibc(_least: [u32; 2]) -> bool {
-    #[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+pub(super) fn has_glibc(least: [u32; 2]) -> bool {
+    !cfg!(target_feature = "crt-static") && glibc_is_at_least(least)
+}
+
+/// Whether libc is a glibc of this version or a later one.
+pub fn glibc_is_at_least(_least: [u32; 2]) -> bool {
+    #[cfg(target_env = "gnu")]
     {
         // SAFETY: the version is a constant C string.
         let version = core::str::from_utf8(unsafe { text(libc::gnu_get_libc_version()) }).unwrap_or("");
         version.split('.').map(|part| part.parse().unwrap_or(0)).ge(_least)
     }
-    #[cfg(not(all(target_env = "gnu", not(target_feature = "crt-static"))))]
+    #[cfg(not(target_env = "gnu"))]
     false
 }
 

@@ -3,6 +3,9 @@
 mod detour;
 mod file;
 mod loader;
+mod patch;
+mod sandbox;
+mod sealed;
 mod symbols;
 mod takeover;
 
@@ -10,7 +13,9 @@ pub use detour::{Detour, detour_libc, detour_own};
 pub use file::Image;
 pub(crate) use loader::{containing, is_never_unloaded};
 pub use loader::{
-    each, freeze, prepare, program_has_loader, program_holds_allocator, spare_children, thaw, working_directory,
+    each, freeze, glibc_is_at_least, prepare, program_has_loader, program_holds_allocator, spare_children, thaw,
+    working_directory,
 };
+pub use sandbox::watch_for_sandbox;
 pub use symbols::{definition, leads_to};
-pub use takeover::{take_over_libc, watch_for_sandbox};
+pub use takeover::take_over_libc;

@@ -1,4 +1,5 @@
 //! Looking up an image's dynamic symbols. Unlike `dlsym`, this never allocates, and tells a definition from a stub.
+#![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char};
 use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};

@@ -4,95 +4,113 @@
 //! `dlsym` on libc's handle. Either would get a `free` that does not know the process's blocks.
 //!
 //! A change reaches only what is bound afterwards: lazily, or in a library that is loaded later.
+#![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_int};
-use core::mem::transmute;
+use core::ffi::CStr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 
-use super::detour::{Detour, detour_libc, is_libc, repoint};
-use super::file::Image;
-use super::loader::{each, has_glibc};
+use super::detour::{Detour, is_libc};
+use super::loader::each;
+use super::patch::repoint;
+use super::sealed::Unsealed;
 use super::symbols::definition;
-use crate::os::once::SetOnce;
-use crate::os::signals;
 
-/// The functions that blocks pass through. Each costs a private page of libc's table, so the others are left.
-const NAMES: [&CStr; 12] = [
+/// The functions of libc's heap.
+const FAMILY: [&CStr; 30] = [
     c"malloc",
     c"calloc",
     c"realloc",
+    c"reallocarray",
     c"free",
     c"free_sized",
     c"free_aligned_sized",
+    c"cfree",
     c"aligned_alloc",
     c"memalign",
     c"posix_memalign",
     c"valloc",
     c"pvalloc",
     c"malloc_usable_size",
+    c"malloc_trim",
+    c"malloc_stats",
+    c"malloc_info",
+    c"mallopt",
+    c"mallinfo",
+    c"mallinfo2",
+    c"__libc_malloc",
+    c"__libc_calloc",
+    c"__libc_realloc",
+    c"__libc_reallocarray",
+    c"__libc_free",
+    c"__libc_memalign",
+    c"__libc_valloc",
+    c"__libc_pvalloc",
+    c"__libc_mallopt",
+    c"__libc_mallinfo",
 ];
-const REGISTER: &CStr = c"__register_atfork";
 
-type Targets = ArrayVec<(&'static CStr, usize), { NAMES.len() + 1 }>;
-/// Runs some work while no other thread is between the fork handlers.
-type BetweenForks = fn(&mut dyn FnMut());
-type Register = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
-
-static REGISTERING: SetOnce<(BetweenForks, Register)> = SetOnce::new();
-
-/// `pthread_atfork` calls `malloc` under a lock that `fork` takes again after the allocator has taken its own.
-unsafe extern "C" fn register(prepare: usize, parent: usize, child: usize, owner: usize) -> c_int {
-    let mut answer = libc::ENOMEM;
-    if let Some((between_forks, libcs)) = REGISTERING.get() {
-        // SAFETY: these are the caller's arguments, for the function that it meant.
-        between_forks(&mut || answer = unsafe { libcs(prepare, parent, child, owner) });
-    }
-    answer
+/// The definition that one of ours hides.
+#[derive(Clone, Copy)]
+struct Hidden {
+    address: usize,
+    is_libcs: bool,
 }
 
-/// Lends `work` libc and our own functions, if this code exports `malloc` and comes before glibc. It is then never unloaded.
-fn with_libc<R>(mut work: impl FnMut(&Image, &mut Targets) -> R) -> Option<R> {
-    let (mut ours, mut result) = (Targets::new(), None);
+/// The next definition of `name` after this code's file, or else libc's.
+fn hidden(name: &CStr) -> Option<Hidden> {
+    let (mut is_after, mut found) = (false, None);
     each(&mut |image| {
-        if image.holds_allocator() {
-            ours.extend(NAMES.into_iter().filter_map(|name| Some((name, definition(image, name)?))));
-            return ours.first().is_none_or(|&(name, _)| name != NAMES[0]);
-        }
-        let is_libc = is_libc(image);
-        result = (is_libc && !ours.is_empty()).then(|| work(image, &mut ours));
-        is_libc
+        let here = definition(image, name).map(|address| Hidden { address, is_libcs: is_libc(image) });
+        found = here.filter(|here| is_after || here.is_libcs).or(found);
+        let is_done = is_after && here.is_some();
+        is_after |= image.holds_allocator();
+        is_done
     });
-    result
+    found
 }
 
-/// Points libc's allocation functions at ours, where ours serve the process. The answer is false if the system refused.
-pub fn take_over_libc(between_forks: BetweenForks) -> bool {
-    let outcome = with_libc(|libc, targets| {
-        // An earlier `fork` holds that lock all through its handlers, so there is no deadlock, and waiting would make one.
-        if let Some(libcs) = definition(libc, REGISTER).filter(|_| has_glibc([2, 36])) {
-            // SAFETY: that is the function's type.
-            REGISTERING.set((between_forks, unsafe { transmute::<usize, Register>(libcs) }));
-            targets.push((REGISTER, register as Register as usize));
-        }
-        // SAFETY: each has the contract of the function that it replaces.
-        unsafe { repoint(libc, targets.iter().copied()) }
-    });
-    outcome != Some(None)
-}
-
-/// Watches libc's `prctl` for the steps into a seccomp sandbox, after which a report is no more than a `write`.
-pub fn watch_for_sandbox() {
-    type Prctl = unsafe extern "C" fn(c_int, usize, usize, usize, usize) -> c_int;
-    static PRCTL: Detour = Detour::new(c"prctl", prctl as *const ());
-    unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
-        if matches!(option, libc::PR_SET_NO_NEW_PRIVS | libc::PR_SET_SECCOMP) {
-            signals::note_sandbox();
-        }
-        // SAFETY: these are the caller's arguments, for the function that it meant. On these targets, variadic
-        // integers are passed as fixed ones are.
-        unsafe { transmute::<usize, Prctl>(PRCTL.original())(option, a, b, c, d) }
+impl Detour {
+    /// For one that is exported under its name, the function that it passes calls on to. A static program has none.
+    pub fn next(&self) -> Option<usize> {
+        Some(self.original()).filter(|&known| known != 0).or_else(|| Some(hidden(self.name)?.address))
     }
-    // SAFETY: ours only looks at the arguments.
-    unsafe { detour_libc(core::slice::from_ref(&PRCTL)) };
+}
+
+/// Points libc's allocation functions at ours, where ours serve the process; and those that the `wrappers` stand in front of.
+/// The answer is false if the system refused.
+///
+/// # Safety
+/// This code is being loaded. Each wrapper has the contract of libc's function, and passes calls on by [`Detour::next`].
+pub unsafe fn take_over_libc(wrappers: &[Detour]) -> bool {
+    let (mut ours, mut is_before_libc) = (ArrayVec::<_, { FAMILY.len() + 4 }>::new(), false);
+    each(&mut |image| {
+        if image.holds_allocator() && definition(image, c"malloc").is_some() {
+            ours.extend(FAMILY.into_iter().filter_map(|name| Some((name, definition(image, name)?))));
+        }
+        is_before_libc = is_libc(image) && !ours.is_empty();
+        is_libc(image)
+    });
+    if !is_before_libc {
+        return true;
+    }
+    // SAFETY: the loader is running this file's constructors.
+    if let Some(_unsealed) = unsafe { Unsealed::around(wrappers) } {
+        for wrapper in wrappers {
+            let Some(next) = hidden(wrapper.name) else { continue };
+            wrapper.original.store(next.address, Relaxed);
+            // Another library's wrapper would ask libc for the function, and get ours again.
+            if next.is_libcs {
+                let _ = ours.try_push((wrapper.name, wrapper.to.addr()));
+            }
+        }
+    }
+    let mut is_done = false;
+    each(&mut |image| {
+        // SAFETY: each has the contract of the function that it replaces. Code that exports `malloc` is never unloaded.
+        is_done = is_libc(image) && unsafe { repoint(image, ours.iter().copied()) }.is_some();
+        is_libc(image)
+    });
+    is_done
 }

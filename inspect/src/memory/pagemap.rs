@@ -2,6 +2,7 @@
 //!
 //! `PAGEMAP_SCAN` (Linux 6.7) skips holes at no cost. Without it, `/proc/self/pagemap` is read entry
 //! by entry, and a process that may not open that asks `mincore`.
+#![allow(unsafe_code)]
 
 use core::ops::Range;
 

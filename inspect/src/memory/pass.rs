@@ -1,4 +1,5 @@
 //! One pass over memory, which shows its words to a visitor.
+#![allow(unsafe_code)]
 
 use core::ops::Range;
 

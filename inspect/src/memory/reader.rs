@@ -1,5 +1,6 @@
 //! Reading memory that may vanish or be protected at any moment. The kernel does the copying, so
 //! that a fault is a short count rather than a signal.
+#![allow(unsafe_code)]
 
 use linux_raw_sys::general::__NR_process_vm_writev;
 use s2alloc_linux::syscall::syscall;

@@ -2,6 +2,7 @@
 //!
 //! The kernel lifts a page's protection at the first write, by itself. So a page that is still
 //! protected has not changed, and whatever is untracked, new or moved counts as written.
+#![allow(unsafe_code)]
 
 use core::ops::Range;
 

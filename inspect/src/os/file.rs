@@ -1,4 +1,5 @@
 //! Open files.
+#![allow(unsafe_code)]
 
 use core::ffi::CStr;
 use core::marker::PhantomData;

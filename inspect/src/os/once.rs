@@ -1,4 +1,5 @@
 //! A value that is set once and read without waiting, as a signal handler must.
+#![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicBool;

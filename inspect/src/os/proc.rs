@@ -1,10 +1,10 @@
 //! The way into `/proc`, through descriptors that the program can neither see nor close.
+#![allow(unsafe_code)]
 
 use core::ffi::CStr;
 
 use linux_raw_sys::general::__NR_close_range;
 use rustix::fs::{CWD, readlinkat_raw};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
 use s2alloc_linux::process::process_id;
 use s2alloc_linux::syscall::syscall;
 
@@ -24,12 +24,11 @@ impl<'job> Proc<'job> {
     /// Gives the thread an empty table of descriptors, and opens the directory there.
     pub fn open(thread: BareThread<'job>) -> Result<Self, Doubt> {
         const PATH: &CStr = c"/proc/thread-self";
-        // SAFETY: only this thread's copies are closed. A bare thread uses none of the program's descriptors, and has
-        // none of its own yet, since its one token is spent here.
-        let emptied = unsafe { syscall(__NR_close_range, [0, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize]) };
-        if emptied.is_err() {
-            // SAFETY: a bare thread shares no descriptor with others.
-            unsafe { unshare_unsafe(UnshareFlags::FILES) }.map_err(|_| Doubt::NoThread)?;
+        if !thread.has_own_descriptors {
+            let all = [0, u32::MAX as usize, libc::CLOSE_RANGE_UNSHARE as usize];
+            // SAFETY: only this thread's copies are closed. A bare thread uses none of the program's descriptors, and has
+            // none of its own yet, since its one token is spent here.
+            unsafe { syscall(__NR_close_range, all) }.map_err(|_| Doubt::NoThread)?;
         }
 
         // The thread IDs in another namespace's `/proc` would name strangers.
@@ -41,7 +40,7 @@ impl<'job> Proc<'job> {
         }
 
         let directory = File::open_at(CWD, PATH).ok_or(Doubt::NoProc)?;
-        if let Some(copies) = emptied.err().and_then(|_| directory.open(c"fd")) {
+        if let Some(copies) = thread.has_own_descriptors.then(|| directory.open(c"fd")).flatten() {
             // Before Linux 5.9. A copy that stayed open would keep a pipe's reader from its end of file.
             let _ = copies.entries(|name| {
                 if let Some(copy) =

@@ -1,4 +1,5 @@
 //! Signals as sets of bits, which are blocked and then taken without a handler.
+#![allow(unsafe_code)]
 
 use core::marker::PhantomData;
 use core::ptr::{from_mut, from_ref};

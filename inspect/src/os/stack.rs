@@ -1,4 +1,5 @@
 //! Stacks to run on, other than a thread's own.
+#![allow(unsafe_code)]
 
 use core::arch::naked_asm;
 

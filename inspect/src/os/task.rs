@@ -3,6 +3,7 @@
 //!
 //! Such a task borrows its maker's thread pointer, so it must not use TLS. It starts with every
 //! signal blocked, so none of the program's handlers runs on it.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::cell::UnsafeCell;
@@ -12,8 +13,8 @@ use core::ptr::from_ref;
 use core::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 use linux_raw_sys::general::{
-    __NR_clone, __NR_exit, __NR_gettid, __WALL, CLONE_CHILD_CLEARTID, CLONE_FILES, CLONE_FS, CLONE_PARENT_SETTID,
-    CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD, CLONE_UNTRACED, CLONE_VFORK, CLONE_VM,
+    __NR_clone, __NR_close_range, __NR_exit, __NR_gettid, __WALL, CLONE_CHILD_CLEARTID, CLONE_FILES, CLONE_FS,
+    CLONE_PARENT_SETTID, CLONE_SIGHAND, CLONE_SYSVSEM, CLONE_THREAD, CLONE_UNTRACED, CLONE_VFORK, CLONE_VM,
 };
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 use s2alloc_linux::syscall::syscall;
@@ -53,7 +54,11 @@ impl BareJobs {
 ///     std::thread::scope(|scope| _ = scope.spawn(move || drop(thread)));
 /// }
 /// ```
-pub struct BareThread<'job>(PhantomData<*mut &'job ()>);
+pub struct BareThread<'job> {
+    /// Whether it started with a copy of the program's table of descriptors, and not with the table itself.
+    pub(super) has_own_descriptors: bool,
+    job: PhantomData<*mut &'job ()>,
+}
 
 /// Starts a task that calls `entry(argument)` and ends. The answer is its ID.
 ///
@@ -67,7 +72,7 @@ unsafe fn spawn(
     argument: *mut (),
 ) -> Option<usize> {
     let top = stack.top();
-    let flags = (flags | CLONE_VM | CLONE_FILES | CLONE_UNTRACED) as usize;
+    let flags = (flags | CLONE_VM | CLONE_UNTRACED) as usize;
     let _mask = SignalMask::block_all()?;
     let answer: isize;
     // SAFETY: the new task never leaves this block, and touches only its own stack.
@@ -111,8 +116,8 @@ unsafe fn spawn(
     usize::try_from(answer).ok()
 }
 
-/// Runs `body` in a process that shares this one's memory and this thread's descriptors, and dies with this thread.
-/// Its end sends no signal, and `wait` does not see it.
+/// Runs `body` in a process that shares this one's memory, has copies of this thread's descriptors, and dies with this
+/// thread. Its end sends no signal, and `wait` does not see it.
 ///
 /// # Safety
 /// `body` may be cut short anywhere, since that process can be killed alone. libc does not know its ID.
@@ -171,22 +176,30 @@ impl<T: Send> Worker<T> {
     /// Starts a thread that does the job once.
     #[must_use]
     pub fn start(&mut self) -> bool {
-        unsafe extern "C" fn enter<T>(desk: *mut ()) {
+        unsafe extern "C" fn enter<T, const HAS_OWN_DESCRIPTORS: bool>(desk: *mut ()) {
             // SAFETY: this is the desk that `start` passed, and `join` keeps others from its value.
             unsafe {
                 let desk = &*desk.cast::<Desk<T>>();
                 let _ = rustix::thread::set_name(desk.name);
-                (desk.job)(&mut *desk.value.get(), BareThread(PhantomData));
+                (desk.job)(
+                    &mut *desk.value.get(),
+                    BareThread { has_own_descriptors: HAS_OWN_DESCRIPTORS, job: PhantomData },
+                );
             }
         }
         const THREAD: u32 = CLONE_THREAD | CLONE_SIGHAND | CLONE_SYSVSEM;
         const JOINABLE: u32 = CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
         self.join();
         let desk = from_ref(self.desk).cast_mut().cast();
+        // Sharing the descriptors spares copying them, but only `close_range` can end it: containers refuse `unshare`.
+        // SAFETY: no descriptor has so high a number.
+        let can_part = unsafe { syscall(__NR_close_range, [u32::MAX as usize; 2]) }.is_ok();
+        let (files, enter): (_, unsafe extern "C" fn(*mut ())) =
+            if can_part { (CLONE_FILES, enter::<T, false>) } else { (0, enter::<T, true>) };
         // SAFETY: the last thread has ended, `T` is `Send`, `BareJobs` vouches for the job, and the desk and the
         // stack are never unmapped.
         let mut start =
-            |flags| unsafe { spawn(&mut self.stack, THREAD | JOINABLE | flags, &self.desk.id, enter::<T>, desk) };
+            |flags| unsafe { spawn(&mut self.stack, THREAD | JOINABLE | files | flags, &self.desk.id, enter, desk) };
         // Emulators know only threads with `CLONE_FS`; the kernel refuses it while another thread is in `execve`.
         start(CLONE_FS).or_else(|| start(0)).is_some()
     }

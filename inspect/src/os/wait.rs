@@ -1,4 +1,5 @@
 //! Telling the time, and waiting.
+#![allow(unsafe_code)]
 
 use core::sync::atomic::{AtomicU32, Ordering::Acquire};
 
@@ -38,7 +39,7 @@ pub fn wake(word: &AtomicU32) {
 }
 
 /// Sleeps for about `nanoseconds`.
-pub(crate) fn sleep(nanoseconds: usize) {
+pub fn sleep(nanoseconds: usize) {
     briefly(&AtomicU32::new(0), 0, nanoseconds);
 }
 

@@ -1,6 +1,7 @@
 //! This crate's working memory. Each piece lies between inaccessible pages, and stays until this code is unloaded.
 //!
 //! The pieces are listed so that a scan can leave them out: they are full of copies of the words that it has read.
+#![allow(unsafe_code)]
 
 use core::ops::Range;
 use core::ptr::{NonNull, null_mut};

@@ -1,4 +1,5 @@
 //! What the ways of stopping a thread have in common.
+#![allow(unsafe_code)]
 
 use super::position::ThreadPosition;
 use crate::os::workspace::ValidAsZero;

@@ -1,4 +1,5 @@
 //! Where a thread stands: the line between its live stack and its dead stack.
+#![allow(unsafe_code)]
 
 use core::arch::naked_asm;
 

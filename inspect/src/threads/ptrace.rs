@@ -1,5 +1,6 @@
 //! Stopping threads by `ptrace`, from a process of our own. It works whatever signals they block,
 //! and the kernel resumes most system calls as if nothing had happened.
+#![allow(unsafe_code)]
 
 use linux_raw_sys::elf_uapi::{NT_PRFPREG, NT_PRSTATUS};
 use linux_raw_sys::general::{__NR_ptrace, __WALL};

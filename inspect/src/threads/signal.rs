@@ -2,6 +2,7 @@
 //!
 //! The signal is one that libc keeps for itself, and so leaves out when a program blocks or awaits
 //! "all" signals. Our handler is there only during a stop, and passes libc's own uses on.
+#![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_void};
 use core::ptr::{from_mut, from_ref, null_mut};

@@ -1,4 +1,5 @@
 //! Stopping every other thread: by `ptrace` where that is allowed, or else by a signal.
+#![allow(unsafe_code)]
 
 use core::ffi::CStr;
 

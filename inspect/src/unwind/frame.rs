@@ -4,6 +4,7 @@
 //! reads only calls that have yet to return, whose stack cannot be unmapped nor their code unloaded, and no caller can
 //! point it elsewhere. Like any unwinder it relies on the tables for that. Where one is wrong, an address that cannot be
 //! read ends the walk, unless its page was readable earlier in that walk, or lay in a stack that an earlier walk checked.
+#![allow(unsafe_code)]
 
 use core::marker::PhantomData;
 

@@ -2,6 +2,7 @@
 //!
 //! Unwind tables can be wrong or missing, so a walk may ask for any address. A word is read only
 //! from the running thread's own stack, or from a page that the kernel has just called readable.
+#![allow(unsafe_code)]
 
 use core::arch::asm;
 use core::marker::PhantomData;

@@ -1,3 +1,4 @@
+#![allow(unsafe_code)]
 use core::hint::black_box;
 use std::vec::Vec;
 

@@ -8,24 +8,30 @@ use crate::report::{Block, Detail, Fault, Kind};
 use crate::sys::atomic::Relaxed;
 use crate::sys::{ALIGNMENT, page_size};
 
-/// The fault, if `address` lies on a guard or in a freed large block.
-pub fn bad_access(heap: &Heap, address: usize, is_write: Option<bool>) -> Option<Fault> {
-    let touched =
-        |block, is_freed| Fault::new(Kind::BadAccess, address, block).with(Detail::Touched { is_freed, is_write });
+/// Whether `address` lies on a guard or in a freed large block.
+pub fn is_bad(heap: &Heap, address: usize) -> bool {
     if let Some(large) = heap.large.index.find(address) {
-        let (block, is_live) = (large.block(), large.is_live());
         // A fault within a live block comes from the program's own `mprotect`.
+        let block = large.block();
         let own_pages = block.address & !(page_size() - 1)..(block.address + block.size).next_multiple_of(page_size());
-        return (!is_live || !own_pages.contains(&address)).then(|| touched(Some(block), !is_live));
+        return !large.is_live() || !own_pages.contains(&address);
     }
-    let on_guard = match heap.small.directory.at(address) {
+    match heap.small.directory.at(address) {
         Some(sub_bag) => {
             let page = address.wrapping_sub(sub_bag.range().start) / page_size();
-            sub_bag.guards.load(Relaxed).checked_shr(page as u32)? & 1 != 0
+            sub_bag.guards.load(Relaxed).checked_shr(page as u32).is_some_and(|guards| guards & 1 != 0)
         }
-        None => heap.small.pool.try_lock()?.frontier.uncut().contains(&address),
+        None => heap.small.pool.try_lock().is_some_and(|pool| pool.frontier.uncut().contains(&address)),
+    }
+}
+
+/// The fault of an access to an address that [`is_bad`].
+pub fn bad_access(heap: &Heap, address: usize, is_write: Option<bool>) -> Fault {
+    let (block, is_freed) = match heap.large.index.find(address) {
+        Some(large) => (Some(large.block()), !large.is_live()),
+        None => (likely_source(heap, address), false),
     };
-    on_guard.then(|| touched(likely_source(heap, address), false))
+    Fault::new(Kind::BadAccess, address, block).with(Detail::Touched { is_freed, is_write })
 }
 
 /// The block that a runaway to the guard at `address` most likely began in: the farthest of the

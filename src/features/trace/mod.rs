@@ -13,14 +13,15 @@ mod site;
 mod walk;
 
 use s2alloc_inspect::signals::is_sandboxed;
-use s2alloc_inspect::{FaultWatch, Trap, Verdict, identity, image};
+use s2alloc_inspect::{FaultWatch, Observer, identity, image};
 
-pub use access::bad_access;
+pub use access::{bad_access, is_bad};
 pub use blocks::BlockStacks;
 use depot::Depot;
 use site::{Role, Site, Sites};
 use walk::{LINKED_DEPTH, Walk};
 
+use super::notes;
 use super::side_table::{SideTable, follow_or_make};
 use crate::options::{Key, Options};
 use crate::report::{NamedFrame, Occasion, StackId, Stacks};
@@ -60,7 +61,7 @@ pub fn prepare() {
 ///
 /// Unless `trace` is on, this makes the last system calls that stacks need: a sandbox may come next.
 #[inline(never)]
-pub fn start(options: &Options, observer: Option<fn(&Trap) -> Verdict>) {
+pub fn start(options: &Options, observer: Option<Observer>) {
     prepare();
     let is_tracing = options.is_on(Key::Trace);
     if !is_tracing {
@@ -77,6 +78,9 @@ pub fn start(options: &Options, observer: Option<fn(&Trap) -> Verdict>) {
     let Some((tracer, observer)) = follow_or_make(&TRACER, make).zip(observer) else { return };
     let Some(mut watch) = FaultWatch::new(observer, options.is_on(Key::Crashes)) else { return };
     let is_manual = !watch.is_automatic();
+    if is_manual && options.is_on(Key::Crashes) {
+        notes::say_off(options, Key::Crashes, "libc's sigaction cannot be detoured here, so only SIGSEGV is reported");
+    }
     // A handler that another has gone in front of cannot be removed, so a plugin installs none unless it is asked to.
     let is_wanted = !is_tracing && (options.is_on(Key::Crashes) || !watch.may_be_unloaded());
     if is_manual && is_wanted && (tracer.sites.knows_allocator() || !is_starting(&walk(tracer))) {

@@ -36,7 +36,7 @@ pub struct Uses {
 impl Uses {
     /// One for these options, if they ask for it and there is room.
     pub fn new(options: &Options) -> Option<Self> {
-        (options.is_on(Key::Uses) && options.is_for_library).then_some(())?;
+        options.is_on(Key::Uses).then_some(())?;
         let shadow = GranuleMap::new(SPAN.min(process::facts().address_space))?;
         Some(Self { shadow, last_ids: options.tags_pointers.then(PerBlock::default) })
     }

@@ -8,7 +8,7 @@ use aes::Aes128Enc;
 use aes::cipher::{BlockCipherEncrypt, KeyInit};
 
 use super::wipe::without_traces;
-use crate::sys::os::entropy::draw_secret;
+use crate::sys::os::entropy::{IS_IMPROVISED, draw_secret};
 use crate::sys::{Baseline, Isa, Lock, cpu, meta, process};
 
 const ROUNDS: usize = 10;
@@ -30,6 +30,11 @@ impl MacKey {
         let mut key = KEY.lock();
         *key = key.or_else(|| without_traces(|| Self::place(draw_secret(), true)));
         *key
+    }
+
+    /// Whether that key had to be made without `getrandom`.
+    pub fn is_improvised() -> bool {
+        IS_IMPROVISED.load(core::sync::atomic::Ordering::Relaxed)
     }
 
     /// A key for a test's private heap.

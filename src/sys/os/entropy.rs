@@ -1,6 +1,7 @@
 //! Draws the process's one secret.
 
 use core::hint::black_box;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use aes::Aes128Enc;
 use cmac::{Cmac, KeyInit, Mac};
@@ -16,11 +17,15 @@ const KNOWN_SECRET: u128 = 0x2b7e_1516_28ae_d2a6_abf7_1588_09cf_4f3c;
 /// Readings of the clock that the fallback takes. The time between two varies by a bit or so.
 const READINGS: usize = 128;
 
+/// Whether the system has refused to give one.
+pub(in crate::sys) static IS_IMPROVISED: AtomicBool = AtomicBool::new(false);
+
 /// A new secret. It leaves copies on the stack and in registers, which the caller must wipe.
 pub(in crate::sys) fn draw_secret() -> [u8; 16] {
     let mut secret = [0; 16];
     if getrandom(&mut secret, GetRandomFlags::NONBLOCK) != Ok(16) {
         secret = improvise();
+        IS_IMPROVISED.store(true, Relaxed);
     }
     if Hook::KnownSecret.is_set() { black_box(KNOWN_SECRET).to_be_bytes() } else { secret }
 }

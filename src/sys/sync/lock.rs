@@ -108,6 +108,11 @@ impl<T> Lock<T> {
         }
     }
 
+    /// [`Self::freeze`], if that needs no waiting. Answers whether it did not.
+    pub fn try_freeze(&self) -> bool {
+        self.try_lock().map(|mut guard| guard.frozen = true).is_some() || note_interruption()
+    }
+
     /// Ends this thread's [`Self::freeze`], in the parent or the child.
     pub fn thaw(&self) {
         if let Some(mut guard) = self.try_lock() {

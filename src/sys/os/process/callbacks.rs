@@ -12,6 +12,9 @@ static FORKER: AtomicUsize = AtomicUsize::new(0);
 
 /// What is done around `fork`.
 pub trait ForkHandler {
+    /// Waits for other threads to leave those of libc's functions that allocate under a lock which `fork` takes. It comes
+    /// before all else.
+    fn exclude_libc();
     /// Does one step.
     fn step(step: ForkStep);
 }

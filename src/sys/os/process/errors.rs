@@ -2,19 +2,13 @@
 #![allow(unsafe_code)]
 
 use rustix::fd::BorrowedFd;
-use rustix::io::{Errno, write};
+use s2alloc_linux::output::write_all;
 
 /// Writes to standard error, in one `write` unless that is cut short.
-pub fn write_error(mut bytes: &[u8]) {
+pub fn write_error(bytes: &[u8]) {
     // SAFETY: anyone may write to this descriptor. If it is closed, the write fails.
     let stderr = unsafe { BorrowedFd::borrow_raw(libc::STDERR_FILENO) };
-    while !bytes.is_empty() {
-        match write(stderr, bytes) {
-            Ok(written @ 1..) => bytes = bytes.get(written..).unwrap_or(&[]),
-            Err(Errno::INTR) => {}
-            _ => return,
-        }
-    }
+    let _ = write_all(stderr, bytes);
 }
 
 /// Raises SIGABRT.

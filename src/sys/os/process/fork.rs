@@ -13,6 +13,7 @@ pub fn at_fork<H: ForkHandler>() {
         if step == ForkStep::Prepare {
             before_fork(|| {
                 begin_fork();
+                H::exclude_libc();
                 hold();
                 H::step(step);
             });

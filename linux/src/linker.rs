@@ -1,6 +1,7 @@
 //! What the dynamic linker has made of a symbol.
 
 /// The address that the dynamic linker has given a symbol, or zero if that is weak and undefined.
+#[macro_export]
 macro_rules! resolved {
     ($name:expr) => {{
         let address: usize;
@@ -15,5 +16,3 @@ macro_rules! resolved {
         address
     }};
 }
-
-pub(crate) use resolved;
