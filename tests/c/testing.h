@@ -32,6 +32,13 @@ void free_sized(void *block, size_t size) __attribute__((weak));
 void free_aligned_sized(void *block, size_t alignment, size_t size) __attribute__((weak));
 #endif
 
+#if defined __GLIBC__ && __GLIBC_MINOR__ < 33
+struct mallinfo2 {
+    size_t arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost;
+};
+struct mallinfo2 mallinfo2(void) __attribute__((weak));
+#endif
+
 /* Writes one line at once, so that an abort loses nothing. */
 __attribute__((format(printf, 1, 2))) static inline void say(const char *format, ...) {
     char line[256];
