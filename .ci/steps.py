@@ -20,7 +20,7 @@ PACKAGING = Step("packaging", minutes=10, after=RELEASE)
 INSTRUCTIONS = Step("instructions", minutes=5, after=RELEASE)
 COMPILER = Step("compiler", minutes=15, after=RELEASE)
 # The options of `s2alloc check`.
-CHECK = "strict,trace,verify,on_error=log,guard_budget=8192,watchpoints,mismatch,crashes"
+CHECK = "strict,trace,verify,on_error=log,guard_budget=8192,watchpoints,mismatch,crashes,buffers,bounds"
 
 QUICK = [
     TESTS,
@@ -41,6 +41,7 @@ ALL = [
     Step("compiled-programs", minutes=25, after=COMPILER),
     Step("compiler-aarch64", minutes=20, after=COMPILER),
     Step("everyday", minutes=15, after=RELEASE),
+    Step("recipes", minutes=10, after=RELEASE),
     Step("ignored-tests", minutes=15, after=TESTS),
     Step("glibc 2.28", minutes=15, after=TESTS),
     Step("glibc 2.41", minutes=15, after=TESTS),

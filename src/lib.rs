@@ -68,11 +68,13 @@ cfg_if::cfg_if! {
             pub use crate::api::beside_fork;
             pub use crate::api::{c, process_heap};
             pub use crate::features::{calls, notes};
+            pub use crate::features::describe::describe;
+            pub use crate::features::leaks::meant;
             pub use crate::features::ids::{is_hinted_current, untag};
             pub use crate::features::stats::{beacon, mallinfo};
-            pub use crate::front::{check, checks_sized_delete, heap, size_of, tag, trim};
+            pub use crate::front::{check, checks_sized_delete, find_leaks, heap, size_of, tag, trim};
             pub use crate::options::{KEYS, Key, LIBRARY_OPTIONS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
-            pub use crate::report::{Copier, Edition, Family, check as check_folder};
+            pub use crate::report::{Copier, Edition, Family, Kind, check as check_folder};
             pub use crate::sys::process::write_error;
             #[cfg(feature = "shadow")]
             pub use crate::{shadow::Trial, sys::meta::unmap_metadata};

@@ -37,6 +37,11 @@ impl Failure {
     }
 }
 
+/// Makes an error into the failure to do `action`.
+pub fn cannot(action: impl Display) -> impl FnOnce(io::Error) -> Failure {
+    move |error| Failure::new(Cause::Setup, format!("cannot {action}: {error}"))
+}
+
 /// Prints a warning.
 pub fn warn(message: impl Display) {
     say("warning", message);

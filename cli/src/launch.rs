@@ -2,13 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
-use std::process::Command;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
 
 use clap::{Args, ValueHint};
 use s2alloc::internal::VARIABLE;
 
 use crate::failure::{Cause, Failure, warn};
 use crate::settings::Settings;
+use crate::text::escaped;
 use crate::{inspect, library};
 
 /// The end of the command line.
@@ -26,6 +28,15 @@ impl Program {
         &self.words[0]
     }
 
+    pub fn words(&self) -> &[OsString] {
+        &self.words
+    }
+
+    /// Its words as one line of text.
+    pub fn line(&self) -> String {
+        escaped(self.words.join(OsStr::new(" ")).as_encoded_bytes()).into()
+    }
+
     /// The program with the library preloaded and `settings` in force. Warns of what would keep s2alloc out of it.
     pub fn command(&self, settings: &Settings) -> Result<Command, Failure> {
         let mut command = Command::new(self.name());
@@ -36,12 +47,14 @@ impl Program {
         if !settings.list.is_empty() {
             command.env(VARIABLE, &settings.list);
         }
-        if let Some(executable) = inspect::executable(self.name()) {
-            for obstacle in inspect::obstacles(&executable) {
-                warn(format_args!("{} {obstacle}", executable.display()));
-            }
-        }
+        self.obstacles().into_iter().for_each(warn);
         Ok(command)
+    }
+
+    /// A sentence for each thing that would keep s2alloc out of it.
+    pub fn obstacles(&self) -> Vec<String> {
+        let Some(executable) = inspect::executable(self.name()) else { return Vec::new() };
+        inspect::obstacles(&executable).iter().map(|obstacle| format!("{} {obstacle}", executable.display())).collect()
     }
 
     /// The failure for an error from starting [`Program::command`].
@@ -49,4 +62,9 @@ impl Program {
         let cause = if error.kind() == ErrorKind::NotFound { Cause::NotFound } else { Cause::CannotRun };
         Failure::new(cause, format!("cannot run {}: {error}", self.name().display()))
     }
+}
+
+/// The exit status that a shell would give for a program that ended so.
+pub fn exit_code(status: ExitStatus) -> ExitCode {
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }

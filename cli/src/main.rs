@@ -12,6 +12,7 @@ mod library;
 mod listing;
 mod live;
 mod profile;
+mod relay;
 mod settings;
 mod stats;
 mod symbolize;
@@ -32,6 +33,9 @@ use settings::Choices;
 #[derive(Parser)]
 #[command(name = "s2alloc", version)]
 struct Arguments {
+    /// CTest gives this flag of `check` first.
+    #[arg(long, value_name = "FILE", hide = true)]
+    log_file: Option<PathBuf>,
     #[command(subcommand)]
     action: Action,
 }
@@ -70,14 +74,15 @@ enum Action {
     Generate { folder: PathBuf },
 }
 
-fn perform(action: Action) -> Result<ExitCode, Failure> {
+fn perform(Arguments { log_file, action }: Arguments) -> Result<ExitCode, Failure> {
     match action {
+        Action::Check(check) => check.perform(log_file.as_deref()),
+        _ if log_file.is_some() => Err(Failure::new(Cause::Usage, "--log-file is a flag of `s2alloc check`")),
         Action::Run { choices, program } => {
             let settings = choices.settle("").checked()?;
             let error = program.command(&settings)?.exec();
             Err(program.did_not_start(&error))
         }
-        Action::Check(check) => check.perform(),
         Action::Symbolize(symbolize) => symbolize.perform(),
         Action::Stats(stats) => stats.perform(),
         Action::Profile(profile) => profile.perform(),
@@ -94,6 +99,7 @@ fn perform(action: Action) -> Result<ExitCode, Failure> {
 }
 
 fn main() -> ExitCode {
-    let action = cc::Compile::invoked().map_or_else(|| Arguments::parse().action, Action::Compile);
-    perform(action).unwrap_or_else(Failure::report)
+    let as_compiler =
+        cc::Compile::invoked().map(|compile| Arguments { log_file: None, action: Action::Compile(compile) });
+    perform(as_compiler.unwrap_or_else(Arguments::parse)).unwrap_or_else(Failure::report)
 }

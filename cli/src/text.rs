@@ -41,11 +41,13 @@ pub fn is_hex(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-/// One line with `\xNN` for whatever would steer a terminal, break the line or reorder it.
+/// One line with `\xNN` for whatever would steer a terminal, break the line or reorder it, or that XML forbids.
 pub fn printable(line: &str) -> String {
     let mut text = String::new();
     for letter in line.chars() {
-        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if letter.is_control()
+            || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        {
             push_escapes(&mut text, letter.encode_utf8(&mut [0; 4]).as_bytes());
         } else {
             text.push(letter);
@@ -71,4 +73,12 @@ pub fn decoded(file: &[u8]) -> String {
 /// A number with its noun.
 pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// The first few items, and how many more there are.
+pub fn listed(items: impl IntoIterator<Item: ToString, IntoIter: ExactSizeIterator>) -> String {
+    const NAMED: usize = 8;
+    let items = items.into_iter();
+    let more = if items.len() > NAMED { format!(" and {} more", items.len() - NAMED) } else { String::new() };
+    items.take(NAMED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ") + &more
 }

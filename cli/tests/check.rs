@@ -16,6 +16,10 @@ mod leaks;
 mod logs;
 #[path = "check/suites/mismatches.rs"]
 mod mismatches;
+#[path = "check/suites/tools.rs"]
+mod tools;
+#[path = "check/suites/trust.rs"]
+mod trust;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -71,6 +75,19 @@ fn checked_with(flags: &[&str], program: &Path, arguments: &[&str]) -> (Outcome,
     let outcome = check().args(flags).arg("--json").args([json.path(), "--".as_ref(), program]).args(arguments).run();
     let document = serde_json::from_slice(&fs::read(&json).unwrap()).unwrap_or_else(|_| panic!("no JSON\n{outcome}"));
     (outcome, document)
+}
+
+/// Standard error without the last line, if that only says that this machine has no watchpoints.
+fn said(outcome: &Outcome) -> &str {
+    let excuse =
+        outcome.stderr.rfind("s2alloc: no ").filter(|&at| outcome.stderr[at..].contains("watchpoints were refused"));
+    &outcome.stderr[..excuse.unwrap_or(outcome.stderr.len())]
+}
+
+#[track_caller]
+fn assert_passed(outcome: &Outcome) -> &Outcome {
+    assert!(outcome.status.success() && said(outcome).is_empty(), "{outcome}");
+    outcome
 }
 
 fn faults(document: &Value) -> &[Value] {
@@ -217,7 +234,7 @@ fn a_fault_is_printed_once_with_its_count_over_all_children_however_they_end() {
 #[test]
 fn a_program_without_faults_keeps_its_output_and_its_status() {
     let (outcome, document) = checked("sh".as_ref(), &["-c", "echo out; echo 's2alloc: err' >&2; exit 7"]);
-    assert_eq!((outcome.status.code(), &*outcome.stdout, &*outcome.stderr), (Some(7), "out\n", "s2alloc: err\n"));
+    assert_eq!((outcome.status.code(), &*outcome.stdout, said(&outcome)), (Some(7), "out\n", "s2alloc: err\n"));
     assert_eq!(document["faults"], Value::Array(Vec::new()));
     let killed = check().args(["sh", "-c", "kill -SEGV $$"]).run();
     assert_eq!(killed.status.code(), Some(128 + libc::SIGSEGV), "{killed}");
@@ -296,7 +313,7 @@ fn deliveries(signal: i32, to_group: bool) -> Option<i32> {
 
 #[test]
 fn the_program_gets_each_signal_once() {
-    for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT] {
+    for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGSYS, libc::SIGRTMIN() + 3] {
         assert_eq!([false, true].map(|to_group| deliveries(signal, to_group)), [Some(1); 2], "signal {signal}");
     }
 }
@@ -306,7 +323,7 @@ fn a_script_without_an_interpreter_goes_to_the_shell() {
     let script = tempfile::tempdir_in(common::scratch("check")).unwrap();
     // A descriptor open for writing here could leak into another test's child, and block `exec`.
     succeed(Command::new("sh").current_dir(&script).args(["-c", "echo 'echo ran' >bare && chmod +x bare"]));
-    assert_eq!(check().args([script.path().join("bare")]).run().assert_clean().stdout, "ran\n");
+    assert_eq!(assert_passed(&check().args([script.path().join("bare")]).run()).stdout, "ran\n");
 }
 
 #[test]
@@ -322,7 +339,8 @@ fn a_binary_that_is_replaced_while_it_runs_gives_no_lines() {
         let folder = tempfile::tempdir_in(common::scratch("check")).unwrap();
         let paths = [compile("planted.c", &["-O0", id]), compile("planted.c", &["-O2", id]), folder.path().join("ran")];
         let [first, second, path] = paths.each_ref().map(|path| path.to_str().unwrap());
-        let script = r#"cp "$0" "$2" && "$2"; rm "$2" && cp "$1" "$2""#;
+        // The command is held up meanwhile, or it might read the file in time.
+        let script = r#"kill -STOP $PPID; cp "$0" "$2" && "$2"; rm "$2" && cp "$1" "$2"; kill -CONT $PPID"#;
         let (outcome, document) = checked("sh".as_ref(), &["-c", script, first, second, path]);
         assert!(outcome.stderr.contains("is no longer the file that ran"), "{outcome}");
         assert!(document["faults"][0]["size"].is_u64() && !outcome.stderr.contains("planted.c:"), "{outcome}");

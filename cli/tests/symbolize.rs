@@ -382,7 +382,8 @@ fn suppressed_faults_are_only_counted() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "overflow:shop\ndouble-free:other\n").unwrap();
     let outcome = run_on(&[PLAIN], &["--suppressions", file.path().to_str().unwrap()]);
-    let ending = "s2alloc: suppressed 1 distinct fault, 125 in all\ns2alloc: 1 distinct fault, 2 in all\n";
+    assert!(outcome.stdout.contains("s2alloc: suppressed 1 distinct fault, 125 in all\n"), "{outcome}");
+    let ending = "matched nothing: double-free:other (line 2)\ns2alloc: 1 distinct fault, 2 in all\n";
     assert!(outcome.stdout.ends_with(ending) && !outcome.stdout.contains("overflow"), "{outcome}");
 }
 

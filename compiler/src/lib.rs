@@ -37,6 +37,15 @@ fn prepare(module: Module<'_>, passes: Passes) {
     }
 }
 
+/// Marks a function as instrumented, and takes back its promises.
+fn finish(function: Function<'_>) {
+    let calls = function.callers().map(|call| call.attributes());
+    for attributes in calls.chain([function.attributes()]) {
+        PROMISES.iter().for_each(|promise| attributes.remove(promise));
+    }
+    function.attributes().add_mark(DONE);
+}
+
 fn instrument(module: Module<'_>, passes: Passes) {
     let triple = module.triple();
     let Some(machine) = Machine::of(&triple) else {
@@ -49,13 +58,7 @@ fn instrument(module: Module<'_>, passes: Passes) {
     sites.iter().for_each(|plan| plan.apply(module));
     checks.iter().for_each(|plan| plan.apply(module, machine));
 
-    for function in functions {
-        let calls = function.callers().map(|call| call.attributes());
-        for attributes in calls.chain([function.attributes()]) {
-            PROMISES.iter().for_each(|promise| attributes.remove(promise));
-        }
-        function.attributes().add_mark(DONE);
-    }
+    functions.into_iter().for_each(finish);
     for (is_on, note) in [(passes.paths, Note::Paths), (passes.uses, Note::Uses)] {
         if is_on {
             note.add_to(module);

@@ -64,6 +64,11 @@ fn of_other_function(name: &str) -> &'static [Operand] {
         "write" | "pwrite" | "pwrite64" | "send" | "sendto" => &[(1, Read, Bytes(2))],
         "read" | "pread" | "pread64" | "recv" | "recvfrom" => &[(1, Write, Bytes(2))],
         "__read_chk" | "__pread_chk" | "__pread64_chk" | "__recv_chk" => &[(1, Write, Bytes(2))],
+        // What the compiler calls for an atomic that is too large for the CPU.
+        "__atomic_load" => &[(1, Read, Bytes(0)), (2, Write, Bytes(0))],
+        "__atomic_store" => &[(2, Read, Bytes(0)), (1, Write, Bytes(0))],
+        "__atomic_exchange" => &[(2, Read, Bytes(0)), (1, Write, Bytes(0)), (3, Write, Bytes(0))],
+        "__atomic_compare_exchange" => &[(2, Read, Bytes(0)), (3, Read, Bytes(0)), (1, Write, Bytes(0))],
         "printf" => &[(0, Read, Format)],
         "fprintf" | "dprintf" | "asprintf" | "__printf_chk" => &[(1, Read, Format)],
         "__fprintf_chk" | "__dprintf_chk" | "__asprintf_chk" => &[(2, Read, Format)],

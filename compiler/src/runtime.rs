@@ -1,6 +1,8 @@
 //! What instrumented code and `libs2alloc` agree on. A change needs a new version in the names, so that a mismatch
 //! is a link error.
 
+use std::ffi::CStr;
+
 use crate::llvm::{Builder, Effects, Function, Module, Opcode, Value};
 
 /// A byte of the shadow stands for 2 to this power of the heap's.
@@ -47,6 +49,11 @@ impl<'m> Shadow<'m> {
         Self { module, base, mask: builder.load(module.integer(64), builder.offset(fields, module.word(8))) }
     }
 
+    /// Whether `bounds` is on. The mask says so in its top bit, which no index has.
+    pub fn wants_bounds(&self, builder: &Builder<'m>) -> Value<'m> {
+        builder.top_bit(self.mask)
+    }
+
     /// Whether the library should look at an access. This can be asked of any address.
     pub fn suspects(&self, builder: &Builder<'m>, machine: Machine, pointer: Value<'m>) -> Value<'m> {
         let (address, byte) = (builder.address_of(pointer), self.module.integer(8));
@@ -75,7 +82,23 @@ pub fn judge(module: Module<'_>, direction: Direction) -> Function<'_> {
         Direction::Read => c"__s2alloc_read_v1",
         Direction::Write => c"__s2alloc_write_v1",
     };
-    let function = module.declare_preserving(name, &[module.pointer(), module.integer(64)]);
+    let function = declare_check(module, name);
+    function.preserve_most_registers();
+    function
+}
+
+/// The same for any access, with `bounds=on`. A load may be of a whole word, of which only a part is in its block.
+pub fn within(module: Module<'_>, direction: Direction, is_load: bool) -> Function<'_> {
+    let name = match direction {
+        Direction::Read if is_load => c"__s2alloc_load_within_v1",
+        Direction::Read => c"__s2alloc_read_within_v1",
+        Direction::Write => c"__s2alloc_write_within_v1",
+    };
+    declare_check(module, name)
+}
+
+fn declare_check<'m>(module: Module<'m>, name: &CStr) -> Function<'m> {
+    let function = module.declare_procedure(name, &[module.pointer(), module.integer(64)]);
     // Lazy binding would not preserve the registers.
     ["nonlazybind", "nounwind", "cold"].iter().for_each(|attribute| function.attributes().add(attribute));
     function.attributes().set_effects(Effects::HIDDEN);

@@ -102,6 +102,13 @@ const char *s2alloc_version(void);
 size_t s2alloc_verify(void);
 
 /**
+ * Writes to standard error which block `pointer` points into, whether that is live, and with trace=on
+ * the stacks that allocated and freed it. Returns 1 if it points into a live block, and otherwise 0.
+ * It takes no lock, so a debugger may call it anywhere.
+ */
+int s2alloc_describe(const void *pointer);
+
+/**
  * Fills in the heap's figures; pass `sizeof *stats` as `size`. Returns the number of bytes that this
  * library knows of, up to `size`, and zeroes any beyond those.
  *

@@ -62,6 +62,14 @@ pub extern "C" fn s2alloc_verify() -> usize {
     allocator::verify()
 }
 
+/// Writes to standard error which block `pointer` points into, whether that is live, and with trace=on
+/// the stacks that allocated and freed it. Returns 1 if it points into a live block, and otherwise 0.
+/// It takes no lock, so a debugger may call it anywhere.
+#[unsafe(no_mangle)]
+pub extern "C" fn s2alloc_describe(pointer: *const c_void) -> c_int {
+    internal::describe(pointer.addr()).into()
+}
+
 /// Fills in the heap's figures; pass `sizeof *stats` as `size`. Returns the number of bytes that this
 /// library knows of, up to `size`, and zeroes any beyond those.
 ///

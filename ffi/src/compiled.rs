@@ -4,6 +4,7 @@
 use core::arch::{asm, global_asm, naked_asm};
 use core::ptr::with_exposed_provenance_mut;
 
+use allocator::internal::calls::Touch;
 use allocator::internal::{Key, calls, notes, process_heap};
 use s2alloc_inspect::compiled::locate_path_word;
 use s2alloc_linux::resolved;
@@ -20,6 +21,9 @@ global_asm!(".globl __s2alloc_own_path; .hidden __s2alloc_own_path; .set __s2all
 #[repr(C)]
 struct Shadow(*const u8, usize);
 
+/// In the mask, where no index has it, this bit says that `bounds` is on.
+const BOUNDS: usize = 1 << 63;
+
 /// Until `uses` is on, every address has the same zero byte.
 #[unsafe(no_mangle)]
 static mut __s2alloc_shadow_v1: Shadow = Shadow(&0, 0);
@@ -35,8 +39,10 @@ pub fn start() {
         #[cfg(target_arch = "aarch64")]
         asm!("adrp {0}, :gottprel:__s2alloc_own_path", "ldr {0}, [{0}, #:gottprel_lo12:__s2alloc_own_path]", out(reg) offset, options(nomem, nostack));
         locate_path_word(offset);
-        if let Some(geometry) = calls::shadow() {
-            with_exposed_provenance_mut::<[usize; 2]>(resolved!("__s2alloc_shadow_v1")).write(geometry);
+        let shadow = with_exposed_provenance_mut::<[usize; 2]>(resolved!("__s2alloc_shadow_v1"));
+        let [base, mask] = calls::shadow().unwrap_or(shadow.read());
+        if calls::shadow().is_some() || calls::is_on(Key::Bounds) {
+            shadow.write([base, mask | if calls::is_on(Key::Bounds) { BOUNDS } else { 0 }]);
         }
     }
 }
@@ -50,6 +56,22 @@ extern "C" fn __s2alloc_needs_uses_v1() {
 #[unsafe(no_mangle)]
 extern "C" fn __s2alloc_needs_paths_v1() {
     notes::for_compiled_code(Key::Contexts, process_heap::is_ours());
+}
+
+/// With `bounds=on`, every access calls one of these.
+#[unsafe(no_mangle)]
+extern "C" fn __s2alloc_read_within_v1(pointer: usize, bytes: usize) {
+    calls::check_bounds(pointer, bytes, Touch::Read);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __s2alloc_load_within_v1(pointer: usize, bytes: usize) {
+    calls::check_bounds(pointer, bytes, Touch::Load);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __s2alloc_write_within_v1(pointer: usize, bytes: usize) {
+    calls::check_bounds(pointer, bytes, Touch::Write);
 }
 
 extern "C" fn check<const IS_WRITE: bool>(pointer: usize, bytes: usize) {

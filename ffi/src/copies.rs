@@ -8,26 +8,35 @@ use core::mem::transmute;
 use core::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 use allocator::internal::Copier::{self, *};
-use allocator::internal::calls::{self, quick_rooms, refuse_copy, room};
-use allocator::internal::{Key, notes};
+use allocator::internal::calls::{self, quick_rooms, refuse_copy, refuse_overlap, room};
+use allocator::internal::{Key, notes, process_heap};
 use s2alloc_inspect::image::{Detour, detour_libc};
 
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> usize;
+
+/// The modes: `copies=slot`, `copies=exact`, and that with `buffers`, under which the two ends must lie apart.
+const SLOT: usize = 0;
+const EXACT: usize = 1;
+const APART: usize = 2;
 
 macro_rules! detours {
     ($($copier:ident $plain:literal $fortified:literal,)*) => {
         const COPIERS: [Copier; 10] = [$($copier),*];
 
         s2alloc_inspect::sealed! {
-            /// For `slot` and for `exact`, the plain and the fortified form of each, in the order of the enum.
-            static DETOURS: [[[Detour; 2]; COPIERS.len()]; 2] =
-                [detours!(@all false: $($copier $plain $fortified)*), detours!(@all true: $($copier $plain $fortified)*)];
+            /// For each mode, the plain and the fortified form of each, in the order of the enum.
+            static DETOURS: [[[Detour; 2]; COPIERS.len()]; 3] =
+                [
+                detours!(@all SLOT: $($copier $plain $fortified)*),
+                detours!(@all EXACT: $($copier $plain $fortified)*),
+                detours!(@all APART: $($copier $plain $fortified)*),
+            ];
         }
     };
-    (@all $exact:literal: $($copier:ident $plain:literal $fortified:literal)*) => {
+    (@all $mode:ident: $($copier:ident $plain:literal $fortified:literal)*) => {
         [$([
-            Detour::new($plain, checked::<{ $copier as usize }, false, $exact> as *const ()),
-            Detour::new($fortified, checked::<{ $copier as usize }, true, $exact> as *const ()),
+            Detour::new($plain, checked::<{ $copier as usize }, false, $mode> as *const ()),
+            Detour::new($fortified, checked::<{ $copier as usize }, true, $mode> as *const ()),
         ]),*]
     };
 }
@@ -48,9 +57,14 @@ detours! {
 /// Puts the checks in force, if they are asked for.
 pub fn start() {
     let Some(exact) = calls::checks_copies() else { return };
-    let detours = DETOURS[usize::from(exact)].as_flattened();
+    let mode = match (exact, calls::is_on(Key::Buffers)) {
+        (false, _) => SLOT,
+        (true, false) => EXACT,
+        (true, true) => APART,
+    };
+    let detours = DETOURS[mode].as_flattened();
     // SAFETY: each calls libc's, unless that would break the heap. No other code has run yet.
-    if !unsafe { detour_libc(detours) } {
+    if !unsafe { detour_libc(detours) } && process_heap::is_ours() {
         let cause = "another library has replaced some of those functions, or libc's symbols cannot be changed";
         notes::say_off_if_on(Key::Copies, cause);
     }
@@ -95,24 +109,25 @@ unsafe fn plan(copier: Copier, [to, from, len]: [usize; 3], rooms: [usize; 2]) -
     Plan { read: most.min(copied + 1), copied, skipped, touched }
 }
 
-unsafe extern "C" fn checked<const COPIER: usize, const FORTIFIED: bool, const EXACT: bool>(
+unsafe extern "C" fn checked<const COPIER: usize, const FORTIFIED: bool, const MODE: usize>(
     to: usize,
     from: usize,
     len: usize,
     known: usize,
 ) -> usize {
     let rooms = match COPIERS[COPIER] {
-        Memset => [quick_rooms([to], EXACT)[0], Some(usize::MAX)],
-        _ => quick_rooms([to, from], EXACT),
+        Memset => [quick_rooms([to], MODE != SLOT)[0], Some(usize::MAX)],
+        _ => quick_rooms([to, from], MODE != SLOT),
     };
     let has_length = matches!(COPIERS[COPIER], Memcpy | Mempcpy | Memmove | Memset);
+    let is_apart = MODE != APART || matches!(COPIERS[COPIER], Memmove | Memset) || to.abs_diff(from) >= len;
     // SAFETY: these are the caller's arguments, for the function that it meant.
     unsafe {
         match rooms {
-            [Some(writable), Some(readable)] if has_length && len <= writable && len <= readable => {
-                original::<COPIER, FORTIFIED, EXACT>()(to, from, len, known)
+            [Some(writable), Some(readable)] if has_length && is_apart && len <= writable && len <= readable => {
+                original::<COPIER, FORTIFIED, MODE>()(to, from, len, known)
             }
-            _ => check_in_full::<COPIER, FORTIFIED, EXACT>(
+            _ => check_in_full::<COPIER, FORTIFIED, MODE>(
                 to,
                 from,
                 len,
@@ -127,14 +142,14 @@ unsafe extern "C" fn checked<const COPIER: usize, const FORTIFIED: bool, const E
 /// # Safety
 /// The detour is in force.
 #[inline(always)]
-unsafe fn original<const COPIER: usize, const FORTIFIED: bool, const EXACT: bool>() -> Function {
+unsafe fn original<const COPIER: usize, const FORTIFIED: bool, const MODE: usize>() -> Function {
     // SAFETY: a detour has the address of libc's function by the time that ours is called.
-    unsafe { transmute::<usize, Function>(DETOURS[usize::from(EXACT)][COPIER][usize::from(FORTIFIED)].original()) }
+    unsafe { transmute::<usize, Function>(DETOURS[MODE][COPIER][usize::from(FORTIFIED)].original()) }
 }
 
 /// The rest of [`checked`], which has found so much room at each end, or 0 where it could not tell.
 #[inline(never)]
-unsafe extern "C" fn check_in_full<const COPIER: usize, const FORTIFIED: bool, const EXACT: bool>(
+unsafe extern "C" fn check_in_full<const COPIER: usize, const FORTIFIED: bool, const MODE: usize>(
     to: usize,
     from: usize,
     len: usize,
@@ -143,10 +158,11 @@ unsafe extern "C" fn check_in_full<const COPIER: usize, const FORTIFIED: bool, c
     readable: usize,
 ) -> usize {
     let copier = COPIERS[COPIER];
-    let rooms = [(to, writable), (from, readable)].map(|(at, found)| if found == 0 { room(at, EXACT) } else { found });
+    let rooms =
+        [(to, writable), (from, readable)].map(|(at, found)| if found == 0 { room(at, MODE != SLOT) } else { found });
     // SAFETY: these are the caller's arguments, for the function that it meant.
     unsafe {
-        if rooms != [usize::MAX; 2] {
+        if MODE == APART || rooms != [usize::MAX; 2] {
             let plan = plan(copier, [to, from, len], rooms);
             if plan.touched > rooms[0] || plan.read > rooms[1] {
                 // The string copies that take no length have the known size in its place.
@@ -155,10 +171,22 @@ unsafe extern "C" fn check_in_full<const COPIER: usize, const FORTIFIED: bool, c
                 if let Some(answer) = refuse(copier, to, from, plan, rooms, is_left_to_libc) {
                     return answer;
                 }
+            } else if MODE == APART
+                && let shared @ 1.. = overlap(copier, to, from, plan)
+            {
+                refuse_overlap(copier, to, shared);
             }
         }
-        original::<COPIER, FORTIFIED, EXACT>()(to, from, len, known)
+        original::<COPIER, FORTIFIED, MODE>()(to, from, len, known)
     }
+}
+
+/// The bytes that a copy both reads and writes, unless it may. Compilers copy a structure onto itself by `memcpy`.
+fn overlap(copier: Copier, to: usize, from: usize, plan: Plan) -> usize {
+    if matches!(copier, Memmove | Memset) || copier == Memcpy && to == from {
+        return 0;
+    }
+    to.saturating_add(plan.touched).min(from.saturating_add(plan.read)).saturating_sub((to + plan.skipped).max(from))
 }
 
 /// Reports a copy. If the program goes on, does as much of it as harms no other block, with zeros for what may not be read,

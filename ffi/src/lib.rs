@@ -6,10 +6,12 @@
 
 mod api;
 mod bad_alloc;
+mod buffers;
 mod compiled;
 mod copies;
 mod jemalloc;
 mod library;
+mod lsan;
 mod operators;
 #[cfg(panic = "abort")]
 mod runtime;
@@ -22,6 +24,8 @@ static LOAD: extern "C" fn() = {
         allocator::internal::c::start(&library::ALLOC);
         compiled::start();
         copies::start();
+        buffers::start();
+        allocator::internal::notes::for_check(allocator::internal::process_heap::is_ours());
         operators::choose_route();
     }
     load

@@ -8,14 +8,18 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrayvec::ArrayVec;
 use rustix::fs::{CWD, readlinkat_raw};
 use s2alloc_linux::process::{auxiliary, keeping_errno, process_id};
+use s2alloc_linux::syscall::syscall;
 
 use crate::image;
 use crate::os::once::SetOnce;
+use crate::os::signals::is_sandboxed;
 
 const LONGEST_PATH: usize = 512;
 
 static PROCESS: AtomicUsize = AtomicUsize::new(0);
 static BINARY: SetOnce<ArrayVec<u8, LONGEST_PATH>> = SetOnce::new();
+
+static COMMAND_LINE: SetOnce<ArrayVec<u8, LONGEST_PATH>> = SetOnce::new();
 
 /// Asks the kernel what the other functions tell. Call it at the start.
 pub fn note() {
@@ -93,6 +97,30 @@ pub fn arguments() -> Option<usize> {
 pub fn with_first_argument<R>(read: impl FnOnce(&[u8]) -> R) -> R {
     // SAFETY: `argv` follows `argc`, and ends with a null.
     read(arguments().map_or(&[], |argc| unsafe { text(with_exposed_provenance::<usize>(argc).add(1).read()) }))
+}
+
+/// Copies the start of the command line, which a program may later overwrite.
+pub fn note_command_line() {
+    // SAFETY: `argv` follows `argc`, and ends with a null.
+    let argument = |index| arguments().map(|argc| unsafe { with_exposed_provenance::<usize>(argc).add(index).read() });
+    // SAFETY: each is a C string.
+    let words = (1..).map_while(|index| argument(index).filter(|&word| word != 0)).map(|word| unsafe { text(word) });
+    let line = words.flat_map(|word| [&b" "[..], word]).skip(1).flatten().copied();
+    COMMAND_LINE.set(line.take(LONGEST_PATH).collect());
+}
+
+/// The command line as it was noted, with a space between its words; or else the path that was executed.
+pub fn command_line() -> &'static [u8] {
+    COMMAND_LINE.get().filter(|line| !line.is_empty()).map_or_else(command, ArrayVec::as_slice)
+}
+
+/// The name of this thread. Unlike all else here this takes a system call, which a known sandbox is spared.
+pub fn thread_name() -> Option<ArrayVec<u8, 16>> {
+    let mut name = [0u8; 16];
+    (!is_sandboxed()).then_some(())?;
+    // SAFETY: the kernel writes up to 16 bytes.
+    unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_NAME as usize, name.as_mut_ptr() as usize]) }.ok()?;
+    Some(name.into_iter().take_while(|&byte| byte != 0).collect())
 }
 
 /// What follows the last slash.

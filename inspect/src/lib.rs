@@ -29,6 +29,8 @@ pub mod outlet;
 
 mod exit;
 
+mod debugger;
+
 mod fault;
 
 mod watchpoint;
@@ -52,9 +54,10 @@ mod doubt;
 #[cfg(test)]
 mod testing;
 
+pub use debugger::stop_in_debugger;
 pub use doubt::Doubt;
 pub use exit::after_destructors;
-pub use fault::{FaultWatch, Observer, Trap, Verdict, observing_function};
+pub use fault::{FaultWatch, LastWord, Observer, Scope, Trap, Verdict, observing_function};
 pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
 pub use memory::scanner::{Scan, Scanner, StoppedMemory};
 pub use os::mask::SignalMask;
@@ -65,4 +68,5 @@ pub use threads::position::{ThreadPosition, with_position};
 pub use threads::signal::{drain, forget_threads};
 pub use unwind::dlclose::is_in_dlclose;
 pub use unwind::frame::{Frame, LiveCode, UnwindRule, with_frame};
+pub use unwind::stack::is_readable;
 pub use watchpoint::Watchpoint;

@@ -1,6 +1,6 @@
 //! The CPU's debug registers, as a record of the instructions that touch a few bytes.
 //!
-//! The kernel writes each hit to a ring that we map. There is no signal, and no descriptor stays open, so the program
+//! The kernel writes each hit to a ring that we map. As a rule there is no signal, and no descriptor stays open, so the program
 //! sees nothing of it.
 #![allow(unsafe_code)]
 
@@ -8,6 +8,7 @@ use core::ffi::c_void;
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicU64, Ordering::Acquire};
 
+use linux_raw_sys::general::{F_OWNER_TID, F_SETFL, F_SETOWN_EX, F_SETSIG, FASYNC};
 use rustix::fd::{FromRawFd, OwnedFd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use s2alloc_linux::descriptor::Descriptor;
@@ -15,6 +16,7 @@ use s2alloc_linux::process::kernel_page;
 use s2alloc_linux::syscall::syscall;
 
 use crate::os::signals::is_sandboxed;
+use crate::os::task::task_id;
 
 /// The frames of one hit, which the kernel finds by frame pointers.
 const DEPTH: usize = 12;
@@ -33,8 +35,9 @@ pub struct Watchpoint(NonNull<c_void>);
 unsafe impl Send for Watchpoint {}
 
 impl Watchpoint {
-    /// Watches 1, 2, 4 or 8 bytes, which are aligned to their length, if the system allows that.
-    pub fn new(address: usize, len: usize) -> Option<Self> {
+    /// Watches 1, 2, 4 or 8 bytes, which are aligned to their length, if the system allows that. If it `signals`, each hit
+    /// also sends this thread a SIGSEGV, which the [`Observer`](crate::Observer) must be there to take.
+    pub fn new(address: usize, len: usize, signals: bool) -> Option<Self> {
         const BREAKPOINT: u64 = 5;
         const CALL_CHAIN: u64 = 1 << 5;
         const DISABLED_AND_USER_ONLY: u64 = 1 | 1 << 5 | 1 << 6;
@@ -55,6 +58,17 @@ impl Watchpoint {
             let access = ProtFlags::READ | ProtFlags::WRITE;
             let ring =
                 Self(NonNull::new(mmap(null_mut(), 2 * kernel_page(), access, MapFlags::SHARED, &file, 0).ok()?)?);
+            if signals {
+                let owner = [F_OWNER_TID as i32, task_id() as i32];
+                let settings = [
+                    (F_SETOWN_EX, owner.as_ptr() as usize),
+                    (F_SETSIG, libc::SIGSEGV as usize),
+                    (F_SETFL, FASYNC as usize),
+                ];
+                for (command, value) in settings {
+                    syscall(libc::SYS_fcntl, [number, command as usize, value]).ok()?;
+                }
+            }
             syscall(libc::SYS_ioctl, [number, REFRESH, HITS]).ok().map(|_| ring)
         }
     }

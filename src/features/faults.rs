@@ -4,7 +4,7 @@ use super::hooks::BlockHooks;
 use super::{stats, trace};
 use crate::options::{Key, OnError, Options};
 use crate::report::{self, Call, Entry, Fault, Kind};
-use crate::sys::atomic::{AtomicUsize, Relaxed};
+use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{Link, process};
 
 /// The process's heap and its features, for those that are not reached through a call of the allocator.
@@ -13,6 +13,8 @@ pub(super) static PROCESS: Link<BlockHooks> = Link::new();
 /// A thread that has reported a fault, and will abort once it holds no lock: the program's handler
 /// of SIGABRT may allocate.
 static DOOMED: AtomicUsize = AtomicUsize::new(0);
+
+static IS_ABORTING: AtomicBool = AtomicBool::new(false);
 
 /// Whether a fault ends the process.
 pub fn aborts(options: &Options) -> bool {
@@ -23,26 +25,48 @@ pub fn aborts(options: &Options) -> bool {
 pub fn reporter(fault: &Fault, call: Call) {
     let Some(hooks) = PROCESS.get().filter(|hooks| !hooks.excuses.cover(fault)) else { return };
     let (options, me) = (&hooks.heap.common.options, process::thread_id());
-    stats::count_fault(fault.kind);
-    // Whoever asks for a check gets the count, a leak harms nothing, and a signal takes its own course.
-    let goes_on = matches!(call.entry, Entry::Verify | Entry::Leaks | Entry::Signal) || fault.kind == Kind::BadAccess;
+    // Whether a hit of a watchpoint is a fault depends on its instruction, which `s2alloc check` reads.
+    let is_judged_first = call.entry == Entry::Watchpoint && aborts(options);
+    if is_judged_first && !send(hooks, fault, call, true) {
+        return;
+    }
+    // Whoever asks for a check gets the count, and a signal takes its own course.
+    let goes_on = matches!(call.entry, Entry::Verify | Entry::Signal) || fault.kind == Kind::BadAccess;
     let earlier =
         if aborts(options) && !goes_on { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
-    if earlier != Some(me) {
-        let location = fault.block.and_then(|block| hooks.heap.locate(block.address));
-        let known = location.map(|location| hooks.stacks.of(location)).unwrap_or_default();
-        let written = location.filter(|_| fault.kind == Kind::Overflow).map(|location| hooks.watches.writer(location));
-        let noticed = Some(call.stack).filter(|_| call.entry != Entry::Leaks);
-        report::fault(
-            options,
-            fault,
-            call.entry,
-            &trace::FaultStacks::new(known, written.unwrap_or_default(), noticed),
-        );
+    if earlier != Some(me) && !is_judged_first {
+        send(hooks, fault, call, false);
     }
     if earlier.is_some_and(|other| other != me) {
-        process::abort();
+        abort();
     }
+}
+
+/// Reports a leak, which harms nothing. Answers whether it counts, as it does unless the caller `asks` and it is suppressed.
+pub fn report_leak(fault: &Fault, asks: bool) -> bool {
+    PROCESS.get().is_some_and(|hooks| send(hooks, fault, Entry::Leaks.into(), asks))
+}
+
+fn send(hooks: &BlockHooks, fault: &Fault, call: Call, asks: bool) -> bool {
+    let options = hooks.heap.common.options;
+    stats::count_fault(fault.kind);
+    let location = fault.block.and_then(|block| hooks.heap.locate(block.address));
+    let known = location.map(|location| hooks.stacks.of(location)).unwrap_or_default();
+    let written = location.filter(|_| fault.kind == Kind::Overflow).map(|location| hooks.watches.writer(location));
+    let noticed = Some(call.stack).filter(|_| call.entry != Entry::Leaks);
+    let stacks = trace::FaultStacks::new(known, written.unwrap_or_default(), noticed, options.get(Key::StackDepth));
+    report::fault(options, fault, call.entry, &stacks, asks)
+}
+
+/// Ends the process for a fault that has been reported.
+pub fn abort() -> ! {
+    IS_ABORTING.store(true, Relaxed);
+    process::abort()
+}
+
+/// Whether [`abort`] has been called. Its signal is no crash, and a report of it would take the fault's place in the core dump.
+pub fn is_aborting() -> bool {
+    IS_ABORTING.load(Relaxed)
 }
 
 /// The call that is being served, with its stack if `trace` is on.
@@ -56,7 +80,7 @@ pub fn call(options: &Options, entry: Entry) -> Call {
 pub fn abort_if_doomed() {
     if DOOMED.load(Relaxed) == process::thread_id() {
         DOOMED.store(0, Relaxed);
-        process::abort();
+        abort();
     }
 }
 

@@ -4,6 +4,7 @@ use super::contexts::Context;
 use super::countdown::LaneHooks;
 use super::excuses::Excuses;
 use super::ids::Ids;
+use super::leaks::meant;
 use super::limit::Limit;
 use super::mismatch::Families;
 use super::profile::Profile;
@@ -17,7 +18,7 @@ use crate::heap::small::class::Class;
 use crate::heap::small::sub_bag::SubBag;
 use crate::heap::{Heap, Retired};
 use crate::options::Key;
-use crate::report::{Block, Call, Family, Fault, Kind, StackId};
+use crate::report::{Block, Call, Family, Fault, Kind, StackId, coverage};
 use crate::sys::{Disowned, Readable, Shortcut};
 
 /// What an allocation has been chosen for.
@@ -125,10 +126,22 @@ impl BlockHooks {
             address
         })?;
         self.excuses.forget(address);
+        if self.is_tracing() {
+            self.note_for_check(address);
+        }
         if due.weight != 0 {
             self.charge(address, request.size, due.weight, call);
         }
         Some(self.uses.as_ref().map_or(address, |uses| uses.allocated(self.heap, &self.ids, address, request.size)))
+    }
+
+    #[inline(never)]
+    fn note_for_check(&self, address: usize) {
+        // A large block has guards and faults once it is freed, as a guarded one does.
+        coverage::count_block(self.heap.small.directory.at(address).is_none());
+        if meant::are_new_blocks_meant() {
+            meant::keep(address);
+        }
     }
 
     /// What a request counts against the limit.

@@ -6,6 +6,7 @@ mod compiled;
 pub mod contexts;
 pub mod copies;
 pub mod countdown;
+pub mod describe;
 mod excuses;
 pub mod faults;
 pub mod hooks;

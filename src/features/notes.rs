@@ -2,8 +2,10 @@
 
 use core::fmt::Display;
 
+use s2alloc_inspect::identity;
+
 use super::faults::PROCESS;
-use crate::options::{Key, Options};
+use crate::options::{Key, Lossy, Options};
 use crate::report;
 use crate::sys::MacKey;
 use crate::sys::atomic::{AtomicU64, Relaxed};
@@ -47,5 +49,19 @@ pub fn for_compiled_code(key: Key, serves_process: bool) {
         say_off(options, key, format_args!("code from s2alloc cc is loaded, but malloc is not s2alloc's; {remedy}"));
     } else if !options.is_on(key) {
         say_off(options, key, format_args!("code from s2alloc cc was loaded after the start; set {name}=on"));
+    }
+}
+
+/// Tells `s2alloc check` whether the C library examines this program, as it does if it `serves_process`.
+pub fn for_check(serves_process: bool) {
+    let Some(options) = PROCESS.get().map(|hooks| hooks.heap.common.options) else { return };
+    if serves_process {
+        report::coverage::count_program();
+    } else if report::goes_to_check(options) {
+        let program = Lossy(identity::file_name(identity::command()));
+        report::note(
+            options,
+            format_args!("warning: {program} has a malloc of its own, whose blocks are not examined"),
+        );
     }
 }

@@ -54,7 +54,10 @@ fn drop_what_cannot_work(options: &mut Options) {
     // In a program that has s2alloc built in, the checks would see its own wipes.
     let built_in =
         || image::program_holds_allocator().then_some("it needs the shared library, and this heap is linked in");
-    for (key, cause) in [(Key::Uses, in_rust), (Key::Mismatch, in_rust), (Key::Copies, in_rust.or_else(built_in))] {
+    let for_compiled = [Key::Uses, Key::Bounds, Key::Mismatch].map(|key| (key, in_rust));
+    for (key, cause) in
+        for_compiled.into_iter().chain([Key::Copies, Key::Buffers].map(|key| (key, in_rust.or_else(built_in))))
+    {
         let Some(cause) = cause.filter(|_| options.is_on(key)) else { continue };
         // `s2alloc check` sets its keys for every program, and a preloaded library may serve them beside this heap.
         if options.outright(key).is_some() && !report::goes_to_check(options) {

@@ -2,7 +2,7 @@
 
 use s2alloc_inspect::{Observer, Trap, Verdict};
 
-use super::faults::{PROCESS, aborts, call};
+use super::faults::{PROCESS, abort_if_doomed, aborts, call, is_aborting};
 use super::hooks::BlockHooks;
 use super::sample::is_guarded;
 use super::trace;
@@ -15,14 +15,23 @@ use crate::sys::page_size;
 const MOST_OPENED: usize = 16;
 
 /// It reports a bad access to the heap; or with `crashes=on`, anything else that is about to end the process.
-pub const OBSERVER: Observer = Observer { is_concerned, explain };
+pub const OBSERVER: Observer = Observer { is_concerned, explain, see_hit };
 
 fn is_concerned(trap: &Trap) -> bool {
     PROCESS.get().is_some_and(|hooks| bad_address(hooks, trap).is_some() || is_crash(hooks, trap))
 }
 
+/// A watchpoint has been hit by the instruction before `pc`. Code that is not the system's holds none of the heap's locks.
+fn see_hit(pc: usize) {
+    if let Some(hooks) = PROCESS.get().filter(|_| trace::is_programs_code(pc)) {
+        hooks.watches.end_hit(hooks.heap, &hooks.excuses);
+        abort_if_doomed();
+    }
+}
+
 fn is_crash(hooks: &BlockHooks, trap: &Trap) -> bool {
-    trap.is_fatal && hooks.heap.common.options.is_on(Key::Crashes)
+    let is_own_abort = trap.signal == libc::SIGABRT && is_aborting();
+    trap.is_fatal && !is_own_abort && hooks.heap.common.options.is_on(Key::Crashes)
 }
 
 /// The address of a bad access that is to be reported.

@@ -22,7 +22,7 @@ use super::life::STARTING;
 use super::naming::Naming;
 use super::serve::with_this_thread;
 use crate::features::faults::{abort_if_doomed, forget_doom_of_others};
-use crate::features::{sweep, trace};
+use crate::features::{leaks, life, sweep, trace};
 use crate::report::{self, Entry};
 use crate::sys::process::{self, ForkHandler, ForkStep};
 use crate::sys::{Lock, ThreadCell, local, meta};
@@ -95,6 +95,7 @@ impl ForkHandler for Forks {
     fn step(step: ForkStep) {
         if step == ForkStep::Prepare {
             STARTING.freeze();
+            leaks::freeze();
             sweep::freeze();
             current().inspect(|allocator| allocator.freeze());
             trace::freeze();
@@ -109,11 +110,13 @@ impl ForkHandler for Forks {
         let parts = in_child && !process::has_interrupted() && !local::cell().is_some_and(ThreadCell::is_busy);
         current().inspect(|allocator| allocator.thaw(parts));
         sweep::thaw(in_child);
+        leaks::thaw(in_child);
         STARTING.thaw();
         REGISTERING.thaw();
         IN_POPEN.thaw();
         if let Some(allocator) = current().filter(|_| parts) {
             forget_doom_of_others();
+            life::enter_process(allocator.options());
             with_this_thread(allocator, |own| allocator.part_from_parent(local::cell(), own, Entry::Malloc.into()));
             abort_if_doomed();
         }

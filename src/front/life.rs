@@ -5,13 +5,12 @@ use core::ops::Range;
 use s2alloc_inspect::{BareJobs, after_destructors, is_in_dlclose};
 
 use super::current::{CURRENT, current};
-use super::fork;
 use super::general::Allocator;
 use super::naming::resume_early_name;
-use super::queries::verify;
-use crate::features::faults::{aborts, reporter};
-use crate::features::{self, leaks, settle, stats, unload};
-use crate::options::{Key, Options};
+use super::{end, fork};
+use crate::features::faults::reporter;
+use crate::features::{self, settle, unload};
+use crate::options::Options;
 use crate::report;
 use crate::sys::{Lock, MacKey, local, process};
 
@@ -39,29 +38,11 @@ pub extern "C" fn close() {
 
 /// Runs at exit or `dlclose`, though calls may come later.
 pub fn unload() {
-    if !current().is_some_and(|allocator| report::speaks_at_exit(allocator.options()) && after_destructors(end)) {
-        end();
+    if !current()
+        .is_some_and(|allocator| report::speaks_at_exit(allocator.options()) && after_destructors(end::at_exit))
+    {
+        end::at_exit();
     }
-}
-
-fn end() {
-    if let Some(allocator) = current() {
-        let options = allocator.options();
-        allocator.hooks.end_watches();
-        let faults = if options.is_on(Key::Verify) { verify() } else { 0 };
-        if options.is_on(Key::Stats) {
-            stats::describe(allocator.heap, |line| report::note(options, line));
-        }
-        features::life::stop(options);
-        if options.is_on(Key::Leaks) {
-            leaks::report(&allocator.hooks, || allocator.freeze(), || allocator.thaw(false));
-        }
-        report::finish(options);
-        if faults != 0 && aborts(options) {
-            process::abort();
-        }
-    }
-    local::close();
 }
 
 /// Gives the heap up for good. The answer is its free memory that is still mapped, which nothing will use again.
@@ -93,7 +74,7 @@ fn make(options: &Options) -> Option<&'static Allocator> {
     features::life::prepare(&made.hooks);
     CURRENT.set(Some(made));
     drop(starting);
-    features::life::start(options);
+    features::life::start(options, end::at_once);
     resume_early_name();
     Some(made)
 }

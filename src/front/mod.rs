@@ -5,6 +5,7 @@
 
 mod calls;
 mod current;
+mod end;
 pub mod fork;
 pub mod general;
 pub mod lanes;
@@ -17,6 +18,7 @@ pub mod thread;
 
 pub use calls::{Caller, allocate, allocate_named, free, free_sized, malloc, malloc_in_lane, out_of_memory};
 pub use current::heap;
+pub use end::find_leaks;
 pub use life::{abandon, close, load, start, unload};
 pub use naming::Naming;
 pub use queries::{check, check_or_abort, checks_sized_delete, size_of, stats, tag, trim, verify};

@@ -64,7 +64,7 @@ keys! {
     SlotLimit "slot_limit" ValueKind::Size(512 * K, ""), [512 * K, 512 * K, 64 * K, 64 * K],
         "Largest block that moves into slots once its size is churned; with 64k or less, every larger block faults once freed";
     GuardRate "guard_rate" ValueKind::Percent(100), [10, 10, 50, 10],
-        "Percent of sub-bags with a guard page";
+        "Percent of sub-bags with a guard page; a long one has that chance for each 256 slots";
     GuardSpacing "guard_spacing" ValueKind::Size(ALL, "none"), [ALL, ALL, 64 * K, ALL],
         "Most bytes of small blocks between guard pages, or one slot if that is more; it is never over 1m";
     GuardMethod "guard_method" ValueKind::Choice(&["auto", "mprotect", "markers"]), [0; 4],
@@ -84,6 +84,8 @@ keys! {
         "What reports leave out: with bytes, the values of changed bytes, but for whether they are zeros; with on, heap addresses too";
     Trace "trace" ValueKind::Switch, [0; 4],
         "Reports show the stacks that allocated and freed; faults on guards are explained";
+    StackDepth "stack_depth" ValueKind::Count(256), [64; 4],
+        "The most frames in a stack";
     Verify "verify" ValueKind::Switch, [0; 4],
         "Check every canary and free slot at exit";
     Stats "stats" ValueKind::Switch, [0; 4],
@@ -98,10 +100,14 @@ keys! {
         "About one block in so many gets pages of its own, so that a bad access to it is reported at the instruction";
     Copies "copies" ValueKind::Choice(&["off", "slot", "exact"]), [0, 0, 2, 0],
         "Stop a memcpy, memset or string copy that leaves its slot, or with exact its block, or meets a freed one";
+    Buffers "buffers" ValueKind::Switch, [0; 4],
+        "Check the buffers of libc's I/O functions and of memcmp and its kin; with copies=exact, report copies that overlap";
     HeapProfile "heap_profile" ValueKind::Interval, [0; 4],
         "Sample allocations with their stacks, for s2alloc profile: one in so many bytes, or with on, in 512k";
     Uses "uses" ValueKind::Switch, [0; 4],
         "Tell code from s2alloc cc which memory is freed; a program with such code turns it on";
+    Bounds "bounds" ValueKind::Switch, [0; 4],
+        "Code from s2alloc cc checks each read and write against the bounds of its heap block";
     GuardBudget "guard_budget" ValueKind::Number(ALL), [0; 4],
         "Pages for guarded blocks, which are then chosen by call site and not by sample; implies trace";
     Watchpoints "watchpoints" ValueKind::Switch, [0; 4],

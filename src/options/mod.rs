@@ -14,3 +14,4 @@ pub use set::{GuardMethod, LIBRARY_OPTIONS, LogFormat, OnError, Options, profile
 
 #[cfg(test)]
 mod tests;
+pub use value::Lossy;

@@ -135,6 +135,8 @@ impl Options {
         on_error(OnError) => OnError;
         /// Whether reports show the stacks that allocated and freed the block.
         trace(bool) => Trace;
+        /// The most frames in a stack, up to 256.
+        stack_depth(u32) => StackDepth;
         /// Whether the whole heap is checked at exit.
         verify(bool) => Verify;
         /// Whether statistics are printed at exit.

@@ -10,6 +10,7 @@ use rustix::fs::{Mode, mkdir};
 
 use super::board::Board;
 pub use super::board::{CLOSED, RECORDS, USED};
+pub use super::coverage;
 use super::log;
 use super::text::Text;
 use crate::sys::process;
@@ -18,6 +19,8 @@ use crate::sys::process;
 pub const PATTERN: &str = "%p.s2alloc-check";
 /// The name of the board in that folder.
 pub const BOARD: &str = "board";
+/// The name of the file that [`coverage`] describes.
+pub const COVERAGE: &str = "coverage";
 /// A folder of this name is made there if a report could not be left. That takes no descriptor and no bytes.
 pub const MISSED: &str = "missed";
 
@@ -52,8 +55,20 @@ impl Folder<'_> {
         self.with_path(format_args!("{}{}", process::process_id(), &PATTERN[2..]), work)
     }
 
+    /// Maps both shared files. The folder is called `TOKEN-SECRET-PROCESS-COVERAGE-BOARD`, where the last three are the command's
+    /// ID and its descriptors. So they can be found though the program has cleared out the temporary files.
     pub fn board(self) -> Option<Board> {
-        self.with_path(format_args!("{BOARD}"), Board::open)
+        let name = core::str::from_utf8(self.0.rsplit(|&byte| byte == b'/').nth(1)?).ok()?;
+        let mut parts = name.split('-');
+        let token = u64::from_str_radix(parts.next()?, 16).ok()?;
+        let (process, coverage, board) = (parts.nth(1)?, parts.next()?, parts.next()?);
+        let open = |folder: Folder, coverage: core::fmt::Arguments, board: core::fmt::Arguments| {
+            folder.with_path(coverage, |path| coverage::open(path, token).then_some(()))?;
+            folder.with_path(board, Board::open)
+        };
+        open(self, format_args!("{COVERAGE}"), format_args!("{BOARD}")).or_else(|| {
+            open(Folder(b"/proc/"), format_args!("{process}/fd/{coverage}"), format_args!("{process}/fd/{board}"))
+        })
     }
 
     /// Adds to the process's file, and tells where that ends.

@@ -29,11 +29,13 @@ pub enum Kind {
     IndirectLeak,
     /// A signal is about to end the process.
     Crash,
+    /// A copy's source and destination share bytes.
+    Overlap,
 }
 
 impl Kind {
     /// Every kind, in the order of the enum.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Overflow,
         Self::DoubleFree,
         Self::InvalidFree,
@@ -47,6 +49,7 @@ impl Kind {
         Self::Leak,
         Self::IndirectLeak,
         Self::Crash,
+        Self::Overlap,
     ];
 
     /// The kind in plain words.
@@ -65,6 +68,7 @@ impl Kind {
             Self::Leak => "leak",
             Self::IndirectLeak => "indirect leak",
             Self::Crash => "crash",
+            Self::Overlap => "overlap",
         }
     }
 }
@@ -96,6 +100,13 @@ pub enum Family {
     Array,
 }
 
+impl Family {
+    /// What allocates, and what releases.
+    pub(super) fn names(self) -> [&'static str; 2] {
+        [["malloc", "free"], ["new", "delete"], ["new[]", "delete[]"]][self as usize]
+    }
+}
+
 /// A stack that has been kept, by its number. Zero is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StackId(pub u32);
@@ -123,6 +134,8 @@ pub enum Entry {
     Access,
     /// A copy that was checked.
     Copy(Copier),
+    /// Another function of libc's that was checked, which the fault names.
+    Function,
     /// A load or store that the CPU has recorded.
     Watchpoint,
     /// The search for leaks.
@@ -147,6 +160,7 @@ impl Entry {
             Self::Copy(copier) => [
                 "memcpy", "mempcpy", "memmove", "memset", "strcpy", "stpcpy", "strncpy", "stpncpy", "strcat", "strncat",
             ][copier as usize],
+            Self::Function => "a function of libc's",
             Self::Watchpoint => "a watchpoint",
             Self::Leaks => "the search for leaks",
             Self::Signal => "the signal",
@@ -155,7 +169,7 @@ impl Entry {
 
     /// Whether its stack is that of the mistake itself.
     pub fn is_access(self) -> bool {
-        matches!(self, Self::Access | Self::Copy(_) | Self::Watchpoint | Self::Signal)
+        matches!(self, Self::Access | Self::Copy(_) | Self::Function | Self::Watchpoint | Self::Signal)
     }
 }
 
@@ -215,6 +229,8 @@ pub enum Detail {
     Read(usize),
     /// So many were to be written.
     Write(usize),
+    /// So many bytes of a copy's source are in its destination.
+    Overlap(usize),
     /// The block came from the first, and was released by the second.
     Families(Family, Family),
     /// All the blocks that are lost in this way and come from its stack.
@@ -223,6 +239,10 @@ pub enum Detail {
         blocks: usize,
         /// The bytes in them.
         bytes: usize,
+        /// That stack.
+        stack: StackId,
+        /// For an indirect leak under `s2alloc check`, the stack of the direct one that leads to them.
+        owner: StackId,
     },
     /// The signal of a crash.
     Signal {
@@ -246,12 +266,19 @@ pub struct Fault {
     pub block: Option<Block>,
     /// What else is known.
     pub detail: Detail,
+    /// With [`Entry::Function`], its name.
+    pub function: Option<&'static str>,
 }
 
 impl Fault {
     /// A fault of which nothing else is known.
     pub fn new(kind: Kind, address: usize, block: Option<Block>) -> Self {
-        Self { kind, address, block, detail: Detail::None }
+        Self { kind, address, block, detail: Detail::None, function: None }
+    }
+
+    /// The call that noticed it, as that follows "noticed by".
+    pub(super) fn noticed_by(&self, entry: Entry) -> &'static str {
+        self.function.unwrap_or(entry.name())
     }
 
     /// The fault with a detail.

@@ -10,6 +10,7 @@ use crate::sys::mix;
 /// The frames of each stack that count for a signature, unless the allocator's own come first. More would make
 /// each way to one bug a bug of its own, and fewer would end within a container's code.
 const TELLING: usize = 8;
+const TELLING_WITH_OWN: usize = 32;
 
 /// An address in the file of a module.
 #[derive(Clone, Copy)]
@@ -60,12 +61,21 @@ pub enum Occasion {
 impl Occasion {
     /// In the order of a report.
     pub const ALL: [Self; 4] = [Self::Allocated, Self::Freed, Self::Written, Self::Noticed];
+
+    /// Its field in JSON.
+    pub(super) fn name(self) -> &'static str {
+        ["allocated", "freed", "written", "noticed"][self as usize]
+    }
 }
 
 /// The stacks of one fault.
 pub trait Stacks {
     /// One stack's frames, innermost first. There are none if it is not known.
     fn frames(&self, occasion: Occasion) -> impl Iterator<Item = NamedFrame>;
+    /// Whether a stack has more frames than were kept.
+    fn is_cut(&self, _: Occasion) -> bool {
+        false
+    }
     /// Whether they start with the allocator's own.
     fn start_in_allocator(&self) -> bool;
     /// Whether those that allocated and freed are known only because the block happened to be sampled.
@@ -85,7 +95,11 @@ pub fn signature(fault: &Fault, entry: Entry, stacks: &impl Stacks, whole: bool)
     let is_traced = block_counts && stacks.frames(Occasion::Allocated).next().is_some();
     let is_own_end = fault.kind == Kind::Overflow && matches!(entry, Entry::Free | Entry::Realloc);
     let noticing_counts = !matches!(fault.detail, Detail::Changed(_)) || is_own_end && !is_traced;
-    let depth = if whole || stacks.start_in_allocator() { usize::MAX } else { TELLING };
+    let depth = match (whole, stacks.start_in_allocator()) {
+        (true, _) => usize::MAX,
+        (_, true) => TELLING_WITH_OWN,
+        _ => TELLING,
+    };
     let (mut hash, mut is_told) = (bytes(0, fault.kind.name().as_bytes()), false);
     for occasion in
         [Occasion::Allocated, Occasion::Freed].into_iter().chain(noticing_counts.then_some(Occasion::Noticed))

@@ -27,7 +27,7 @@ impl Write for Quoting<'_, '_> {
 }
 
 /// A string, or null.
-struct Quoted<T>(Option<T>);
+pub struct Quoted<T>(pub Option<T>);
 
 impl<T: Display> Display for Quoted<T> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -80,14 +80,16 @@ pub fn report<const N: usize>(
         None => out.write_str("null")?,
     }
     write!(out, r#","processes":[{process}]"#)?;
-    if let Detail::Lost { blocks, bytes } = fault.detail {
+    if let Detail::Lost { blocks, bytes, .. } = fault.detail {
         write!(out, r#","blocks":{blocks},"bytes":{bytes}"#)?;
     }
-    for (occasion, title) in Occasion::ALL.into_iter().zip(["allocated", "freed", "written", "noticed"]) {
-        write!(out, r#","{title}":["#)?;
+    let mut cut = Occasion::ALL.map(|occasion| stacks.is_cut(occasion));
+    for occasion in Occasion::ALL {
+        write!(out, r#","{}":["#, occasion.name())?;
         for (depth, NamedFrame { path, edition, offset, .. }) in stacks.frames(occasion).enumerate() {
             let id = if let Edition::BuildId(id) = edition { id.len() } else { 0 };
             if out.bytes().len() + 6 * path.len() + 2 * id + SPARE > N {
+                cut[occasion as usize] = true;
                 break;
             }
             let (module, id) = (Quoted(Some(Lossy(path))), Quoted((id != 0).then_some(edition)));
@@ -99,5 +101,9 @@ pub fn report<const N: usize>(
         }
         out.write_char(']')?;
     }
-    out.write_char('}')
+    out.write_str(r#","cut":["#)?;
+    for (index, occasion) in Occasion::ALL.into_iter().filter(|&occasion| cut[occasion as usize]).enumerate() {
+        write!(out, r#"{}"{}""#, if index == 0 { "" } else { "," }, occasion.name())?;
+    }
+    out.write_str("]}")
 }

@@ -5,12 +5,14 @@
 
 mod board;
 pub mod check;
+pub mod coverage;
 mod fault;
 mod frames;
 mod json;
 mod log;
 mod origin;
 mod plain;
+mod record;
 mod repeats;
 mod sink;
 mod text;
@@ -19,6 +21,7 @@ mod words;
 use core::fmt::{self, Write};
 
 use board::Board;
+use check::Posted;
 pub use fault::{Block, Call, Change, Copier, Detail, Entry, Family, Fault, Kind, StackId};
 pub use frames::{Edition, NamedFrame, Occasion, Stacks};
 use origin::Origin;
@@ -41,11 +44,14 @@ const CRASH_TRIES: usize = 1 << 24;
 struct Outbox {
     /// The last report. It stays here, so a core dump has it.
     message: Message,
+    /// The same for `s2alloc check`.
+    record: Message,
     repeats: Repeats,
     board: Option<Board>,
 }
 
-static OUTBOX: Lock<Outbox> = Lock::new(Outbox { message: Text::new(), repeats: Repeats::new(), board: None });
+static OUTBOX: Lock<Outbox> =
+    Lock::new(Outbox { message: Text::new(), record: Text::new(), repeats: Repeats::new(), board: None });
 
 /// Whether there may be something to say at exit.
 pub fn speaks_at_exit(options: &Options) -> bool {
@@ -56,7 +62,7 @@ fn looks_at_exit(options: &Options) -> bool {
     [Key::Stats, Key::Verify, Key::Leaks].into_iter().any(|key| options.is_on(key))
 }
 
-/// `s2alloc check` reads only plain text.
+/// `s2alloc check` has a format of its own.
 fn is_json(options: &Options) -> bool {
     options.is_on(Key::LogFormat) && !goes_to_check(options)
 }
@@ -93,15 +99,35 @@ pub fn start(options: &Options) {
 }
 
 /// Sends one report. It takes none of the heap's locks, and may be called while they are held.
+///
+/// Answers whether the fault counts. Only `s2alloc check` says that one does not, and only to a caller that `asks`.
 #[cold]
-pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stacks) {
-    let (sink, redact) = (Sink::of(options), redaction(options));
+pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stacks, asks: bool) -> bool {
     let outbox = match entry {
         Entry::Signal => (0..CRASH_TRIES).find_map(|_| OUTBOX.try_lock()),
         _ => Some(OUTBOX.lock()),
     };
-    let Some(mut outbox) = outbox else { return };
-    let Outbox { message, repeats, board } = &mut *outbox;
+    let posted = outbox.and_then(|mut outbox| send(&mut outbox, options, fault, entry, stacks));
+    let Some((Posted::OnBoard(place), is_first)) = posted else { return true };
+    // No frame of a leak is on the stack.
+    let breaks = is_first && entry != Entry::Leaks && coverage::breaks();
+    let counts = !(asks || breaks) || coverage::await_answer(place);
+    if breaks && counts {
+        s2alloc_inspect::stop_in_debugger();
+    }
+    counts
+}
+
+/// Answers with where `s2alloc check` has the fault, if it does, and whether that is new.
+fn send(
+    outbox: &mut Outbox,
+    options: &Options,
+    fault: &Fault,
+    entry: Entry,
+    stacks: &impl Stacks,
+) -> Option<(Posted, bool)> {
+    let (sink, redact) = (Sink::of(options), redaction(options));
+    let Outbox { message, record, repeats, board } = outbox;
     let signature = frames::signature(fault, entry, stacks, matches!(sink, Sink::Check(_)));
     // Each leak comes once, with its own totals.
     let mut tally = (entry != Entry::Leaks).then(|| repeats.count(signature, fault.kind, entry));
@@ -113,24 +139,27 @@ pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stack
     };
     if let Sink::Check(folder) = sink {
         let tally = tally.as_mut().and_then(Option::as_mut);
-        let (posted, count) = tally.as_ref().map_or((None, 1), |tally| (tally.posted, tally.count));
-        let posted = match posted {
+        let (earlier, count) = tally.as_ref().map_or((None, 1), |tally| (tally.posted, tally.count));
+        let posted = match earlier {
             Some(posted) => folder.repeat(board.as_ref(), posted, count).map(|()| posted),
             None => {
                 begin(message);
                 message.push(first.bytes());
-                let _ = plain::stacks(message, stacks, entry.is_access(), true);
-                folder.post(board.as_ref(), message, count)
+                let _ = plain::stacks(message, stacks, entry.is_access());
+                record.clear();
+                let _ = record::write(record, (fault, entry), first.bytes(), stacks, redact != Redaction::All);
+                folder.post(board.as_ref(), record, count)
             }
         };
-        if posted.is_some() {
-            return tally.into_iter().for_each(|tally| tally.posted = posted);
+        if let Some(posted) = posted {
+            tally.into_iter().for_each(|tally| tally.posted = Some(posted));
+            return Some((posted, earlier.is_none()));
         }
     }
 
     let tally = tally.map(|own| own.copied()).map(|own| own.unwrap_or(repeats.others));
     if tally.is_some_and(|tally| !tally.is_due()) {
-        return;
+        return None;
     }
     let origin = Origin::here();
     begin(message);
@@ -148,7 +177,7 @@ pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stack
             .push(b"; to see source lines, run `s2alloc symbolize` on this log, or the program under `s2alloc check`");
         let _ = write!(message, "\n  signature: {signature:016x}");
         let _ = plain::builds(message, stacks);
-        let _ = plain::stacks(message, stacks, entry.is_access(), false);
+        let _ = plain::stacks(message, stacks, entry.is_access());
     }
     message.end_with(b"\n");
     match sink {
@@ -157,6 +186,16 @@ pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stack
         Sink::Check(_) => log::to_stderr(message.bytes()),
         _ => sink.send(message.bytes()),
     }
+    None
+}
+
+/// Writes a `line` and a block's stacks to standard error, whatever the options say. It waits for no lock.
+pub fn describe(stacks: &impl Stacks, line: impl FnOnce(&mut dyn Write) -> fmt::Result) {
+    let mut text = Text::<{ 16 << 10 }>::new();
+    Sink::Stderr.begin(&mut text, false, false);
+    let _ = line(&mut text).and_then(|()| plain::stacks(&mut text, stacks, false));
+    text.end_with(b"\n");
+    log::to_stderr(text.bytes());
 }
 
 /// Sends a line that is not a report. It waits for no lock.

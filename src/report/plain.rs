@@ -43,20 +43,18 @@ pub fn builds(out: &mut dyn Write, stacks: &impl Stacks) -> fmt::Result {
     Ok(())
 }
 
-/// Writes the stacks that are known, each on lines of its own. In one `for_check`, a line before each run of frames in one
-/// module tells its edition.
-pub fn stacks(out: &mut dyn Write, stacks: &impl Stacks, is_access: bool, for_check: bool) -> fmt::Result {
-    let noticed = if is_access { "accessed" } else { "noticed" };
-    for (occasion, title) in Occasion::ALL.into_iter().zip(["allocated", "freed", "written", noticed]) {
-        let mut last = None;
-        for (depth, NamedFrame { path, edition, offset, .. }) in stacks.frames(occasion).enumerate() {
+/// Writes the stacks that are known, each on lines of its own.
+pub fn stacks(out: &mut dyn Write, stacks: &impl Stacks, is_access: bool) -> fmt::Result {
+    for occasion in Occasion::ALL {
+        let title = if is_access && occasion == Occasion::Noticed { "accessed" } else { occasion.name() };
+        for (depth, NamedFrame { path, offset, .. }) in stacks.frames(occasion).enumerate() {
             if depth == 0 {
                 write!(out, "\n  {title} at:")?;
             }
-            if for_check && last.replace(edition) != Some(edition) {
-                write!(out, "\n    edition: {edition}")?;
-            }
             write!(out, "\n    #{depth} {}+{offset:#x}", Escaped(path))?;
+        }
+        if stacks.is_cut(occasion) {
+            out.write_str("\n    ... the stack is cut here")?;
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::fault::{Change, Detail, Entry, Family, Fault, Kind};
+use super::fault::{Change, Detail, Entry, Fault, Kind};
 
 /// An access below this address is through a null pointer.
 const NULL_REACH: usize = 64 << 10;
@@ -71,7 +71,7 @@ pub fn finding(out: &mut dyn Write, fault: &Fault, entry: Entry, redaction: Reda
         }
         _ => {}
     }
-    write!(out, "; noticed by {}", entry.name())
+    write!(out, "; noticed by {}", fault.noticed_by(entry))
 }
 
 fn signal_name(number: i32) -> &'static str {
@@ -86,17 +86,19 @@ fn signal_name(number: i32) -> &'static str {
 }
 
 fn in_block(out: &mut dyn Write, fault: &Fault, offset: isize) -> fmt::Result {
-    let names = |family: Family| [["malloc", "free"], ["new", "delete"], ["new[]", "delete[]"]][family as usize];
     match (fault.kind, fault.detail) {
         (_, Detail::Changed(change)) => write!(out, "{} changed at offset {offset}", Counted(change.count, "byte")),
         (_, Detail::ClaimedSize(size)) => write!(out, "the caller gave its size as {size}"),
         (_, Detail::ClaimedAlignment(alignment)) => write!(out, "the caller gave its alignment as {alignment}"),
         (_, Detail::Read(bytes)) => write!(out, "read of {} at offset {offset}", Counted(bytes, "byte")),
         (_, Detail::Write(bytes)) => write!(out, "write of {} at offset {offset}", Counted(bytes, "byte")),
-        (_, Detail::Families(from, by)) => {
-            write!(out, "it came from {}, and was released by {}", names(from)[0], names(by)[1])
+        (_, Detail::Overlap(bytes)) => {
+            write!(out, "the copy to offset {offset} shares {} with its source", Counted(bytes, "byte"))
         }
-        (kind, Detail::Lost { blocks, bytes }) => {
+        (_, Detail::Families(from, by)) => {
+            write!(out, "it came from {}, and was released by {}", from.names()[0], by.names()[1])
+        }
+        (kind, Detail::Lost { blocks, bytes, .. }) => {
             out.write_str(if kind == Kind::Leak { "nothing points to it" } else { "only leaked blocks point to it" })?;
             write!(out, "; {} in {} from this stack", Counted(bytes, "byte"), Counted(blocks, "block"))
         }
@@ -121,6 +123,9 @@ fn in_no_block(out: &mut dyn Write, fault: &Fault) -> fmt::Result {
                 if kind == Kind::UseAfterFree { "memory that has been freed and reused" } else { "a free slot" };
             let access = if fault.detail == Detail::Read(bytes) { "read" } else { "write" };
             write!(out, "is in {place}: {access} of {}", Counted(bytes, "byte"))
+        }
+        (_, Detail::Overlap(bytes)) => {
+            write!(out, "is the destination of a copy that shares {} with its source", Counted(bytes, "byte"))
         }
         (Kind::DoubleFree | Kind::StalePointer, _) => out.write_str("is in freed memory"),
         (Kind::BadAccess, _) => out.write_str("is in a guard page"),

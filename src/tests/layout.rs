@@ -47,7 +47,8 @@ fn sub_bags_get_a_guard_at_the_stated_rate() {
         for sub_bag in grown(&Options::default().guard_rate(percent), &[class], 4000) {
             let pages = sub_bag.range().len() / page_size();
             guarded += ones(sub_bag.guards.load(Relaxed)).filter(|page| (1..pages - 1).contains(page)).count();
-            mean += f64::from(percent) / 100.0 * pages.saturating_sub(2) as f64 / pages as f64;
+            let parts = (sub_bag.capacity() / 256).max(1);
+            mean += f64::from(percent) / 100.0 * parts as f64 * pages.saturating_sub(2) as f64 / pages as f64;
         }
         assert_near(guarded, mean, percent);
     }

@@ -4,6 +4,7 @@
  * this program. Built with -DPLUGIN=BYTES, it is a library whose one function has a frame that large. */
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 
 #include "testing.h"
@@ -197,22 +198,26 @@ static void countless_stacks(void) {
     opaque(NULL);
 }
 
-/* glibc's other name for it, under which s2alloc does not hide its handler. */
-int __sigaction(int, const struct sigaction *, struct sigaction *);
+typedef void Handler(int, siginfo_t *, void *);
 
-static void handler_in_force(void) {
-    struct sigaction action;
-    release(allocate(24));
-    CHECK(__sigaction(SIGSEGV, NULL, &action) == 0);
-    say("installed=%d", action.sa_handler != SIG_DFL);
+/* The kernel's own answer, in which s2alloc cannot hide its handler. */
+static Handler *true_handler(void) {
+    Handler *action[4];
+    CHECK(syscall(SYS_rt_sigaction, SIGSEGV, NULL, action, 8) == 0);
+    return action[0];
 }
 
-static struct sigaction displaced;
+static void handler_in_force(void) {
+    release(allocate(24));
+    say("installed=%d", true_handler() != NULL);
+}
+
+static Handler *displaced;
 
 static void own_handler(int number, siginfo_t *info, void *context) {
     say("handled=%#zx", (size_t)info->si_addr);
-    if (numbers[0] == 2 && displaced.sa_handler != SIG_DFL) {
-        displaced.sa_sigaction(number, info, context);
+    if (numbers[0] == 2 && displaced != NULL) {
+        displaced(number, info, context);
         return;
     }
     _exit(42);
@@ -222,7 +227,8 @@ static void own_handler(int number, siginfo_t *info, void *context) {
 static void install_own_handler(void) {
     release(allocate(24));
     struct sigaction action = {.sa_sigaction = own_handler, .sa_flags = SA_SIGINFO};
-    CHECK(numbers[0] == 0 || (numbers[0] == 2 ? __sigaction : sigaction)(SIGSEGV, &action, &displaced) == 0);
+    displaced = true_handler();
+    CHECK(numbers[0] == 0 || sigaction(SIGSEGV, &action, NULL) == 0);
 }
 
 /* Its first instruction is the access. */

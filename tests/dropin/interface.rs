@@ -21,7 +21,11 @@ const OPERATORS: &str = "_Znwm _Znam _ZnwmSt11align_val_t _ZnamSt11align_val_t _
 
 /// What code from `s2alloc cc` uses.
 const COMPILED: &str = "__s2alloc_path_v1 __s2alloc_shadow_v1 __s2alloc_read_v1 __s2alloc_write_v1 \
-    __s2alloc_needs_uses_v1 __s2alloc_needs_paths_v1";
+    __s2alloc_needs_uses_v1 __s2alloc_needs_paths_v1 __s2alloc_load_within_v1 __s2alloc_read_within_v1 \
+    __s2alloc_write_within_v1";
+
+const LEAK_SANITIZER: &str = "__lsan_ignore_object __lsan_disable __lsan_enable __lsan_register_root_region \
+    __lsan_unregister_root_region __lsan_do_leak_check __lsan_do_recoverable_leak_check";
 
 /// What is kept apart from `fork`, with the pattern that exports the first; and jemalloc's functions.
 const OTHERS: &str =
@@ -46,7 +50,10 @@ fn the_library_exports_its_interface_and_nothing_else() {
         .filter(|name| !name.starts_with("s2alloc_"))
         .filter(|name| !OPTIONAL_NAMES.split(' ').any(|optional| optional == *name))
         .collect();
-    assert_eq!(exported, [C_NAMES, OPERATORS, COMPILED, OTHERS].iter().flat_map(|names| names.split(' ')).collect());
+    assert_eq!(
+        exported,
+        [C_NAMES, OPERATORS, COMPILED, LEAK_SANITIZER, OTHERS].iter().flat_map(|names| names.split(' ')).collect()
+    );
 }
 
 #[test]

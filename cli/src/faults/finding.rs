@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::message::{CRASH, Message};
-use super::report::{Origin, Report};
+use super::facts::{CRASH, Facts};
+use super::report::{Origin, Report, Witnesses};
 use super::stacks::Stacks;
-use crate::symbols::Frame;
+use crate::symbols::{Frame, from_the_call, up_to_main};
 
 /// Two stacks are the same if this many of their innermost frames are, as for valgrind. Recursion
 /// would otherwise make one bug into many.
@@ -25,18 +25,25 @@ pub struct Finding {
     /// What a leak comes to, over all its reports.
     pub blocks: Option<u64>,
     pub bytes: Option<u64>,
-    pub processes: BTreeSet<u32>,
+    #[serde(flatten)]
+    pub witnesses: Witnesses,
     #[serde(flatten)]
     pub origin: Option<Origin>,
+    /// The frames that are shown.
     #[serde(flatten)]
     pub stacks: Stacks<Frame>,
+    /// All frames, for suppressions.
+    #[serde(skip)]
+    pub whole: Stacks<Frame>,
+    #[serde(skip)]
+    pub facts: Facts,
 }
 
 #[derive(PartialEq, Eq, Hash)]
 pub enum Identity {
     Stacks {
         kind: String,
-        signal: Option<String>,
+        signal: Option<i32>,
         stacks: [Vec<String>; 3],
     },
     /// Without stacks, there is only what the allocator went by.
@@ -47,10 +54,20 @@ pub enum Identity {
     },
 }
 
-/// The frames that tell one stack from another. Those of the system's libraries are the same for many callers.
+/// A stack from its first frame that is not the system's, whose frames are the same for many callers.
+fn own(stack: &[Frame]) -> &[Frame] {
+    &stack[stack.iter().position(|frame| !frame.is_system() && !frame.is_standard()).unwrap_or(0)..]
+}
+
+/// The frames that tell one stack from another.
 fn compared(stack: &[Frame]) -> Vec<String> {
-    let own = stack.iter().position(|frame| !frame.is_system() && !frame.is_standard()).unwrap_or(0);
-    stack[own..].iter().take(COMPARED).map(Frame::identity).collect()
+    own(stack).iter().take(COMPARED).map(Frame::identity).collect()
+}
+
+/// Every frame, once. The code that should have freed a block may be any of its callers.
+fn callers(stack: &[Frame]) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    own(stack).iter().map(Frame::identity).filter(|frame| seen.insert(frame.clone())).collect()
 }
 
 /// The frames that recur. Where among them a stack runs out is chance.
@@ -61,19 +78,26 @@ fn recursion(stack: &[Frame]) -> Vec<String> {
 }
 
 impl Finding {
-    pub fn new(report: Report, stacks: Stacks<Frame>) -> Self {
-        let message = Message(&report.message);
+    /// `whole` has the names of the report's frames.
+    pub fn new(report: Report, whole: Stacks<Frame>) -> Self {
+        let Report { message, facts, count, witnesses, origin, .. } = report;
+        let mut stacks = whole.map(|stack| from_the_call(up_to_main(stack)).to_vec());
+        for (is_cut, stack) in stacks.cut.iter_mut().zip(whole.each()) {
+            *is_cut &= up_to_main(stack).len() == stack.len();
+        }
         Self {
-            kind: message.kind().into(),
-            count: report.count,
-            address: message.address().map(String::from),
-            size: message.size(),
-            blocks: report.leaked.map(|leaked| leaked.blocks),
-            bytes: report.leaked.map(|leaked| leaked.bytes),
-            processes: report.processes,
-            origin: report.origin,
+            kind: facts.kind.clone(),
+            count,
+            message,
+            address: facts.address.clone(),
+            size: facts.size,
+            blocks: facts.leaked.map(|leaked| leaked.blocks),
+            bytes: facts.leaked.map(|leaked| leaked.bytes),
+            witnesses,
+            origin,
             stacks,
-            message: report.message,
+            whole,
+            facts,
         }
     }
 
@@ -81,19 +105,27 @@ impl Finding {
         self.kind == CRASH
     }
 
+    /// The frame of the program's own that says most of the fault.
+    pub fn place(&self) -> Option<&Frame> {
+        let Stacks { allocated, written, noticed, .. } = &self.stacks;
+        let in_the_act = Some(noticed).filter(|_| self.facts.is_caught_in_the_act());
+        [written].into_iter().chain(in_the_act).chain([allocated, noticed]).find_map(|stack| own(stack).first())
+    }
+
     pub fn identity(&self) -> Identity {
-        let (kind, message) = (self.kind.clone(), Message(&self.message));
-        let noticed = match message {
-            _ if message.is_stack_overflow() => recursion(&self.stacks.noticed),
-            _ if message.is_caught_in_the_act() => compared(&self.stacks.noticed),
+        let (kind, Stacks { allocated, freed, noticed, .. }) = (self.kind.clone(), &self.stacks);
+        let noticed = match &self.facts {
+            facts if facts.is_stack_overflow => recursion(noticed),
+            facts if facts.is_caught_in_the_act() => compared(noticed),
             _ => Vec::new(),
         };
-        let stacks = [compared(&self.stacks.allocated), compared(&self.stacks.freed), noticed];
+        let allocated = if self.facts.is_leak() { callers(allocated) } else { compared(allocated) };
+        let stacks = [allocated, compared(freed), noticed];
         if stacks.iter().all(Vec::is_empty) {
             let origin = self.origin.clone().map(|origin| (origin.signature, origin.programs));
             return Identity::Likeness { kind, magnitude: self.size.map(u64::leading_zeros), origin };
         }
-        Identity::Stacks { kind, signal: message.signal().map(String::from), stacks }
+        Identity::Stacks { kind, signal: self.facts.signal, stacks }
     }
 
     /// Counts in another report of the same fault.
@@ -104,11 +136,12 @@ impl Finding {
         if self.stacks.written.is_empty() {
             self.stacks.written = other.stacks.written;
         }
-        self.processes.extend(other.processes);
+        self.witnesses.extend(other.witnesses);
         if let (Some(origin), Some(other)) = (&mut self.origin, other.origin) {
             origin.programs.extend(other.programs);
             origin.signature = origin.signature.take().or(other.signature);
             origin.signatures.extend(other.signatures);
+            origin.count_is_lower_bound |= other.count_is_lower_bound;
         }
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::finding::Finding;
 use super::print::times;
+use super::suppressions::Source;
 use super::verdict::Verdict;
 
 #[derive(Serialize)]
@@ -14,14 +15,16 @@ struct Document<'a, Own> {
     version: u32,
     #[serde(flatten)]
     own: Own,
-    faults: &'a [Finding],
+    faults: Vec<&'a Finding>,
     suppressed: u64,
+    unused_suppressions: Vec<&'a Source>,
 }
 
 /// Writes the document, with the fields of `own` that only one subcommand has.
 pub fn write(out: impl Write, verdict: &Verdict, own: impl Serialize) -> io::Result<()> {
     let mut out = BufWriter::new(out);
-    let document = Document { version: 1, own, faults: &verdict.faults, suppressed: times(&verdict.suppressed) };
+    let (suppressed, unused_suppressions) = (times(&verdict.suppressed()), verdict.suppressions.unused());
+    let document = Document { version: 1, own, faults: verdict.faults(), suppressed, unused_suppressions };
     serde_json::to_writer_pretty(&mut out, &document)?;
     writeln!(out)?;
     out.flush()

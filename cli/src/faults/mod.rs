@@ -1,8 +1,8 @@
 //! From reports to distinct faults with source lines, for `check` and `symbolize`.
 
+pub mod facts;
 mod finding;
 pub mod json;
-pub mod message;
 pub mod print;
 mod report;
 pub mod stacks;
@@ -13,9 +13,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 
-pub use report::{Origin, Report};
+pub use finding::Finding;
+pub use report::{Origin, Report, Witnesses};
+pub use stacks::Stacks;
 pub use suppressions::Suppressions;
-pub use verdict::Verdict;
+pub use verdict::{Ruling, Verdict, rank};
 
 use crate::symbols::DebugDirs;
 
@@ -25,9 +27,12 @@ pub struct Review {
     /// Also write the faults to FILE, as JSON
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub json: Option<PathBuf>,
-    /// Leave out the faults that FILE names, a KIND:PATTERN on each line; may be repeated
+    /// Leave out the faults that FILE names, in our form, LeakSanitizer's or valgrind's; may be repeated
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub suppressions: Vec<PathBuf>,
+    /// Print a suppression after each fault
+    #[arg(long)]
+    pub gen_suppressions: bool,
     #[command(flatten)]
     pub debug_dirs: DebugDirs,
 }

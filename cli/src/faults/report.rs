@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::message::{Leaked, Message};
+use super::facts::Facts;
 use super::stacks::Stacks;
 
 /// What a log tells of a fault, and the folder of `check` does not.
@@ -14,23 +14,35 @@ pub struct Origin {
     pub signature: Option<String>,
     /// With those of other builds, and of a compiler's copies of the same lines.
     pub signatures: BTreeSet<String>,
+    /// Whether a process may have seen the fault more often than its log says.
+    pub count_is_lower_bound: bool,
+}
+
+/// Where a fault was seen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Witnesses {
+    pub processes: BTreeSet<u32>,
+    /// Their command lines, which only `check` knows.
+    pub commands: BTreeSet<String>,
+    /// The names of the threads.
+    pub threads: BTreeSet<String>,
+}
+
+impl Witnesses {
+    pub fn extend(&mut self, other: Self) {
+        self.processes.extend(other.processes);
+        self.commands.extend(other.commands);
+        self.threads.extend(other.threads);
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Report {
     /// The first line, from the kind to the call that noticed.
     pub message: String,
+    pub facts: Facts,
     pub stacks: Stacks,
     pub count: u64,
-    pub leaked: Option<Leaked>,
-    pub processes: BTreeSet<u32>,
+    pub witnesses: Witnesses,
     pub origin: Option<Origin>,
-}
-
-impl Report {
-    /// One process's report.
-    pub fn new(process: u32, message: &str, stacks: Stacks, count: u64) -> Self {
-        let leaked = Message(message).leaked();
-        Self { message: message.into(), stacks, count, leaked, processes: [process].into(), origin: None }
-    }
 }

@@ -1,89 +1,13 @@
-//! The lines of a report that follow its first.
-//!
-//! Lines may be lost or belong to another report, so each is taken only in its turn: a stack is cut short rather than
-//! given a wrong frame, and a frame never gets another module's build ID.
+//! The four stacks that a report may have.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::symbols::Place;
-use crate::text::{is_hex, unescaped};
 
-const TITLES: [&str; 5] = ["allocated at:", "freed at:", "written at:", "noticed at:", "accessed at:"];
-/// The last stack, which has either of the last two titles.
-const NOTICED: usize = 3;
-const SIGNATURE: &str = "signature: ";
-/// A log names each module's build before the stacks.
-const BUILD: &str = "build ID ";
-/// The folder of `check` has this before each run of frames in one module.
-const EDITION: &str = "edition: ";
-const SIGNATURE_DIGITS: usize = 16;
-
-pub fn is_signature(text: &str) -> bool {
-    text.len() == SIGNATURE_DIGITS && is_hex(text)
-}
-
-/// One such line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Line<'a> {
-    Signature(&'a str),
-    /// An index into `TITLES`.
-    Title(usize),
-    Build {
-        id: &'a str,
-        module: &'a str,
-    },
-    Edition(&'a str),
-    Frame {
-        depth: usize,
-        module: &'a str,
-        offset: u64,
-    },
-}
-
-impl<'a> Line<'a> {
-    /// Whether `text` starts as such a line does.
-    pub fn starts(text: &str) -> bool {
-        TITLES.iter().chain(&[SIGNATURE, BUILD, EDITION]).any(|start| text.starts_with(start))
-            || text.strip_prefix('#').is_some_and(|rest| rest.starts_with(|digit: char| digit.is_ascii_digit()))
-    }
-
-    /// The line that `text` ends with, and what comes before it.
-    pub fn find(text: &'a str) -> Option<(&'a str, Self)> {
-        let text = text.trim_end();
-        let (before, value) = text.split_at(text.rfind(' ')? + 1);
-        let title = |(index, title): (usize, &&str)| Some((text.strip_suffix(title)?, Self::Title(index)));
-        let signature = before.strip_suffix(SIGNATURE).filter(|_| is_signature(value));
-        (signature.map(|prefix| (prefix, Self::Signature(value))))
-            .or_else(|| TITLES.iter().enumerate().find_map(title))
-            .or_else(|| Some((before.strip_suffix(EDITION)?, Self::Edition(value))))
-            .or_else(|| Self::frame(text))
-            .or_else(|| Self::build(text))
-    }
-
-    fn build(text: &'a str) -> Option<(&'a str, Self)> {
-        let (prefix, rest) = text.split_once(BUILD)?;
-        let (id, module) = rest.split_once(": ").filter(|(id, _)| is_hex(id))?;
-        Some((prefix, Self::Build { id, module }))
-    }
-
-    /// Both a prefix and a path may hold what looks like a frame's number. The one before an absolute path is right.
-    fn frame(text: &'a str) -> Option<(&'a str, Self)> {
-        let (text, offset) = text.rsplit_once("+0x").filter(|(_, offset)| is_hex(offset))?;
-        let offset = u64::from_str_radix(offset, 16).ok()?;
-        let mut readings = text.match_indices('#').filter_map(|(at, _)| {
-            let rest = &text[at + 1..];
-            let (depth, module) = rest.split_at(rest.find(|digit: char| !digit.is_ascii_digit())?);
-            Some((&text[..at], depth.parse().ok()?, module.strip_prefix(' ')?))
-        });
-        let absolute = readings.clone().find(|(_, _, module)| module.starts_with('/'));
-        let (prefix, depth, module) = absolute.or_else(|| readings.next_back())?;
-        Some((prefix, Self::Frame { depth, module, offset }))
-    }
-}
+/// What each is called in JSON, and in text with " at:" after it.
+pub const NAMES: [&str; 4] = ["allocated", "freed", "written", "noticed"];
+/// What the last is called in text if it is that of a load, a store or a copy.
+pub const ACCESSED: &str = "accessed";
 
 /// The stacks of a report, innermost frame first: as places, or once they have names, as frames.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -94,82 +18,47 @@ pub struct Stacks<Item = Place> {
     pub written: Vec<Item>,
     /// The call that noticed, or the access that faulted.
     pub noticed: Vec<Item>,
-    /// Whether the last has the title `accessed`.
+    /// Which of them had more frames than were kept.
+    #[serde(serialize_with = "as_names")]
+    pub cut: [bool; 4],
     #[serde(skip)]
     pub is_access: bool,
 }
 
-impl Default for Stacks {
+fn as_names<S: Serializer>(cut: &[bool; 4], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(NAMES.iter().zip(cut).filter(|&(_, &is_cut)| is_cut).map(|(name, _)| name))
+}
+
+impl<Item> Default for Stacks<Item> {
     fn default() -> Self {
-        Self { allocated: Vec::new(), freed: Vec::new(), written: Vec::new(), noticed: Vec::new(), is_access: false }
+        Self::new(Default::default(), [false; 4], false)
     }
 }
 
 impl<Item> Stacks<Item> {
-    /// Each stack under its title.
-    pub fn titled(&self) -> impl Iterator<Item = (&'static str, &Vec<Item>)> {
-        let titles = TITLES[..NOTICED].iter().chain([&TITLES[NOTICED + usize::from(self.is_access)]]);
-        titles.copied().zip([&self.allocated, &self.freed, &self.written, &self.noticed])
+    pub fn new([allocated, freed, written, noticed]: [Vec<Item>; 4], cut: [bool; 4], is_access: bool) -> Self {
+        Self { allocated, freed, written, noticed, cut, is_access }
+    }
+
+    pub fn each(&self) -> [&Vec<Item>; 4] {
+        [&self.allocated, &self.freed, &self.written, &self.noticed]
     }
 
     pub fn each_mut(&mut self) -> [&mut Vec<Item>; 4] {
         [&mut self.allocated, &mut self.freed, &mut self.written, &mut self.noticed]
     }
 
+    /// Each stack after its name in text, and whether it is cut.
+    pub fn titled(&self) -> impl Iterator<Item = (&'static str, &Vec<Item>, bool)> {
+        let titles = [NAMES[0], NAMES[1], NAMES[2], if self.is_access { ACCESSED } else { NAMES[3] }];
+        titles.into_iter().zip(self.each()).zip(self.cut).map(|((title, stack), is_cut)| (title, stack, is_cut))
+    }
+
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.titled().flat_map(|(_, stack)| stack)
+        self.each().into_iter().flatten()
     }
 
-    pub fn map<New>(self, change: impl FnMut(Vec<Item>) -> Vec<New>) -> Stacks<New> {
-        let [allocated, freed, written, noticed] = [self.allocated, self.freed, self.written, self.noticed].map(change);
-        Stacks { allocated, freed, written, noticed, is_access: self.is_access }
-    }
-}
-
-/// The lines of one report so far.
-#[derive(Debug, Default)]
-pub struct Body {
-    pub signature: Option<String>,
-    pub stacks: Stacks,
-    /// Build IDs, by module.
-    builds: HashMap<String, String>,
-    /// Which of the stacks is being read.
-    current: Option<usize>,
-    /// That of the next frame.
-    edition: Option<String>,
-    /// Whether a frame of this stack is missing.
-    has_gap: bool,
-}
-
-impl Body {
-    /// Takes a line in, or answers that it cannot be this report's.
-    pub fn add(&mut self, line: Line) -> bool {
-        match (line, self.current) {
-            (Line::Signature(signature), None) if self.signature.is_none() => self.signature = Some(signature.into()),
-            (Line::Build { id, module }, None) if !self.builds.contains_key(module) => {
-                self.builds.insert(module.into(), id.into());
-            }
-            (Line::Title(title), current) if Some(title.min(NOTICED)) > current => {
-                (self.current, self.edition, self.has_gap) = (Some(title.min(NOTICED)), None, false);
-                self.stacks.is_access = title > NOTICED;
-            }
-            (Line::Edition(edition), Some(_)) => self.edition = Some(edition.into()),
-            (Line::Frame { depth, module, offset }, Some(current)) => {
-                let stack = &mut *self.stacks.each_mut()[current];
-                if depth < stack.len() {
-                    return false;
-                }
-                self.has_gap |= depth > stack.len();
-                if !self.has_gap {
-                    let build = self.builds.get(module).cloned();
-                    let module = OsString::from_vec(unescaped(module)).into();
-                    let same_run = stack.last().filter(|last| last.module == module);
-                    let edition = build.or(self.edition.take()).or_else(|| same_run?.edition.clone());
-                    stack.push(Place { module, edition, offset });
-                }
-            }
-            _ => return false,
-        }
-        true
+    pub fn map<New>(&self, mut change: impl FnMut(&[Item]) -> Vec<New>) -> Stacks<New> {
+        Stacks::new(self.each().map(|stack| change(stack)), self.cut, self.is_access)
     }
 }

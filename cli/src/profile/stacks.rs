@@ -7,7 +7,7 @@ use super::accounts::{Account, Estimate, Ledger};
 use super::files::locate;
 use crate::failure::warn;
 use crate::live::{Process, one_line};
-use crate::symbols::{DebugDirs, Frame, Place, Symbols, from_the_call};
+use crate::symbols::{DebugDirs, Frame, Place, Symbols, from_the_call, up_to_main};
 
 /// What stands for the frames of the account that has none.
 pub const NOT_KEPT: &str = "(stacks that could not be kept)";
@@ -76,7 +76,8 @@ fn shown(account: &Account, files: &[Place], symbols: &mut Symbols) -> Vec<Site>
     let sites = account.stack.iter().zip(&places);
     let mut sites: Vec<_> = sites.map(|(&(module, _), place)| Site { module, frames: symbols.frames(place) }).collect();
 
-    let worth = symbols.up_to_main(&places);
+    let frames = symbols.stack(&places);
+    let worth = up_to_main(&frames);
     let end = worth.len();
     let worth = Some(end - from_the_call(worth).len()..end).filter(|worth| !worth.is_empty());
     let mut depths = 0..;

@@ -1,6 +1,6 @@
 //! One thing that a log says of a fault, in either format.
 
-use crate::faults::stacks::Body;
+use super::body::Body;
 
 /// How often the process had seen the fault.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,8 +1,10 @@
 //! `s2alloc symbolize`: the distinct faults in logs, with their source lines.
 
+mod body;
 mod entry;
 mod envelope;
 mod input;
+mod message;
 mod plain;
 mod reader;
 mod record;
@@ -95,7 +97,7 @@ fn refuse_to_overwrite_log(path: &Path) -> Result<(), Failure> {
 
 /// Says why frames that are shown have no lines.
 fn explain_offsets(verdict: &Verdict, symbols: &Symbols, trust_paths: bool) {
-    let frames = verdict.faults.iter().flat_map(|finding| finding.stacks.items());
+    let frames = verdict.faults().into_iter().flat_map(|finding| finding.stacks.items());
     let bare = frames.filter(|frame| frame.line.is_none()).map(|frame| (&frame.module, frame.build_id.as_deref()));
     for (module, id) in bare.collect::<BTreeSet<_>>() {
         let module = printable(module);
@@ -143,7 +145,10 @@ impl Symbolize {
             }
         }
         let mut symbols = Symbols::new(self.review.debug_dirs);
-        let verdict = Verdict::new(reports, &mut symbols, &suppressions);
+        let mut verdict = Verdict::new(suppressions);
+        for report in reports {
+            verdict.add(report, &mut symbols);
+        }
         explain_offsets(&verdict, &symbols, self.trust_paths);
         if cut > 0 {
             let reports = counted(cut as u64, "report that is", "reports that are");
@@ -153,10 +158,18 @@ impl Symbolize {
         let printed = if self.review.json.is_some() && json_file.is_none() {
             json::write(io::stdout(), &verdict, ())
         } else {
-            let mut lines = print::faults(&verdict);
+            let mut lines = Vec::new();
+            for finding in verdict.faults() {
+                lines.extend(print::fault(finding, &print::seen(finding)));
+                if self.review.gen_suppressions {
+                    lines.extend(Suppressions::generate(finding));
+                }
+                lines.push(String::new());
+            }
+            lines.extend(print::totals(&verdict));
             lines.push(match reader.entries.len() {
                 0 => "s2alloc: no report was found".into(),
-                _ => format!("s2alloc: {}", print::summary(&verdict.faults)),
+                _ => format!("s2alloc: {}", print::summary(&verdict.faults())),
             });
             io::stdout().write_all(print::text(&lines).as_bytes())
         };

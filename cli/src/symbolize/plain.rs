@@ -1,8 +1,9 @@
 //! The first line of a report in the plain format, and the note of a total, wherever in a line they start.
 
+use super::body::{Line, is_signature};
 use super::entry::{Entry, Promise, Seen, Writer};
-use crate::faults::message::{KINDS, NOTICED_BY};
-use crate::faults::stacks::{Line, is_signature};
+use super::message::NOTICED_BY;
+use crate::faults::facts::kinds;
 use crate::text::unescaped;
 
 const TAG: &str = "s2alloc";
@@ -28,7 +29,7 @@ fn starts(line: &str) -> Vec<usize> {
     for at in [0].into_iter().chain(line.match_indices(' ').map(|(at, _)| at + 1)) {
         let (prefix, text) = line.split_at(at);
         let is_whole = noticed.is_some_and(|noticed| at < noticed);
-        let is_known = KINDS.iter().any(|kind| text.strip_prefix(kind).is_some_and(|rest| rest.starts_with(": ")));
+        let is_known = kinds().iter().any(|kind| text.strip_prefix(kind).is_some_and(|rest| rest.starts_with(": ")));
         let is_start = if untag(prefix).is_some() {
             // A later release may have more kinds.
             let kind = text.trim_start_matches(|letter| matches!(letter, 'a'..='z' | ' ' | '-'));

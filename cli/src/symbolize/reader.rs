@@ -6,13 +6,13 @@ use std::mem;
 
 use serde_json::Value;
 
+use super::body::Line;
 use super::entry::{Entry, Seen};
 use super::envelope::{Envelope, Object, source, uncoloured};
 use super::input::{LONGEST_LINE, each_line};
+use super::message::NOTICED_BY;
 use super::plain;
 use super::record::{Record, START};
-use crate::faults::message::NOTICED_BY;
-use crate::faults::stacks::Line;
 
 /// The most envelopes around one line.
 const NESTING: usize = 4;

@@ -3,11 +3,12 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::body::{DEEPEST, is_signature};
 use super::entry::{Entry, Seen, Writer};
 use super::envelope::Object;
+use super::message::Message;
 use super::plain;
-use crate::faults::message::Message;
-use crate::faults::stacks::{Stacks, is_signature};
+use crate::faults::stacks::{NAMES, Stacks};
 use crate::symbols::Place;
 
 /// The newest version of the format that can be read.
@@ -36,6 +37,8 @@ struct Fields {
     freed: Vec<Frame>,
     written: Vec<Frame>,
     noticed: Vec<Frame>,
+    cut: Vec<String>,
+    thread_name: Option<String>,
 }
 
 pub enum Record {
@@ -50,7 +53,7 @@ fn places(frames: Vec<Frame>) -> Vec<Place> {
         edition: build_id,
         offset,
     };
-    frames.into_iter().map(place).collect()
+    frames.into_iter().take(DEEPEST).map(place).collect()
 }
 
 impl Record {
@@ -78,9 +81,12 @@ impl Record {
         };
         entry.writer = Writer { program: fields.program, process: fields.process, time: fields.time };
         entry.body.signature = fields.signature.or(entry.body.signature);
-        let Fields { allocated, freed, written, noticed, .. } = fields;
-        let is_access = Message(&entry.message).is_access();
-        entry.body.stacks = Stacks { allocated, freed, written, noticed, is_access }.map(places);
+        entry.body.thread = fields.thread_name;
+        let stacks = [fields.allocated, fields.freed, fields.written, fields.noticed];
+        let cut = std::array::from_fn(|index| {
+            stacks[index].len() > DEEPEST || fields.cut.iter().any(|name| name == NAMES[index])
+        });
+        entry.body.stacks = Stacks::new(stacks.map(places), cut, Message(&entry.message).is_access());
         Some(Self::Entry(entry.into()))
     }
 

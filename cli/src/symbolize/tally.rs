@@ -8,9 +8,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::entry::{Entry, Seen};
-use crate::faults::message::Message;
-use crate::faults::stacks::Stacks;
-use crate::faults::{Origin, Report};
+use super::message::Message;
+use crate::faults::facts::Facts;
+use crate::faults::{Origin, Report, Stacks, Witnesses};
 
 /// From this repeat on, a plain report has its number.
 const NUMBERED: u64 = 5;
@@ -89,12 +89,19 @@ impl Fault<'_> {
             message: fullest.message.clone(),
             stacks: fullest.body.stacks.clone(),
             count: self.count,
-            leaked: entries().filter_map(|entry| Message(&entry.message).leaked()).reduce(|sum, more| sum + more),
-            processes: entries().filter_map(|entry| entry.writer.process).collect(),
+            facts: Facts {
+                leaked: entries().filter_map(|entry| Message(&entry.message).leaked()).reduce(|sum, more| sum + more),
+                ..Message(&fullest.message).facts()
+            },
+            witnesses: Witnesses {
+                processes: entries().filter_map(|entry| entry.writer.process).collect(),
+                ..Witnesses::default()
+            },
             origin: Some(Origin {
                 programs: entries().filter_map(|entry| entry.writer.program.clone()).collect(),
                 signatures: BTreeSet::from_iter(signature.clone()),
                 signature,
+                count_is_lower_bound: false,
             }),
         })
     }

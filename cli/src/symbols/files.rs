@@ -101,7 +101,7 @@ fn has_symbols(path: &Path) -> bool {
     with_object(path, |object| Some(object.symbols().next().is_some())) == Some(true)
 }
 
-fn with_object<R>(path: &Path, read: impl FnOnce(&object::File<&ReadCache<File>>) -> Option<R>) -> Option<R> {
+pub fn with_object<R>(path: &Path, read: impl FnOnce(&object::File<&ReadCache<File>>) -> Option<R>) -> Option<R> {
     let contents = ReadCache::new(path.is_file().then(|| File::open(path))?.ok()?);
     read(&object::File::parse(&contents).ok()?)
 }

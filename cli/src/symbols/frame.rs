@@ -4,8 +4,16 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
+/// The crates whose frames stand between a task and the thread that runs it.
+const RUNTIMES: [&str; 9] =
+    ["tokio", "futures", "async_std", "async_executor", "async_task", "async_io", "smol", "glommio", "actix_rt"];
+
+fn is_rust_symbol(name: &str) -> bool {
+    name.starts_with("_R") || name.starts_with("_ZN") && name.contains("17h")
+}
+
 /// One function on a stack. Functions that were inlined into each other share a module and an offset.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Frame {
     pub function: Option<String>,
     pub file: Option<String>,
@@ -13,6 +21,9 @@ pub struct Frame {
     pub module: String,
     pub offset: u64,
     pub build_id: Option<String>,
+    /// The function as the symbol table and the debug information spell it.
+    #[serde(skip)]
+    pub symbols: Vec<String>,
 }
 
 impl Frame {
@@ -48,6 +59,24 @@ impl Frame {
             Some(file) => folders.iter().any(|folder| file.contains(folder)),
             None => self.is_in(&["core::", "alloc::", "std::", "operator new", "operator delete"]),
         }
+    }
+
+    /// The name of Rust's standard library or of an async runtime, if the frame is in one.
+    pub fn runtime(&self) -> Option<&'static str> {
+        let is_of = |name: &str| match &self.file {
+            // A generic function has the name of its caller's crate, but its own file.
+            Some(file) => {
+                file.ends_with(".rs")
+                    && file.contains(&format!("/{}-", name.replace('_', "-")))
+                    && file.contains("/registry/")
+            }
+            None => self.is_in(&[&format!("{name}::")]),
+        };
+        let is_rust = self
+            .file
+            .as_ref()
+            .map_or_else(|| self.symbols.iter().any(|name| is_rust_symbol(name)), |file| file.ends_with(".rs"));
+        (is_rust && self.is_standard()).then_some("std").or_else(|| RUNTIMES.into_iter().find(|name| is_of(name)))
     }
 
     pub fn is_below_main(&self) -> bool {

@@ -1,16 +1,21 @@
 //! Turns an address in a module into functions, files and lines.
 
+mod code;
 mod files;
 mod frame;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+pub use code::{Callees, load_width};
 pub use files::{DebugDirs, edition};
 use files::{Finder, Module};
 pub use frame::Frame;
 
 use crate::text::is_hex;
+
+/// How the symbol of a function's copy for `bounds=on` ends.
+const TWIN: &str = ".bounds";
 
 /// An address in a program or a library.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,10 +27,17 @@ pub struct Place {
 }
 
 /// Leaves out the allocator's frames, and all of the standard library's but the one that the program called.
-pub fn from_the_call(mut frames: Vec<Frame>) -> Vec<Frame> {
+pub fn from_the_call(frames: &[Frame]) -> &[Frame] {
     let inner = frames.iter().take_while(|frame| frame.is_allocator() || frame.is_standard()).count();
     let allocator = frames[..inner].iter().rposition(Frame::is_allocator).map_or(0, |last| last + 1);
-    frames.split_off(if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) })
+    &frames[if inner == frames.len() { allocator } else { inner.saturating_sub(1).max(allocator) }..]
+}
+
+/// Leaves out the frames that start a program or a thread.
+pub fn up_to_main(frames: &[Frame]) -> &[Frame] {
+    let main = frames.iter().rposition(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
+    let below = frames.iter().position(Frame::is_below_main);
+    &frames[..main.into_iter().chain(below).min().unwrap_or(frames.len())]
 }
 
 /// Reads each module's debug information once.
@@ -53,27 +65,16 @@ impl Symbols {
         modules.any(|(_, module)| module.as_ref().is_some_and(|module| module.has_lines))
     }
 
-    /// A stack's frames, without those that start a program or a thread.
-    pub fn up_to_main(&mut self, places: &[Place]) -> Vec<Frame> {
-        let mut frames: Vec<_> = places.iter().flat_map(|place| self.frames(place)).collect();
-        let main = frames.iter().rposition(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
-        let below = frames.iter().position(Frame::is_below_main);
-        frames.truncate(main.into_iter().chain(below).min().unwrap_or(usize::MAX));
-        frames
+    /// The frames at all of a stack's places.
+    pub fn stack(&mut self, places: &[Place]) -> Vec<Frame> {
+        places.iter().flat_map(|place| self.frames(place)).collect()
     }
 
     /// The frames at `place`, innermost first. There is at least one.
     pub fn frames(&mut self, place: &Place) -> Vec<Frame> {
         let offset = place.offset;
         let build_id = place.edition.clone().filter(|edition| is_hex(edition));
-        let bare = Frame {
-            function: None,
-            file: None,
-            line: None,
-            module: place.module.display().to_string(),
-            offset,
-            build_id,
-        };
+        let bare = Frame { module: place.module.display().to_string(), offset, build_id, ..Frame::default() };
         let entry = self.modules.entry((place.module.clone(), place.edition.clone()));
         let Some(Module { loader, .. }) =
             entry.or_insert_with(|| self.finder.open(&place.module, place.edition.as_deref()))
@@ -85,6 +86,7 @@ impl Symbols {
         if let Ok(mut found) = loader.find_frames(offset.min(u64::MAX - 1)) {
             while let Ok(Some(addr2line::Frame { function, location, .. })) = found.next() {
                 frames.push(Frame {
+                    symbols: function.iter().filter_map(|name| Some(name.raw_name().ok()?.into_owned())).collect(),
                     function: function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
                     file: location.as_ref().and_then(|at| at.file).map(String::from),
                     line: location.and_then(|at| at.line),
@@ -92,9 +94,12 @@ impl Symbols {
                 });
             }
         }
-        let outermost = frames.pop().unwrap_or(bare);
-        let symbol = || loader.find_symbol(offset).map(|name| addr2line::demangle_auto(name.into(), None).into_owned());
-        frames.push(Frame { function: outermost.function.or_else(symbol), ..outermost });
+        let mut outermost = frames.pop().unwrap_or(bare);
+        if let Some(symbol) = loader.find_symbol(offset).map(|name| name.trim_end_matches(TWIN)) {
+            outermost.function.get_or_insert_with(|| addr2line::demangle_auto(symbol.into(), None).into_owned());
+            outermost.symbols.insert(0, symbol.into());
+        }
+        frames.push(outermost);
         frames
     }
 }

@@ -47,6 +47,14 @@ impl<'m> Builder<'m> {
         Self::before(self.module, Instruction(Value::new(end)))
     }
 
+    /// If `condition` holds, jumps to a `twin` of the function, with its arguments.
+    pub fn rarely_hand_over(self, condition: Value<'m>, twin: Function<'m>) {
+        let ty = |function: Function<'m>| llvm!(LLVMGlobalGetValueType(function.0.0));
+        assert!(ty(twin) == ty(self.before.function()));
+        // SAFETY: all are live, and the twin has the type of the instruction's function.
+        unsafe { shim::s2alloc_hand_over_rarely(condition.0, self.before.0.0, twin.0.0) };
+    }
+
     pub fn load(&self, ty: Type<'m>, address: Value<'m>) -> Value<'m> {
         Value::new(llvm!(LLVMBuildLoad2(self.raw, ty.0, address.0, NAMELESS)))
     }
@@ -75,6 +83,19 @@ impl<'m> Builder<'m> {
     /// Cuts an integer, or widens it with zeros.
     pub fn resize(&self, integer: Value<'m>, bits: u32) -> Value<'m> {
         Value::new(llvm!(LLVMBuildIntCast2(self.raw, integer.0, self.module.integer(bits).0, 0, NAMELESS)))
+    }
+
+    /// Widens an integer to 64 bits, with its sign.
+    pub fn widen_signed(&self, integer: Value<'m>) -> Value<'m> {
+        Value::new(llvm!(LLVMBuildIntCast2(self.raw, integer.0, self.module.integer(64).0, 1, NAMELESS)))
+    }
+
+    /// Whether the top bit of an integer or a floating-point number is set.
+    pub fn top_bit(&self, number: Value<'m>) -> Value<'m> {
+        let bits = 8 * self.module.size_of(number.ty()) as u32;
+        let ty = if number.ty().is_integer() { number.ty() } else { self.module.integer(bits) };
+        let integer = llvm!(LLVMBuildBitCast(self.raw, number.0, ty.0, NAMELESS));
+        Value::new(llvm!(LLVMBuildICmp(self.raw, LLVMIntPredicate::LLVMIntSLT, integer, ty.constant(0).0, NAMELESS)))
     }
 
     pub fn address_of(&self, pointer: Value<'m>) -> Value<'m> {

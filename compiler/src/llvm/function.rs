@@ -6,9 +6,9 @@ use llvm_sys::LLVMAtomicOrdering::LLVMAtomicOrderingNotAtomic;
 use llvm_sys::LLVMLinkage::*;
 pub use llvm_sys::LLVMOpcode as Opcode;
 use llvm_sys::prelude::LLVMBasicBlockRef;
-use llvm_sys::{LLVMTailCallKind, LLVMValueKind};
+use llvm_sys::{LLVMCallConv, LLVMTailCallKind, LLVMValueKind};
 
-use super::{Attributes, Effects, Type, Value, list};
+use super::{Attributes, Effects, Type, Value, bytes, list, shim};
 
 /// A function, with a body or without.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -79,6 +79,31 @@ impl<'m> Function<'m> {
     /// Whether its body is only there to be inlined.
     pub fn is_only_for_inlining(self) -> bool {
         llvm!(LLVMGetLinkage(self.0.0)) == LLVMAvailableExternallyLinkage
+    }
+
+    /// Whether the linker keeps one of the copies that several files have.
+    pub fn is_shared(self) -> bool {
+        !llvm!(comdat::LLVMGetComdat(self.0.0)).is_null()
+    }
+
+    pub fn is_variadic(self) -> bool {
+        llvm!(LLVMIsFunctionVarArg(llvm_sys::core::LLVMGlobalGetValueType(self.0.0))) != 0
+    }
+
+    /// Whether the address of one of its labels is taken.
+    pub fn has_address_of_block(self) -> bool {
+        self.0.users().any(|user| user.kind() == LLVMValueKind::LLVMBlockAddressValueKind)
+    }
+
+    pub fn preserve_most_registers(self) {
+        llvm!(LLVMSetFunctionCallConv(self.0.0, LLVMCallConv::LLVMPreserveMostCallConv as u32));
+    }
+
+    /// Adds a cold copy, in which a label has the same address as here.
+    pub fn twin(self) -> Self {
+        assert!(self.has_body());
+        // SAFETY: it is a live function with a body.
+        Self(Value::new(unsafe { shim::s2alloc_twin(self.0.0) }))
     }
 
     pub fn make_local(self) {
@@ -179,6 +204,11 @@ impl<'m> Call<'m> {
     /// None if the call is indirect.
     pub fn callee(self) -> Option<Function<'m>> {
         Function::of(self.target())
+    }
+
+    /// The text of its assembly code, if that is what it runs.
+    pub fn assembly(self) -> Option<Vec<u8>> {
+        self.is_assembly().then(|| bytes(|length| llvm!(LLVMGetInlineAsmAsmString(self.target().0, length))))
     }
 
     pub fn is_assembly(self) -> bool {

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
-use llvm_sys::{LLVMCallConv, LLVMLinkage, LLVMThreadLocalMode};
+use llvm_sys::{LLVMLinkage, LLVMThreadLocalMode};
 
 use super::{Function, Type, Value, bytes, list, shim};
 
@@ -92,8 +92,8 @@ impl<'m> Module<'m> {
         global
     }
 
-    /// Declares a function that has no result and preserves most registers.
-    pub fn declare_preserving(self, name: &CStr, parameters: &[Type<'m>]) -> Function<'m> {
+    /// Declares a function that has no result.
+    pub fn declare_procedure(self, name: &CStr, parameters: &[Type<'m>]) -> Function<'m> {
         let mut function = llvm!(LLVMGetNamedFunction(self.0, name.as_ptr()));
         if function.is_null() {
             let mut parameters: Vec<_> = parameters.iter().map(|parameter| parameter.0).collect();
@@ -101,7 +101,6 @@ impl<'m> Module<'m> {
             let ty = llvm!(LLVMFunctionType(void, parameters.as_mut_ptr(), parameters.len() as u32, 0));
             function = llvm!(LLVMAddFunction(self.0, name.as_ptr(), ty));
         }
-        llvm!(LLVMSetFunctionCallConv(function, LLVMCallConv::LLVMPreserveMostCallConv as u32));
         Function(Value::new(function))
     }
 

@@ -1,7 +1,8 @@
 //! Which memory an instruction reads and writes.
 
+use super::intrinsics;
 use crate::libc::{self, Extent};
-use crate::llvm::{Call, Function, Instruction, Module, Opcode, Value};
+use crate::llvm::{Builder, Call, Function, Instruction, Module, Opcode, Value};
 use crate::runtime::Direction::{self, Read, Write};
 
 /// How many bytes an access touches. Only a fixed size is sure not to be 0.
@@ -11,12 +12,22 @@ pub enum Size<'m> {
     Bytes(Value<'m>),
     Product(Value<'m>, Value<'m>),
     OneUnlessZero(Value<'m>),
-    /// One lane of a vector, if the mask has it on. The pointer is to the first lane, or is a vector itself.
-    Lane {
+    Lane(Lane<'m>),
+    /// So many bytes for each lane that the mask has on.
+    Packed {
         mask: Value<'m>,
-        index: u32,
         bytes: u64,
     },
+}
+
+/// One lane of a vector, if the top bit of the mask's lane is set. The pointer is to the first lane, or is a vector itself.
+#[derive(Clone, Copy)]
+pub struct Lane<'m> {
+    pub mask: Value<'m>,
+    pub index: u32,
+    pub bytes: u64,
+    /// For x86's gathers and scatters, the lanes' offsets from the pointer, and the bytes in a unit of those.
+    pub spread: Option<(Value<'m>, u64)>,
 }
 
 /// One read or write. An instruction may make several.
@@ -28,7 +39,7 @@ pub struct Access<'m> {
     pub size: Size<'m>,
 }
 
-type Found<'m> = Vec<(Direction, Value<'m>, Size<'m>)>;
+pub type Found<'m> = Vec<(Direction, Value<'m>, Size<'m>)>;
 
 /// The accesses that an instruction makes, in order.
 pub fn of<'m>(module: Module<'m>, instruction: Instruction<'m>) -> Vec<Access<'m>> {
@@ -51,7 +62,7 @@ pub fn of<'m>(module: Module<'m>, instruction: Instruction<'m>) -> Vec<Access<'m
 fn of_call<'m>(module: Module<'m>, call: Call<'m>) -> Found<'m> {
     let arguments = call.arguments();
     let mut found = match call.callee() {
-        Some(callee) if callee.is_intrinsic() => return of_intrinsic(module, call, callee, &arguments),
+        Some(callee) if callee.is_intrinsic() => return intrinsics::of(module, call, callee).unwrap_or_default(),
         Some(callee) => of_library(callee, &arguments).unwrap_or_default(),
         None => Vec::new(),
     };
@@ -59,27 +70,6 @@ fn of_call<'m>(module: Module<'m>, call: Call<'m>) -> Found<'m> {
         found.extend(call.copied_type(index).map(|ty| (Read, argument, Size::Fixed(module.size_of(ty)))));
     }
     found
-}
-
-fn of_intrinsic<'m>(module: Module<'m>, call: Call<'m>, callee: Function<'m>, arguments: &[Value<'m>]) -> Found<'m> {
-    let masked = |direction, pointer, mask, data: Value<'m>| {
-        let Some((element, count)) = data.ty().lanes() else { return Vec::new() };
-        let bytes = module.size_of(element);
-        (0..count).map(|index| (direction, pointer, Size::Lane { mask, index, bytes })).collect()
-    };
-    let name = callee.value().name();
-    let parts: Vec<_> = name.split(|&byte| byte == b'.').skip(1).collect();
-    match (&parts[..], arguments) {
-        ([b"memcpy" | b"memmove", ..], &[to, from, bytes, ..]) => {
-            vec![(Read, from, Size::bytes(bytes)), (Write, to, Size::bytes(bytes))]
-        }
-        ([b"memset", ..], &[to, _, bytes, ..]) => vec![(Write, to, Size::bytes(bytes))],
-        ([b"masked", b"load" | b"gather", ..], &[from, _, mask, _]) => {
-            masked(Read, from, mask, call.instruction().value())
-        }
-        ([b"masked", b"store" | b"scatter", ..], &[data, to, _, mask]) => masked(Write, to, mask, data),
-        _ => Vec::new(),
-    }
 }
 
 /// None if the arguments do not fit, as when a program has a function of its own by that name.
@@ -104,7 +94,55 @@ fn of_library<'m>(callee: Function<'m>, arguments: &[Value<'m>]) -> Option<Found
 }
 
 impl<'m> Size<'m> {
-    fn bytes(count: Value<'m>) -> Self {
+    pub fn bytes(count: Value<'m>) -> Self {
         count.number().map_or(Self::Bytes(count), Self::Fixed)
+    }
+}
+
+impl<'m> Access<'m> {
+    /// Adds the code for where it starts.
+    pub fn address(&self, module: Module<'m>, builder: &Builder<'m>) -> Value<'m> {
+        let Size::Lane(Lane { index, bytes, spread, .. }) = self.size else { return self.pointer };
+        match spread {
+            Some((offsets, unit)) => {
+                let offset = builder.widen_signed(builder.lane(offsets, index));
+                builder.offset(self.pointer, builder.binary(Opcode::LLVMMul, offset, module.word(unit)))
+            }
+            None if self.pointer.ty().is_pointer() => {
+                builder.offset(self.pointer, module.word(u64::from(index) * bytes))
+            }
+            None => builder.lane(self.pointer, index),
+        }
+    }
+
+    /// Adds the code for its length.
+    pub fn bytes(&self, module: Module<'m>, builder: &Builder<'m>) -> Value<'m> {
+        let wide = |integer| builder.resize(integer, 64);
+        let is_on = |mask, index| wide(builder.top_bit(builder.lane(mask, index)));
+        let times = |count, bytes| builder.binary(Opcode::LLVMMul, count, bytes);
+        match self.size {
+            Size::Fixed(bytes) => module.word(bytes),
+            Size::Bytes(bytes) => wide(bytes),
+            Size::Product(size, count) => times(wide(size), wide(count)),
+            Size::OneUnlessZero(limit) => wide(builder.differ(wide(limit), module.word(0))),
+            Size::Lane(Lane { mask, index, bytes, .. }) => times(is_on(mask, index), module.word(bytes)),
+            Size::Packed { mask, bytes } => {
+                let lanes = (0..mask.ty().lanes().map_or(0, |(_, count)| count)).map(|index| is_on(mask, index));
+                times(
+                    lanes.fold(module.word(0), |sum, lane| builder.binary(Opcode::LLVMAdd, sum, lane)),
+                    module.word(bytes),
+                )
+            }
+        }
+    }
+
+    /// The same for the length that its block must have. `fread` may ask for more than a file holds.
+    pub fn least_bytes(&self, module: Module<'m>, builder: &Builder<'m>) -> Value<'m> {
+        match (self.size, self.direction) {
+            (Size::Product(..), Write) => {
+                builder.resize(builder.differ(self.bytes(module, builder), module.word(0)), 64)
+            }
+            _ => self.bytes(module, builder),
+        }
     }
 }

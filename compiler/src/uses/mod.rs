@@ -1,15 +1,19 @@
 //! ViK's pass: before each access that may be to the heap, a look at the shadow and, rarely, a call of the library.
 
 mod access;
+mod bounds;
 mod freeing;
+mod intrinsics;
 mod redundant;
+mod roots;
 
 use std::iter;
 
-use access::{Access, Size};
+use access::Access;
+use bounds::Bounds;
 
 use crate::exempt;
-use crate::llvm::{Attributes, Builder, Function, Module, Opcode};
+use crate::llvm::{Attributes, Builder, Function, Module};
 use crate::runtime::{self, Machine, Shadow};
 
 /// Keeps LLVM from loading what the source might not, and from inlining between functions with it and without.
@@ -68,10 +72,10 @@ pub fn plan<'m>(module: Module<'m>, functions: &[Function<'m>]) -> Vec<Plan<'m>>
 impl<'m> Plan<'m> {
     pub fn apply(&self, module: Module<'m>, machine: Machine) {
         self.function.attributes().remove(NO_SPECULATION);
-        if self.accesses.is_empty() {
-            return;
-        }
-        let shadow = Shadow::load(module, &Builder::at_entry(module, self.function));
+        let Some(bounds) = Bounds::prepare(module, self.function) else { return };
+        let entry = Builder::at_entry(module, self.function);
+        let shadow = Shadow::load(module, &entry);
+        bounds.apply(module, entry, &shadow);
         // From the end, since splitting a block takes time for all that comes after the split.
         for accesses in self.accesses.chunk_by(|one, other| one.instruction == other.instruction).rev() {
             accesses.iter().for_each(|access| check(module, machine, &shadow, access));
@@ -81,24 +85,10 @@ impl<'m> Plan<'m> {
 
 fn check<'m>(module: Module<'m>, machine: Machine, shadow: &Shadow<'m>, access: &Access<'m>) {
     let builder = Builder::before(module, access.instruction);
-    let pointer = match access.size {
-        Size::Lane { index, .. } if !access.pointer.ty().is_pointer() => builder.lane(access.pointer, index),
-        Size::Lane { index, bytes, .. } => builder.offset(access.pointer, module.word(u64::from(index) * bytes)),
-        _ => access.pointer,
-    };
+    let pointer = access.address(module, &builder);
     // A field's structure starts in the same block, and that address is in a register already.
     let start = iter::successors(Some(pointer), |pointer| pointer.field_of()).last().unwrap_or(pointer);
     let is_suspect = shadow.suspects(&builder, machine, start);
     let builder = builder.rarely_if(is_suspect);
-    let wide = |integer| builder.resize(integer, 64);
-    let bytes = match access.size {
-        Size::Fixed(bytes) => module.word(bytes),
-        Size::Bytes(bytes) => wide(bytes),
-        Size::Product(size, count) => builder.binary(Opcode::LLVMMul, wide(size), wide(count)),
-        Size::OneUnlessZero(limit) => wide(builder.differ(wide(limit), module.word(0))),
-        Size::Lane { mask, index, bytes } => {
-            builder.binary(Opcode::LLVMMul, wide(builder.lane(mask, index)), module.word(bytes))
-        }
-    };
-    builder.call(runtime::judge(module, access.direction), &[pointer, bytes]);
+    builder.call(runtime::judge(module, access.direction), &[pointer, access.bytes(module, &builder)]);
 }

@@ -1,21 +1,17 @@
 //! Leaves out the checks that could not fail.
 //!
-//! A pointer's *root* is what is left of it without its offsets, so pointers with one root are to one block. An access
-//! needs no check if its root is not in the heap, or was checked on every path to it with nothing since that may free.
+//! An access needs no check if its pointer's root is not in the heap,
+//! or was checked on every path to it with nothing since that may free.
 //! Paths are followed into the functions whose callers are all known.
 
 use std::collections::{HashMap, HashSet};
-use std::iter;
 
 use super::access::{self, Access, Size};
 use super::freeing::Freeing;
+use super::roots::{Roots, root};
 use crate::llvm::{Block, Call, Function, Instruction, Module, Opcode, Value};
 use crate::{graph, libc};
 
-/// How many phis and selects to look through for where a pointer comes from.
-const MOST_CHOICES: usize = 32;
-/// How many offsets to look through. In code that cannot run, a pointer may be an offset from itself.
-const MOST_OFFSETS: usize = 256;
 /// How many roots to carry from block to block. This bounds the time and memory that a huge function takes.
 const MOST_ROOTS: usize = 256;
 
@@ -52,8 +48,7 @@ struct Flow<'m> {
     /// Those that can run, in flow order.
     blocks: Vec<Block<'m>>,
     predecessors: HashMap<Block<'m>, Vec<Block<'m>>>,
-    /// The parameters that point to the caller's copy of a value.
-    copies: HashSet<Value<'m>>,
+    roots: Roots<'m>,
     on_entry: Live<'m>,
     /// A block that is not here yet counts as knowing everything.
     at_end: HashMap<Block<'m>, Live<'m>>,
@@ -72,7 +67,7 @@ impl<'m> Flow<'m> {
         Self {
             predecessors: graph::predecessors(&blocks),
             blocks,
-            copies: parameters(&|index| function.attributes().of_parameter(index).has("byval")),
+            roots: Roots::of(function),
             on_entry: parameters(&|index| {
                 callers.as_ref().is_some_and(|calls| calls.iter().all(|call| is_safe(call, index)))
             }),
@@ -112,7 +107,7 @@ impl<'m> Flow<'m> {
         let mut events = Vec::new();
         for instruction in block.instructions() {
             let accesses = access::of(module, instruction).into_iter();
-            events.extend(accesses.filter(|access| self.may_be_heap(access.pointer)).map(Event::Access));
+            events.extend(accesses.filter(|access| self.roots.may_be_heap(access.pointer)).map(Event::Access));
             let (value, call) = (instruction.value(), instruction.as_call());
             if instruction.opcode() == Opcode::LLVMSelect && value.ty().is_pointer() {
                 let operands = value.operands();
@@ -125,28 +120,8 @@ impl<'m> Flow<'m> {
         events
     }
 
-    fn may_be_heap(&self, pointer: Value<'m>) -> bool {
-        let (mut seen, mut queue) = (Vec::new(), vec![pointer]);
-        while let Some(root) = queue.pop().map(root) {
-            if root.is_global() || self.copies.contains(&root) || seen.contains(&root) {
-                continue;
-            }
-            let Some(instruction) = Instruction::of(root).filter(|_| seen.len() < MOST_CHOICES) else { return true };
-            match instruction.opcode() {
-                Opcode::LLVMAlloca => continue,
-                Opcode::LLVMPHI => queue.extend(root.operands()),
-                Opcode::LLVMSelect => queue.extend(&root.operands()[1..]),
-                // The address of a thread's variable.
-                _ if is_thread_local(instruction) => continue,
-                _ => return true,
-            }
-            seen.push(root);
-        }
-        false
-    }
-
     fn is_safe(&self, pointer: Value<'m>, live: &Live<'m>) -> bool {
-        live.contains(&root(pointer)) || !self.may_be_heap(pointer)
+        live.contains(&root(pointer)) || !self.roots.may_be_heap(pointer)
     }
 
     fn at_start(&self, block: Block<'m>) -> Live<'m> {
@@ -195,19 +170,4 @@ impl<'m> Flow<'m> {
             }
         }
     }
-}
-
-fn root<'m>(pointer: Value<'m>) -> Value<'m> {
-    // An offset from null is a whole address.
-    let base = |of: &Value<'m>| of.offset_from().filter(|&base| !base.is_constant() || is_in_global(base));
-    iter::successors(Some(pointer), base).take(MOST_OFFSETS).last().unwrap_or(pointer)
-}
-
-fn is_in_global(constant: Value<'_>) -> bool {
-    constant.is_global() || constant.offset_from().is_some_and(is_in_global)
-}
-
-fn is_thread_local(instruction: Instruction<'_>) -> bool {
-    let callee = instruction.as_call().and_then(|call| call.callee());
-    callee.is_some_and(|callee| callee.value().name().starts_with(b"llvm.threadlocal.address"))
 }

@@ -7,6 +7,7 @@
 #[path = "../../../tests/common/mod.rs"]
 mod common;
 
+mod bounds;
 mod linking;
 mod paths;
 mod tools;

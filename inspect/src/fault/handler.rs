@@ -18,7 +18,8 @@ use s2alloc_linux::process::{keeping_errno, kernel_page};
 use s2alloc_linux::syscall::syscall;
 
 use super::action::{current, exchange};
-use super::trap::{Observer, Trap, Verdict};
+use super::ending;
+use super::trap::{self, Observer, Trap, Verdict};
 use crate::os::once::SetOnce;
 use crate::os::stack::GuardedStack;
 use crate::os::workspace;
@@ -90,10 +91,16 @@ pub fn go_in_front(signal: c_int) -> Option<()> {
 /// The start of the function that calls the observer. On a stack, the faulting frame is the first
 /// that a signal interrupted beyond this one.
 pub fn observing_function() -> usize {
-    show as fn(usize, &Trap) -> Verdict as usize
+    observing as fn(&mut dyn FnMut()) as usize
 }
 
 #[inline(never)]
+fn observing(work: &mut dyn FnMut()) {
+    work();
+    // The call must not become a jump.
+    core::hint::black_box(());
+}
+
 fn show(index: usize, trap: &Trap) -> Verdict {
     /// The last address that was reported, inverted so that no scan finds it, and the entry point that saw it.
     static LAST: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
@@ -106,11 +113,11 @@ fn show(index: usize, trap: &Trap) -> Verdict {
         LAST[0].store(address, Relaxed);
         LAST[1].store(index, Relaxed);
     }
-    core::hint::black_box(verdict)
+    verdict
 }
 
 /// Runs `work` on the spare stack, or if another thread has that, on the caller's.
-fn on_spare_stack(work: &mut dyn FnMut()) {
+pub(super) fn on_spare_stack(work: &mut dyn FnMut()) {
     // SAFETY: the pointer is null or came from a `&'static mut`, and the swap makes it ours alone.
     let Some(stack) = (unsafe { SPARE.swap(null_mut(), Acquire).as_mut() }) else { return work() };
     stack.run(work);
@@ -127,19 +134,32 @@ fn open(address: usize) -> bool {
     }
 }
 
+/// Puts back an action that the kernel has reset, since the program's handler has not had its one turn.
+fn rearm(signal: c_int, index: usize) {
+    if let Some(action) = RUNS_ONCE.load(Relaxed).then(|| current(signal)).flatten() {
+        // SAFETY: this is the action that has just run.
+        unsafe { exchange(signal, Some(&sigaction { sa_sigaction: ENTRIES[index] as usize, ..action })) };
+    }
+}
+
 unsafe extern "C" fn entry<const INDEX: usize>(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let Some(&(handler, takes_three)) = DISPLACED[INDEX].get() else { return };
-    let trap = Trap::read(signal, info.addr(), context.addr(), handler == SIG_DFL);
+    if let Some((pc, observer)) = trap::hit(signal, info.addr(), context.addr()).zip(OBSERVER.get()) {
+        keeping_errno(|| on_spare_stack(&mut || observing(&mut || (observer.see_hit)(pc))));
+        return rearm(signal, INDEX);
+    }
+    // SAFETY: only the kernel calls a handler that stands for the default action.
+    if handler == SIG_DFL && ending::STOPS.contains(&signal) && !unsafe { ending::before_stop(signal, context.addr()) }
+    {
+        return;
+    }
+    let trap = Trap::read(signal, info.addr(), context.addr(), handler == SIG_DFL)
+        .filter(|_| !ending::STOPS.contains(&signal));
     if let Some(trap) = trap.as_ref().filter(|trap| OBSERVER.get().is_some_and(|it| (it.is_concerned)(trap))) {
         let mut verdict = Verdict::Foreign;
-        keeping_errno(|| on_spare_stack(&mut || verdict = show(INDEX, trap)));
+        keeping_errno(|| on_spare_stack(&mut || observing(&mut || verdict = show(INDEX, trap))));
         if verdict == Verdict::Excused && trap.address.is_some_and(open) {
-            // The program's handler has not had its one turn.
-            if let Some(action) = RUNS_ONCE.load(Relaxed).then(|| current(signal)).flatten() {
-                // SAFETY: this is the action that has just run.
-                unsafe { exchange(signal, Some(&sigaction { sa_sigaction: ENTRIES[INDEX] as usize, ..action })) };
-            }
-            return;
+            return rearm(signal, INDEX);
         }
     }
     let theirs = with_exposed_provenance::<()>(handler);

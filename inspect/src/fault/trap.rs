@@ -34,6 +34,8 @@ pub struct Observer {
     pub is_concerned: fn(&Trap) -> bool,
     /// Says it, on a stack of our own.
     pub explain: fn(&Trap) -> Verdict,
+    /// Is told of the hit of a [`Watchpoint`](crate::Watchpoint) that signals, with an address in the code that made it.
+    pub see_hit: fn(usize),
 }
 
 /// What an observer has made of a trap.
@@ -45,6 +47,19 @@ pub enum Verdict {
     Reported,
     /// Its page is the heap's, and is to be opened so that the program can go on.
     Excused,
+}
+
+/// If a handler's arguments are those of a watchpoint's signal, an address in the code that hit it.
+pub(super) fn hit(signal: c_int, info: usize, context: usize) -> Option<usize> {
+    // SAFETY: as in `Trap::read`.
+    let mut memory = unsafe { StackReader::new() };
+    let (number, code) = (memory.word(info)? as c_int, memory.word(info.wrapping_add(8))? as c_int);
+    (signal == libc::SIGSEGV && number == signal && code == libc::SI_SIGIO).then_some(())?;
+    #[cfg(target_arch = "x86_64")]
+    let pc = 8 * libc::REG_RIP as usize;
+    #[cfg(target_arch = "aarch64")]
+    let pc = offset_of!(libc::mcontext_t, pc);
+    Some(memory.word(context.wrapping_add(offset_of!(libc::ucontext_t, uc_mcontext) + pc)).unwrap_or(0))
 }
 
 impl Trap {

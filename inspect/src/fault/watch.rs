@@ -12,7 +12,7 @@ use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP, sigaction};
 
 use super::action::{Sigaction, current, exchange};
 use super::trap::Observer;
-use super::{alternate, handler};
+use super::{alternate, ending, handler, masks};
 use crate::image::{self, Detour, detour_libc};
 use crate::os::signals::bit;
 
@@ -53,10 +53,16 @@ unsafe extern "C" fn set_action<const WHICH: usize>(
 ) -> c_int {
     // SAFETY: these are the caller's arguments, for the function that it meant, which fills in `before`.
     unsafe {
-        let answer = transmute::<usize, Sigaction>(SETTERS[WHICH].original())(signal, action, before);
+        let mut action = (!action.is_null()).then(|| action.read());
+        action.iter_mut().for_each(|action| masks::to_kernel(&mut action.sa_mask));
+        let given = action.as_ref().map_or(core::ptr::null(), core::ptr::from_ref);
+        let answer = transmute::<usize, Sigaction>(SETTERS[WHICH].original())(signal, given, before);
         if answer == 0 {
-            before.as_mut().map(handler::unwrap);
-            if !action.is_null() {
+            if let Some(before) = before.as_mut() {
+                handler::unwrap(before);
+                masks::to_program(&mut before.sa_mask);
+            }
+            if action.is_some() {
                 follow(signal);
             }
         }
@@ -73,6 +79,17 @@ unsafe extern "C" fn set_handler<const WHICH: usize>(signal: c_int, new: usize) 
     handler::behind(before).map_or(before, |(theirs, _)| theirs)
 }
 
+/// What a watch sees besides SIGSEGV, where libc's functions can be detoured.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// Each other signal that is about to end the process as a crash.
+    pub crashes: bool,
+    /// SIGSEGV in threads that would have it blocked.
+    pub all_threads: bool,
+    /// What runs at `_exit`, and when SIGTERM or SIGINT is about to end the process.
+    pub last_word: Option<ending::LastWord>,
+}
+
 /// The right to change the action for SIGSEGV. A process has at most one.
 pub struct FaultWatch {
     is_detoured: bool,
@@ -80,22 +97,28 @@ pub struct FaultWatch {
 }
 
 impl FaultWatch {
-    /// Names the observer that is shown each SIGSEGV, and with `crashes` each other signal that is about to end the
-    /// process. Only the first call succeeds, and it is for the start of the heap. Unless the watch
+    /// Names the observer that is shown each SIGSEGV, and what else is in `scope`.
+    /// Only the first call succeeds, and it is for the start of the heap. Unless the watch
     /// [looks after itself](Self::is_automatic), nothing is shown before [`Self::stay_in_front`], and then only SIGSEGV.
-    pub fn new(observer: Observer, crashes: bool) -> Option<Self> {
+    pub fn new(observer: Observer, scope: Scope) -> Option<Self> {
         handler::observe(observer).then_some(())?;
         let bound = core::hint::black_box(sigaction as Sigaction as usize);
         // SAFETY: each calls libc's, and hides our handler.
         let is_detoured = unsafe { detour_libc(&SETTERS) };
         // A program with the allocator in it may have had its calls taken by a preloaded copy, which ours then do not see.
         let is_detoured = is_detoured && (bound == SETTERS[0].original() || !image::program_holds_allocator());
-        let signals = if crashes { &CRASHES[..] } else { &CRASHES[..1] };
+        let signals = if scope.crashes { &CRASHES[..] } else { &CRASHES[..1] };
+        let signals = signals.iter().copied().chain(ending::STOPS.into_iter().filter(|_| scope.last_word.is_some()));
         if is_detoured {
-            WATCHED.store(signals.iter().fold(0, |set, &signal| set | bit(signal)), Relaxed);
-            signals.iter().copied().for_each(follow);
-            if crashes {
+            WATCHED.store(signals.clone().fold(0, |set, signal| set | bit(signal)), Relaxed);
+            signals.for_each(follow);
+            if scope.crashes {
                 alternate::give_every_thread_a_stack();
+            }
+            // SAFETY: libc could be detoured, so no other thread is loading a library.
+            unsafe {
+                scope.all_threads.then(|| masks::keep_faults_unblocked());
+                scope.last_word.map(|last_word| ending::watch_exits(last_word));
             }
         }
         Some(Self { is_detoured, may_be_unloaded: !image::is_never_unloaded() })

@@ -49,6 +49,15 @@ fn is_part_of_libc(image: &Image) -> bool {
     is_libc(image) || definition(image, c"__pthread_get_minstack").is_some()
 }
 
+fn libc_has(name: &CStr) -> bool {
+    let mut has = false;
+    each(&mut |image| {
+        has = definition(image, name).is_some() && is_part_of_libc(image);
+        has
+    });
+    has
+}
+
 /// Whether this code comes before libc for good, and no other thread can be loading a library.
 ///
 /// libc allocates for a new thread, so where this code serves `malloc` there is none yet while the heap starts.
@@ -65,10 +74,10 @@ fn may_detour() -> bool {
 }
 
 /// Puts `detours` in force, and answers whether all are. One whose function another library has replaced is left out, and
-/// one that is in force already is left alone.
+/// one that is in force already is left alone. One for a function that this libc lacks does not count.
 ///
 /// # Safety
-/// Each keeps the contract of libc's function, which exists. The heap is starting.
+/// Each keeps the contract of libc's function. The heap is starting.
 pub unsafe fn detour_libc(detours: &[Detour]) -> bool {
     let mut parts = ArrayVec::<Range<usize>, 2>::new();
     if may_detour() {
@@ -79,16 +88,18 @@ pub unsafe fn detour_libc(detours: &[Detour]) -> bool {
     let Some(unsealed) = (!parts.is_empty()).then(|| unsafe { Unsealed::around(detours) }).flatten() else {
         return false;
     };
-    for detour in detours.iter().filter(|detour| detour.original() == 0) {
+    let mut is_whole = true;
+    // A `dlsym` that fails would allocate, and leave an error for the program to find.
+    for detour in detours.iter().filter(|detour| detour.original() == 0 && libc_has(detour.name)) {
         // `dlsym` picks among the versions of an indirect function. It takes a lock that comes before that of `each`.
         // SAFETY: the name is a C string.
         let next = unsafe { libc::dlsym(libc::RTLD_NEXT, detour.name.as_ptr()) }.expose_provenance();
         detour.original.store(if in_libc(next) { next } else { 0 }, Relaxed);
+        is_whole &= in_libc(next);
     }
     drop(unsealed);
     let usable = || detours.iter().filter(|detour| detour.original() != 0);
     let named = |name: &CStr| usable().find(|detour| detour.name == name);
-    let mut is_whole = usable().count() == detours.len();
     each(&mut |image| {
         // SAFETY: the caller vouches for the functions.
         is_whole &= unsafe {

@@ -3,6 +3,7 @@
 //! All of it is plain system calls. Nothing here locks, allocates or uses TLS once it is set up, so
 //! it can run on a thread that libc does not know, while every other thread is stopped.
 
+mod ended;
 mod gaps;
 mod maps;
 mod pagemap;

@@ -8,6 +8,7 @@ use core::ops::Range;
 
 use s2alloc_linux::process::kernel_page;
 
+use super::ended::thread_stack;
 use super::gaps::{Gaps, dead_stack};
 use super::maps::{Backing, areas};
 use super::pagemap::{Pagemap, Wanted};
@@ -70,6 +71,8 @@ pub struct Scan<'a, 'job> {
     pagemap: Pagemap,
     tracker: Option<Tracker>,
     first_stack: Range<usize>,
+    /// Whether the stacks of threads that have ended are left out.
+    spares_ended: bool,
     /// The pages that are left for the stop.
     rest: Wanted,
     proc: Proc<'job>,
@@ -101,11 +104,27 @@ impl Scanner {
             }
             Ok(())
         })?;
-        Ok(Scan { scanner: self, roots, visitor, memory, pagemap, tracker: None, first_stack, rest: Wanted::All, proc })
+        Ok(Scan {
+            scanner: self,
+            roots,
+            visitor,
+            memory,
+            pagemap,
+            tracker: None,
+            first_stack,
+            spares_ended: false,
+            rest: Wanted::All,
+            proc,
+        })
     }
 }
 
 impl Scan<'_, '_> {
+    /// Leaves out the stacks of threads that have ended. That suits a search for leaks, which reads all during one stop.
+    pub fn leave_out_ended_threads(&mut self) {
+        self.spares_ended = true;
+    }
+
     /// Starts to track writes, and tells whether the system allows that.
     pub fn track_writes(&mut self) -> bool {
         if self.tracker.is_none() && self.pagemap.can_scan() {
@@ -157,7 +176,7 @@ impl Scan<'_, '_> {
 
     /// Stops the threads, finds the gaps anew, and reads the `wanted` pages, if any.
     fn stop(&mut self, seated: Seated, wanted: Option<Wanted>, follow: Follow) -> Result<ScanTally, Doubt> {
-        let Self { roots, visitor, ref proc, ref memory, ref pagemap, ref first_stack, .. } = *self;
+        let Self { roots, visitor, ref proc, ref memory, ref pagemap, ref first_stack, spares_ended, .. } = *self;
         let Scanner { stopper, gaps, buffer } = &mut *self.scanner;
         let mut pass = Pass { roots, visitor, proc, memory, pagemap, buffer: *buffer };
         let mut tally = ScanTally::default();
@@ -169,7 +188,20 @@ impl Scan<'_, '_> {
         stopper.stopped(proc, seated, &registers, &mut |threads| {
             gaps.set(|add| {
                 roots.exclusions(add);
-                threads.filter_map(|thread| dead_stack(memory, first_stack, thread)).for_each(add);
+                threads.iter().filter_map(|thread| dead_stack(memory, first_stack, thread)).for_each(&mut *add);
+                if spares_ended {
+                    // A stack that is missed is only read.
+                    let _ = areas(proc, false, |area| {
+                        let is_ended =
+                            |_: &_| !threads.iter().any(|(thread, _)| area.range.contains(&thread.control_block));
+                        let is_roots = !roots.skips(area.range.start..area.range.start + kernel_page());
+                        if let Some(stack) = is_roots.then(|| thread_stack(memory, area)).flatten().filter(is_ended) {
+                            visitor.visit(&[stack.table]);
+                            add(stack.left_over);
+                        }
+                        Ok(())
+                    });
+                }
             });
             if let Some(wanted) = wanted {
                 tally = pass.stopped(gaps, wanted)?;

@@ -27,13 +27,28 @@ pub fn block(set: u64) -> Option<u64> {
     change_mask(SIG_BLOCK, set)
 }
 
-/// Takes one blocked signal of `set`, and gives its number and `si_code`.
-pub fn take(set: u64, wait: bool) -> Option<(c_int, c_int)> {
-    let (mut info, no_time) = ([0 as c_int; 32], [0u64; 2]);
-    let limit = if wait { 0 } else { from_ref(&no_time) as usize };
+/// Takes one blocked signal of `set`, waiting for up to so many `nanoseconds`, which are under a second. Gives its number and
+/// `si_code`.
+pub fn take(set: u64, nanoseconds: u64) -> Option<(c_int, c_int)> {
+    let (mut info, limit) = ([0 as c_int; 32], [0, nanoseconds]);
+    let limit = from_ref(&limit) as usize;
     // SAFETY: the kernel reads a word and a `timespec`, and writes the 128 bytes of a `siginfo_t`.
     unsafe { syscall(__NR_rt_sigtimedwait, [from_ref(&set) as usize, from_mut(&mut info) as usize, limit, 8]) }.ok()?;
     Some((info[0], info[2]))
+}
+
+/// Sends any signal to a process.
+pub fn send(process: u32, signal: c_int) {
+    if let Ok(process @ 1..) = i32::try_from(process) {
+        // SAFETY: the call touches no memory.
+        let _ = unsafe { syscall(libc::SYS_kill, [process as usize, signal as usize]) };
+    }
+}
+
+/// Has this process, which has one thread, take a signal that it keeps blocked.
+pub fn take_course(signal: c_int) {
+    send(s2alloc_linux::process::process_id() as u32, signal);
+    change_mask(linux_raw_sys::general::SIG_UNBLOCK, bit(signal)).and_then(|before| change_mask(SIG_SETMASK, before));
 }
 
 fn pending() -> u64 {
@@ -75,7 +90,7 @@ impl HeldWriteSignals {
     /// Takes back a signal that a write has just raised.
     pub fn withdraw(&self, signal: c_int) {
         if self.earlier & bit(signal) == 0 {
-            take(bit(signal), false);
+            take(bit(signal), 0);
         }
     }
 }

@@ -35,6 +35,20 @@ impl GuardedStack {
     }
 }
 
+/// Gives two instructions a local name. gdb ends a backtrace where the next frame lies lower, except in code of that name.
+macro_rules! as_stack_switch {
+    ($call:literal, $next:literal) => {
+        concat!(
+            ".ifndef __morestack; .type __morestack, %function; .size __morestack, 3f - 2f; __morestack: .endif\n",
+            "2: ",
+            $call,
+            "\n",
+            $next,
+            "\n3:"
+        )
+    };
+}
+
 /// Calls `function(argument)` with the stack pointer at `top`. A walk finds its way back by the frame pointer.
 ///
 /// # Safety
@@ -53,8 +67,7 @@ unsafe extern "C" fn call_on(
         ".cfi_def_cfa rbp, 16",
         ".cfi_offset rbp, -16",
         "mov rsp, rdx",
-        "call rsi",
-        "leave",
+        as_stack_switch!("call rsi", "leave"),
         "ret",
         ".cfi_endproc",
     );
@@ -67,8 +80,7 @@ unsafe extern "C" fn call_on(
         ".cfi_offset x29, -16",
         ".cfi_offset x30, -8",
         "mov sp, x2",
-        "blr x1",
-        "mov sp, x29",
+        as_stack_switch!("blr x1", "mov sp, x29"),
         "ldp x29, x30, [sp], 16",
         "ret",
         ".cfi_endproc",

@@ -17,6 +17,27 @@ pub struct ThreadPosition {
     pub control_block: usize,
 }
 
+impl ThreadPosition {
+    /// That of this thread, when the signal came whose handler it is in.
+    ///
+    /// # Safety
+    /// `context` is the handler's third argument.
+    pub(crate) unsafe fn interrupted(context: usize) -> Self {
+        /// No signal frame is larger.
+        const LARGEST_FRAME: usize = 64 << 10;
+        // SAFETY: the kernel passes a `ucontext_t`, which starts as libc's does.
+        let registers = unsafe { &(*core::ptr::with_exposed_provenance::<libc::ucontext_t>(context)).uc_mcontext };
+        #[cfg(target_arch = "x86_64")]
+        let interrupted = registers.gregs[libc::REG_RSP as usize] as usize;
+        #[cfg(target_arch = "aarch64")]
+        let interrupted = registers.sp as usize;
+        // The saved registers lie just under the interrupted frame, unless they are on an alternate stack.
+        let is_below = interrupted.wrapping_sub(context) < LARGEST_FRAME;
+        let stack = if is_below { context } else { interrupted.saturating_sub(RED_ZONE) };
+        Self { stack, control_block: thread_pointer() }
+    }
+}
+
 /// Pushes the registers that a call preserves, and calls `then(context, stack pointer)`.
 #[unsafe(naked)]
 unsafe extern "C" fn spill(context: *mut (), then: unsafe extern "C" fn(*mut (), usize)) {

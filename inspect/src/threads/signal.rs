@@ -14,19 +14,17 @@ use linux_raw_sys::general::{
     SA_SIGINFO, SI_TIMER, SIGALRM, SIGCHLD, SIGIO, SIGPROF, SIGURG, SIGVTALRM,
 };
 use rustix::io::Errno;
-use s2alloc_linux::process::{process_id, thread_pointer};
+use s2alloc_linux::process::process_id;
 use s2alloc_linux::syscall::syscall;
 
 use super::brake::{Brake, MOST_THREADS, StopState, ThreadEntry};
-use super::position::{RED_ZONE, ThreadPosition};
+use super::position::ThreadPosition;
 use crate::os::mask::STOP_SIGNAL;
 use crate::os::wait;
 use crate::os::workspace::ValidAsZero;
 
 /// `execve` drops a timer's signals, where any other would stay pending and kill the new program.
 const CODE: c_int = SI_TIMER;
-/// No signal frame is larger.
-const LARGEST_FRAME: usize = 64 << 10;
 
 /// A word for each thread, which only this module writes.
 pub struct Answers([AtomicUsize; MOST_THREADS]);
@@ -123,16 +121,8 @@ unsafe extern "C" fn handle(number: c_int, message: &StopMessage, context: *mut 
         }
         return;
     }
-    // SAFETY: the kernel passes a `ucontext_t`, which starts as libc's does.
-    let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
-    #[cfg(target_arch = "x86_64")]
-    let interrupted = registers.gregs[libc::REG_RSP as usize] as usize;
-    #[cfg(target_arch = "aarch64")]
-    let interrupted = registers.sp as usize;
-    // The saved registers lie just under the interrupted frame, unless they are on an alternate stack.
-    let is_below = interrupted.wrapping_sub(context.addr()) < LARGEST_FRAME;
-    let stack = if is_below { context.addr() } else { interrupted.saturating_sub(RED_ZONE) };
-    let position = ThreadPosition { stack, control_block: thread_pointer() };
+    // SAFETY: the kernel passes it.
+    let position = unsafe { ThreadPosition::interrupted(context.expose_provenance()) };
 
     INSIDE.fetch_add(1, Relaxed);
     // SAFETY: only null and `&'static Answers` are ever stored.

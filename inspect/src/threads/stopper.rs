@@ -146,12 +146,26 @@ impl Roll<'_> {
         if brake.has_missed_registers() {
             return Err(StopFailure::Refused);
         }
-        let present = self.threads[..self.len].iter().filter(|thread| thread.state != StopState::Absent);
-        work(&mut present.map(|thread| (thread.position, thread.id == self.process))).map_err(StopFailure::Doubt)
+        work(Stopped { threads: &self.threads[..self.len], process: self.process }).map_err(StopFailure::Doubt)
     }
 }
 
-type Work<'a> = &'a mut dyn FnMut(&mut dyn Iterator<Item = (ThreadPosition, bool)>) -> Result<(), Doubt>;
+/// The other threads, while none of them runs.
+#[derive(Clone, Copy)]
+pub struct Stopped<'a> {
+    threads: &'a [ThreadEntry],
+    process: usize,
+}
+
+impl Stopped<'_> {
+    /// The position of each, and whether it is the first.
+    pub fn iter(self) -> impl Iterator<Item = (ThreadPosition, bool)> {
+        let present = self.threads.iter().filter(|thread| thread.state != StopState::Absent);
+        present.map(move |thread| (thread.position, thread.id == self.process))
+    }
+}
+
+type Work<'a> = &'a mut dyn FnMut(Stopped) -> Result<(), Doubt>;
 
 /// The means to stop this process's threads.
 pub struct Stopper {
@@ -169,7 +183,7 @@ impl Stopper {
         Some(Self { roll, answers, tracer_stack: GuardedStack::new()?, may_trace: true })
     }
 
-    /// Calls `work` with the position of each other thread, and whether it is the first, while none of them runs.
+    /// Calls `work` with the other threads, while none of them runs.
     ///
     /// `seated` knows the threads that wait of their own accord, and will go on waiting. Registers
     /// that are not saved in memory are shown to `registers`.

@@ -60,7 +60,7 @@ impl Registers {
 }
 
 /// Whether the kernel can read the word at `address`. It is asked through `futex`, which sandboxes allow.
-fn is_readable(address: usize) -> bool {
+pub fn is_readable(address: usize) -> bool {
     const UNLIKELY: usize = 0x5a2c_93e7;
     let no_time = [0usize; 2];
     let wait = FUTEX_WAIT_PRIVATE as usize;

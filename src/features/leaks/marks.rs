@@ -1,10 +1,12 @@
-//! Which blocks can be reached. All of it but [`Marks::new`] and [`Marks::lost`] runs while the threads are stopped, on a
+//! Which blocks can be reached. All of it but [`Marks::begin`] and what reads the result runs while the threads are stopped, on a
 //! thread that libc does not know, and so only reads records and updates atomics.
 
 use core::ops::Range;
 
 use s2alloc_inspect::{RootFilter, StoppedMemory, WordVisitor};
 
+use super::meant::{self, MEANT};
+use crate::features::hooks::BlockHooks;
 use crate::features::ids::untag;
 use crate::features::side_table::PerBlock;
 use crate::heap::Heap;
@@ -26,33 +28,64 @@ pub enum State {
     Indirect,
 }
 
-/// A word for each block: its state, and the address of the next one that has yet to be read.
+/// Two words for each block: its state, with the address of the next one that has yet to be read; and if it is lost, the
+/// address of the block from which it was found.
 pub struct Marks {
     heap: &'static Heap,
-    words: PerBlock<AtomicUsize>,
+    hooks: &'static BlockHooks,
+    words: PerBlock<[AtomicUsize; 2]>,
     unread: AtomicUsize,
 }
 
 impl Marks {
-    /// Makes a word for every slot and large record that there is.
-    pub fn new(heap: &'static Heap) -> Option<Self> {
-        let marks = Self { heap, words: PerBlock::default(), unread: AtomicUsize::new(0) };
-        let firsts = heap.small.directory.every().filter_map(|sub_bag| sub_bag.slot(0)).map(Location::Slot);
+    /// No words yet.
+    pub fn new(hooks: &'static BlockHooks) -> Self {
+        Self { heap: hooks.heap, hooks, words: PerBlock::default(), unread: AtomicUsize::new(0) }
+    }
+
+    /// Forgets any earlier search, and makes words for every slot and large record that there is.
+    pub fn begin(&self) -> Option<()> {
+        self.unread.store(0, Relaxed);
+        for word in self.locations().filter_map(|location| self.word(location)).filter(|word| word.load(Relaxed) != 0) {
+            word.store(0, Relaxed);
+        }
+        let firsts = self.heap.small.directory.every().filter_map(|sub_bag| sub_bag.slot(0)).map(Location::Slot);
         firsts
-            .chain(heap.large.index.every().map(Location::Large))
-            .try_for_each(|at| marks.words.make_at(at).map(drop))?;
-        Some(marks)
+            .chain(self.heap.large.index.every().map(Location::Large))
+            .try_for_each(|at| self.words.make_at(at).map(drop))
+    }
+
+    fn word(&self, location: Location) -> Option<&AtomicUsize> {
+        Some(&self.words.at(location)?[0])
+    }
+
+    fn locations(&self) -> impl Iterator<Item = Location> {
+        let slots = self.heap.small.directory.every().flat_map(|sub_bag| sub_bag.slots()).map(Location::Slot);
+        slots.chain(self.heap.large.index.every().map(Location::Large))
+    }
+
+    /// The direct leak that leads to a lost block.
+    pub fn owner(&self, mut location: Location) -> Option<Location> {
+        // Each step leads to a block that was taken for a direct leak later than the last. Those passed are cut out, so
+        // that a long list takes linear time.
+        let mut passed = location;
+        while self.state(location)? == State::Indirect {
+            location = self.heap.locate(self.words.at(location)?[1].load(Relaxed))?;
+        }
+        let owner = location.block()?.0.address;
+        while self.state(passed)? == State::Indirect {
+            passed = self.heap.locate(self.words.at(passed)?[1].swap(owner, Relaxed))?;
+        }
+        Some(location)
     }
 
     fn blocks(&self) -> impl Iterator<Item = (Location, Block, State)> {
-        let slots = self.heap.small.directory.every().flat_map(|sub_bag| sub_bag.slots()).map(Location::Slot);
-        let all = slots.chain(self.heap.large.index.every().map(Location::Large));
-        all.filter_map(|location| Some((location, location.live_block()?, self.state(location)?)))
+        self.locations().filter_map(|location| Some((location, location.live_block()?, self.state(location)?)))
     }
 
     fn state(&self, location: Location) -> Option<State> {
         let states = [State::Unseen, State::Reached, State::Direct, State::Indirect];
-        states.get(self.words.at(location)?.load(Relaxed) % ALIGNMENT).copied()
+        states.get(self.word(location)?.load(Relaxed) % ALIGNMENT).copied()
     }
 
     /// The blocks that the search found lost.
@@ -61,8 +94,9 @@ impl Marks {
     }
 
     /// Gives a block a state, and lists it to be read if it had none.
-    fn set(&self, location: Location, block: Block, state: State) {
-        if let Some(word) = self.words.at(location) {
+    fn set(&self, location: Location, block: Block, state: State, leader: usize) {
+        if let Some([word, found_from]) = self.words.at(location) {
+            found_from.store(leader, Relaxed);
             let is_new = word.load(Relaxed) == State::Unseen as usize;
             word.store(if is_new { self.unread.swap(block.address, Relaxed) } else { 0 } + state as usize, Relaxed);
         }
@@ -75,7 +109,7 @@ impl Marks {
             if let Some(block) = location.live_block().filter(|block| block.address != leader)
                 && matches!(self.state(location), Some(State::Unseen | State::Direct))
             {
-                self.set(location, block, state);
+                self.set(location, block, state, leader);
             }
         }
     }
@@ -88,7 +122,7 @@ impl Marks {
     /// Reads the listed blocks, and those that they lead to.
     fn follow(&self, memory: &mut StoppedMemory, state: State, leader: usize) {
         while let Some(location) = self.heap.locate(self.unread.load(Relaxed))
-            && let Some((word, (block, _))) = self.words.at(location).zip(location.block())
+            && let Some((word, (block, _))) = self.word(location).zip(location.block())
         {
             self.unread.store(word.load(Relaxed) / ALIGNMENT * ALIGNMENT, Relaxed);
             memory.read(block.address..block.address + block.size, |words| self.mark(words, state, leader));
@@ -97,11 +131,13 @@ impl Marks {
 
     /// Gives every block its state, once the roots have been seen.
     pub fn classify(&self, memory: &mut StoppedMemory) {
+        let meant = self.blocks().filter(|&(location, ..)| meant::status(self.hooks, location) == MEANT);
+        meant.for_each(|(_, block, _)| self.reach(&[block.address]));
         self.follow(memory, State::Reached, 0);
         // A large block that cannot be found is in the middle of a `realloc`.
         let is_lost = |block: Block, state| state == State::Unseen && self.heap.locate(block.address).is_some();
         for (location, block, _) in self.blocks().filter(|&(_, block, state)| is_lost(block, state)) {
-            self.set(location, block, State::Direct);
+            self.set(location, block, State::Direct, 0);
             self.follow(memory, State::Indirect, block.address);
         }
     }

@@ -1,21 +1,41 @@
-//! The search for leaks at exit: the sweep's scanner, with the heap itself left out of the roots.
+//! The search for leaks: the sweep's scanner, with the heap itself left out of the roots.
 
 mod marks;
+pub mod meant;
+mod totals;
 
 use s2alloc_inspect::{BareJobs, BareThread, Doubt, Scanner, SignalMask, ThreadPosition, Worker};
 use s2alloc_inspect::{identity, task_id, with_position};
+use s2alloc_linux::process::has_one_thread;
 
 use super::hooks::BlockHooks;
 use super::trace;
-use crate::report::{self, Detail, Entry, Fault, Kind};
+use crate::report;
+use crate::sys::atomic::{AtomicBool, Relaxed};
 use crate::sys::{Lock, meta};
-use marks::{Marks, State};
+use marks::Marks;
+use totals::Totals;
 
 static JOBS: Lock<Option<BareJobs>> = Lock::new(None);
+/// What the first search has made, for later ones. It is held throughout a search.
+static TOOLS: Lock<Option<(Worker<Search>, Totals)>> = Lock::new(None);
+/// Whether this is the child of a fork that left threads behind. What only their stacks point to is no leak.
+static HAS_LOST_THREADS: AtomicBool = AtomicBool::new(false);
 
 /// Lets the search run on a bare thread. `jobs` vouches for what [`Marks`] does there.
 pub fn allow(jobs: BareJobs) {
     *JOBS.lock() = Some(jobs);
+}
+
+/// Why a search is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    /// The process is exiting.
+    Exit,
+    /// It is ending at once, in a thread whose stack is live from this address up.
+    Cut(usize),
+    /// The program has asked, and wants to know whether any leak counts.
+    Asked,
 }
 
 /// The orders and the tools of the thread that searches.
@@ -31,6 +51,9 @@ impl Search {
     fn work(&mut self, thread: BareThread) {
         let (marks, (waiter, position)) = (self.marks, self.waiter);
         self.outcome = self.scanner.begin(thread, marks, marks).and_then(|mut scan| {
+            if !HAS_LOST_THREADS.load(Relaxed) {
+                scan.leave_out_ended_threads();
+            }
             // The thread may be on a stack that is a block.
             marks.reach(&[position.stack]);
             scan.stop_and_follow(&|id| (id == waiter).then_some(position), &mut |memory| marks.classify(memory))
@@ -39,58 +62,59 @@ impl Search {
     }
 }
 
-/// Reports the blocks that nothing points to, by stack. Between `freeze` and `thaw`, no other thread can add to the heap.
+/// Reports the blocks that nothing points to, by stack, unless an earlier search has. Between `freeze` and `thaw`, no other
+/// thread can add to the heap. Answers whether any are lost, unless it could not tell.
 #[inline(never)]
-pub fn report(hooks: &'static BlockHooks, freeze: impl FnOnce(), thaw: impl FnOnce()) {
-    let mut outcome = Err(Doubt::NoThread);
-    // Once `main` has returned, all that is on the stack below the arguments is left over, and would hide leaks.
-    let top = identity::arguments().filter(|_| trace::is_below_main());
-    let signals = SignalMask::block_all_but_stop();
+pub fn report(hooks: &'static BlockHooks, moment: Moment, freeze: impl FnOnce(), thaw: impl FnOnce()) -> Option<bool> {
+    let top = match moment {
+        Moment::Cut(stack) => Some(stack),
+        // Once `main` has returned, all that is on the stack below the arguments is left over, and would hide leaks.
+        _ => identity::arguments().filter(|_| trace::is_below_main()),
+    };
+    let (mut outcome, signals, mut tools) = (Err(Doubt::NoThread), SignalMask::block_all_but_stop(), TOOLS.lock());
     freeze();
     with_position(|position| {
-        outcome = search(hooks, ThreadPosition { stack: top.unwrap_or(position.stack), ..position });
+        outcome = search(hooks, &mut tools, ThreadPosition { stack: top.unwrap_or(position.stack), ..position });
     });
     thaw();
-    drop(signals);
-    if outcome.ok().and_then(|marks| sum_up(hooks, marks)).is_none() {
-        let reason = outcome.err().map_or("there is no memory", Doubt::reason);
-        report::note(hooks.heap.common.options, format_args!("leaks: {reason}, so none were looked for"));
+    let found = outcome.ok().zip(tools.as_mut()).map(|(marks, (_, totals))| totals.report(hooks, marks, moment));
+    drop((tools, signals));
+    if let Err(doubt) = outcome {
+        report::note(hooks.heap.common.options, format_args!("leaks: {}, so none were looked for", doubt.reason()));
     }
+    found
 }
 
 #[inline(never)]
-fn search(hooks: &BlockHooks, position: ThreadPosition) -> Result<&'static Marks, Doubt> {
+fn search(
+    hooks: &'static BlockHooks,
+    tools: &mut Option<(Worker<Search>, Totals)>,
+    position: ThreadPosition,
+) -> Result<&'static Marks, Doubt> {
     // Cached pages have the pointers of the blocks that they came from.
     hooks.heap.large.supply.empty_page_cache();
     let make = || {
-        let (marks, jobs) = (&*meta::place(Marks::new(hooks.heap)?)?, (*JOBS.lock())?);
-        let search =
-            Search { marks, scanner: Scanner::new()?, waiter: (task_id(), position), outcome: Err(Doubt::NoThread) };
-        Worker::new(jobs, c"s2alloc-leaks", search, Search::work)
+        let (marks, jobs) = (&*meta::place(Marks::new(hooks))?, (*JOBS.lock())?);
+        let search = Search { marks, scanner: Scanner::new()?, waiter: (0, position), outcome: Err(Doubt::NoThread) };
+        Some((Worker::new(jobs, c"s2alloc-leaks", search, Search::work)?, Totals::new()?))
     };
-    let mut worker = make().ok_or(Doubt::NoThread)?;
+    *tools = tools.take().or_else(make);
+    let (worker, _) = tools.as_mut().ok_or(Doubt::NoThread)?;
+    let search = worker.join();
+    (search.waiter, search.outcome) = ((task_id(), position), Err(Doubt::NoThread));
+    search.marks.begin().ok_or(Doubt::NoThread)?;
     worker.start().then_some(()).ok_or(Doubt::NoThread)?;
     let search = worker.join();
     search.outcome.map(|()| search.marks)
 }
 
-/// Sends a report for each stack and way of being lost, which names one of its blocks.
-fn sum_up(hooks: &BlockHooks, marks: &Marks) -> Option<()> {
-    let totals: &mut [[[usize; 2]; 2]] = meta::zeroed_slice(trace::PLACES + 1)?;
-    let place = |location, state| {
-        (hooks.stacks.of(location)[0].0 as usize % (trace::PLACES + 1), usize::from(state == State::Indirect))
-    };
-    for (location, block, state) in marks.lost() {
-        let (stack, way) = place(location, state);
-        let [blocks, bytes] = totals[stack][way];
-        totals[stack][way] = [blocks + 1, bytes + block.size];
-    }
-    for (location, block, state) in marks.lost() {
-        let (stack, way) = place(location, state);
-        if let [blocks @ (1..), bytes] = core::mem::take(&mut totals[stack][way]) {
-            let fault = Fault::new([Kind::Leak, Kind::IndirectLeak][way], block.address, Some(block));
-            hooks.heap.common.report(fault.with(Detail::Lost { blocks, bytes }), Entry::Leaks.into());
-        }
-    }
-    Some(())
+/// Waits for any search to end, before a fork.
+pub fn freeze() {
+    TOOLS.freeze();
+}
+
+/// Undoes [`freeze`], after a fork.
+pub fn thaw(in_child: bool) {
+    HAS_LOST_THREADS.fetch_or(in_child && !has_one_thread(), Relaxed);
+    TOOLS.thaw();
 }

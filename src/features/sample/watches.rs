@@ -5,12 +5,13 @@ use arrayvec::ArrayVec;
 use s2alloc_inspect::Watchpoint;
 
 use crate::features::excuses::Excuses;
+use crate::features::faults::{aborts, call};
 use crate::features::side_table::PerBlock;
 use crate::features::{trace, verify};
 use crate::heap::Heap;
 use crate::heap::large::record::Large;
 use crate::heap::lookup::Location;
-use crate::report::{Block, Call, Entry, Fault, Kind, StackId};
+use crate::report::{Block, Call, Entry, Fault, Kind, StackId, coverage};
 use crate::sys::atomic::{AtomicU32, AtomicUsize, Relaxed};
 use crate::sys::{ALIGNMENT, Lock, process};
 
@@ -68,8 +69,13 @@ impl Watches {
             self.take(heap, oldest).into_iter().for_each(|ended| self.read(heap, excuses, ended));
             let mut watches = self.watches.lock();
             if !watches.is_full() {
-                let point = Watchpoint::new(address, len);
+                // Where the program is to stop at a fault, each hit must be seen as it happens.
+                let signals = trace::sees_signals() && (aborts(heap.common.options) || coverage::breaks());
+                let point = Watchpoint::new(address, len, signals);
                 let is_hopeless = point.is_none() && self.spent.load(Relaxed) == 0;
+                if is_hopeless {
+                    coverage::refuse_watchpoints();
+                }
                 self.spent.fetch_add(if is_hopeless { ALLOWANCE } else { 1 }, Relaxed);
                 watches.extend(point.map(|point| Watch { point, large, address, is_after, owner: this_process() }));
             }
@@ -86,6 +92,16 @@ impl Watches {
         }
     }
 
+    /// Ends the watches that the program's own code has hit, and reports any damage at once.
+    pub fn end_hit(&self, heap: &Heap, excuses: &Excuses) {
+        let is_hit = |watch: &Watch| watch.point.hits().next().is_some();
+        while let Some(ended) = self.take(heap, |watches| watches.iter().position(is_hit)) {
+            let damage = ended.is_damaged.then(|| verify::large_overflow(heap, ended.watch.large)).flatten();
+            self.read(heap, excuses, ended);
+            damage.into_iter().for_each(|fault| heap.common.report(fault, call(heap.common.options, Entry::Access)));
+        }
+    }
+
     /// Takes out the watch that is picked. Its block cannot be freed until then.
     fn take(&self, heap: &Heap, pick: impl FnOnce(&[Watch]) -> Option<usize>) -> Option<Ended> {
         let mut watches = self.watches.lock();
@@ -98,15 +114,23 @@ impl Watches {
         Some(Ended { block: watch.large.block(), is_damaged, watch })
     }
 
-    /// Acts on the first hit that was not libc's, whose functions read whole words past the ends of strings. Naming a hit
-    /// takes the loader's lock, whose holder may be allocating, so no lock is held here.
+    /// Acts on the hits that were not libc's, whose functions read whole words past the ends of strings. Any other may be such
+    /// a read too, so each instruction is reported. Naming a hit takes the loader's lock, whose holder may be allocating, so no
+    /// lock is held here.
     fn read(&self, heap: &Heap, excuses: &Excuses, Ended { watch, block, is_damaged }: Ended) {
-        let Some(stack) = watch.point.hits().find_map(trace::keep_unless_in_system) else { return };
+        let mut seen = ArrayVec::<_, 8>::new();
+        let is_new = |pc: Option<usize>| !seen.contains(&pc) && seen.try_push(pc).is_ok();
+        let mut stacks = watch.point.hits().map(Iterator::peekable).scan(is_new, |is_new, mut hit| {
+            Some(is_new(hit.peek().copied()).then(|| trace::keep_unless_in_system(hit)).flatten())
+        });
         if is_damaged {
-            self.writers.make_at(Location::Large(watch.large)).inspect(|writer| writer.store(stack.0, Relaxed));
+            let writer = stacks.find_map(|stack| stack).zip(self.writers.make_at(Location::Large(watch.large)));
+            writer.inspect(|(stack, writer)| writer.store(stack.0, Relaxed));
         } else if !excuses.has(block.address) {
-            let fault = Fault::new(Kind::OverRead, watch.address, Some(block));
-            heap.common.report(fault, Call { entry: Entry::Watchpoint, stack });
+            for stack in stacks.flatten() {
+                let fault = Fault::new(Kind::OverRead, watch.address, Some(block));
+                heap.common.report(fault, Call { entry: Entry::Watchpoint, stack });
+            }
         }
     }
 

@@ -13,23 +13,24 @@ mod site;
 mod walk;
 
 use s2alloc_inspect::signals::is_sandboxed;
-use s2alloc_inspect::{FaultWatch, Observer, identity, image};
+use s2alloc_inspect::{FaultWatch, Observer, Scope, identity, image};
 
 pub use access::{bad_access, is_bad};
 pub use blocks::BlockStacks;
 use depot::Depot;
 use site::{Role, Site, Sites};
-use walk::{LINKED_DEPTH, Walk};
+use walk::Walk;
 
 use super::notes;
 use super::side_table::{SideTable, follow_or_make};
 use crate::options::{Key, Options};
 use crate::report::{NamedFrame, Occasion, StackId, Stacks};
+use crate::sys::atomic::{AtomicBool, Relaxed};
 use crate::sys::hooks::Hook;
 use crate::sys::{Link, Lock, meta};
 
-/// Places in the depot with `trace=on`: 8 MiB of table and, when it is full, at most 80 MiB of stacks.
-pub const PLACES: usize = 1 << 19;
+/// Places in the depot with `trace=on`: 8 MiB of table and, when it is full, about 170 MiB of stacks of 64 frames.
+const PLACES: usize = 1 << 19;
 /// Those for a heap profile.
 const PROFILE_PLACES: usize = 1 << 16;
 /// The metadata that a report's stack may take. A sandbox might kill for mapping more.
@@ -37,11 +38,16 @@ const ROOM_FOR_STACK: usize = 8 << 10;
 /// Marks the number of a stack that has a place of its own, outside the depot.
 const PLACED: u32 = 1 << 31;
 
+/// The frames of such a stack. With `sample` there are thousands of those places.
+const PLACED_DEPTH: usize = 32;
+
 struct Tracer {
+    /// The most frames in a stack.
+    depth: usize,
     sites: Sites,
     depot: Option<Depot>,
     /// Stacks that are overwritten. However long a process runs, its guarded blocks then have theirs.
-    placed: SideTable<[Link<Site>; LINKED_DEPTH]>,
+    placed: SideTable<[Link<Site>; PLACED_DEPTH]>,
 }
 
 /// Made at the start if an option needs stacks, and otherwise for the first report.
@@ -49,6 +55,13 @@ static TRACER: Link<Tracer> = Link::new();
 /// Our handler of SIGSEGV, until it steps aside for good; and whether each new stack puts it back in front. Held while
 /// the action is changed.
 static WATCH: Lock<Option<(FaultWatch, bool)>> = Lock::new(None);
+
+static SEES_SIGNALS: AtomicBool = AtomicBool::new(false);
+
+/// Whether our handler of SIGSEGV stays in front by itself.
+pub fn sees_signals() -> bool {
+    SEES_SIGNALS.load(Relaxed)
+}
 
 /// Finds the way to a module that takes no lock.
 pub fn prepare() {
@@ -61,7 +74,7 @@ pub fn prepare() {
 ///
 /// Unless `trace` is on, this makes the last system calls that stacks need: a sandbox may come next.
 #[inline(never)]
-pub fn start(options: &Options, observer: Option<Observer>) {
+pub fn start(options: &Options, observer: Option<(Observer, Scope)>) {
     prepare();
     let is_tracing = options.is_on(Key::Trace);
     if !is_tracing {
@@ -70,17 +83,19 @@ pub fn start(options: &Options, observer: Option<Observer>) {
     let places = if is_tracing { Some(PLACES) } else { options.is_on(Key::HeapProfile).then_some(PROFILE_PLACES) };
     let make = || {
         Some(Tracer {
+            depth: options.get(Key::StackDepth),
             sites: Sites::new(is_tracing)?,
             depot: places.and_then(Depot::new),
             placed: SideTable::default(),
         })
     };
-    let Some((tracer, observer)) = follow_or_make(&TRACER, make).zip(observer) else { return };
-    let Some(mut watch) = FaultWatch::new(observer, options.is_on(Key::Crashes)) else { return };
+    let Some((tracer, (observer, scope))) = follow_or_make(&TRACER, make).zip(observer) else { return };
+    let Some(mut watch) = FaultWatch::new(observer, scope) else { return };
     let is_manual = !watch.is_automatic();
     if is_manual && options.is_on(Key::Crashes) {
         notes::say_off(options, Key::Crashes, "libc's sigaction cannot be detoured here, so only SIGSEGV is reported");
     }
+    SEES_SIGNALS.store(!is_manual, Relaxed);
     // A handler that another has gone in front of cannot be removed, so a plugin installs none unless it is asked to.
     let is_wanted = !is_tracing && (options.is_on(Key::Crashes) || !watch.may_be_unloaded());
     if is_manual && is_wanted && (tracer.sites.knows_allocator() || !is_starting(&walk(tracer))) {
@@ -97,10 +112,15 @@ pub fn stop() {
 }
 
 #[inline(never)]
-fn walk(tracer: &Tracer) -> Walk {
-    let mut walk = Walk::EMPTY;
-    walk.take(&tracer.sites);
+fn walk_to(tracer: &Tracer, depth: usize) -> Walk {
+    let mut walk = Walk::default();
+    walk.take(&tracer.sites, depth);
     walk
+}
+
+#[inline(always)]
+fn walk(tracer: &Tracer) -> Walk {
+    walk_to(tracer, tracer.depth)
 }
 
 fn is_starting(walk: &Walk) -> bool {
@@ -114,9 +134,9 @@ fn is_starting(walk: &Walk) -> bool {
 /// runtime reports stack overflows only if it finds no handler.
 #[inline(never)]
 pub fn capture() -> StackId {
-    let Some(Tracer { sites, depot: Some(depot), .. }) = TRACER.get() else { return StackId::default() };
-    let mut walk = Walk::EMPTY;
-    walk.take(sites);
+    let Some(Tracer { sites, depot: Some(depot), depth, .. }) = TRACER.get() else { return StackId::default() };
+    let mut walk = Walk::default();
+    walk.take(sites, *depth);
     depot.find(&walk).unwrap_or_else(|| keep(depot, &mut walk))
 }
 
@@ -136,7 +156,8 @@ fn keep(depot: &Depot, walk: &mut Walk) -> StackId {
 /// Keeps the caller's stack in the place that has this `number`, over the one that was there.
 pub fn capture_at(number: usize) -> StackId {
     let kept = TRACER.get().and_then(|tracer| {
-        let (place, walk) = (tracer.placed.get_or_make(number, || Some(Default::default()))?, walk(tracer));
+        let place = tracer.placed.get_or_make(number, || Some(Default::default()))?;
+        let walk = walk_to(tracer, tracer.depth.min(PLACED_DEPTH));
         let mut sites = walk.sites();
         place.iter().for_each(|link| link.set(sites.next()));
         u32::try_from(number).ok()
@@ -149,10 +170,15 @@ pub fn can_name_hits() -> bool {
     TRACER.get().is_some_and(|tracer| tracer.sites.knows_allocator() && tracer.depot.is_some())
 }
 
+/// Whether the code at `pc` is in a module, and that is not libc or its like.
+pub fn is_programs_code(pc: usize) -> bool {
+    TRACER.get().and_then(|tracer| tracer.sites.module_at(pc)).is_some_and(|module| !module.is_system)
+}
+
 /// Keeps a stack that the kernel has recorded, unless it starts in libc or its like, or in no module.
 pub fn keep_unless_in_system(addresses: impl Iterator<Item = usize>) -> Option<StackId> {
     let (tracer, mut addresses) = (TRACER.get()?, addresses.peekable());
-    tracer.sites.module_at(*addresses.peek()?).filter(|module| !module.is_system)?;
+    is_programs_code(*addresses.peek()?).then_some(())?;
     let mut walk = Walk::of(addresses.map_while(|address| tracer.sites.name(address)));
     Some(tracer.depot.as_ref()?.add(&mut walk)?.0)
 }
@@ -164,7 +190,7 @@ pub fn starts_in_system(stack: StackId) -> bool {
 
 /// Whether nothing of the program's is on the caller's stack but its entry point.
 pub fn is_below_main() -> bool {
-    TRACER.get().map(walk).is_some_and(|walk| {
+    TRACER.get().map(|tracer| walk_to(tracer, PLACED_DEPTH)).is_some_and(|walk| {
         matches!(walk.frames(), [inner @ .., Some(last)] if last.role == Role::Entry && inner.iter().flatten().all(|site| site.module.is_system))
     })
 }
@@ -193,12 +219,15 @@ impl FaultStacks {
     /// Those that have been kept, and the caller's in place of a stack that `noticed` and was not. As a rule, taking that
     /// makes no system call on the first thread, and otherwise none but those of the heap itself.
     #[inline(never)]
-    pub fn new([allocated, freed]: [StackId; 2], written: StackId, noticed: Option<StackId>) -> Self {
-        let make = || Some(Tracer { sites: Sites::late()?, depot: None, placed: SideTable::default() });
+    pub fn new([allocated, freed]: [StackId; 2], written: StackId, noticed: Option<StackId>, depth: usize) -> Self {
+        let make = || Some(Tracer { depth, sites: Sites::late()?, depot: None, placed: SideTable::default() });
         let has_room = || !is_sandboxed() || meta::unused().len() >= ROOM_FOR_STACK;
         let tracer =
             (noticed == Some(StackId::default()) && has_room()).then(|| follow_or_make(&TRACER, make)).flatten();
-        Self { kept: [allocated, freed, written, noticed.unwrap_or_default()], own: tracer.map_or(Walk::EMPTY, walk) }
+        Self {
+            kept: [allocated, freed, written, noticed.unwrap_or_default()],
+            own: tracer.map(walk).unwrap_or_default(),
+        }
     }
 }
 
@@ -211,6 +240,14 @@ impl Stacks for FaultStacks {
             offset: site.offset(),
             is_system: site.module.is_system,
         })
+    }
+
+    fn is_cut(&self, occasion: Occasion) -> bool {
+        let stack = self.kept[occasion as usize];
+        let kept = TRACER.get().and_then(|tracer| Some(tracer.depot.as_ref()?.frames(stack))).unwrap_or(&[]);
+        let own = if occasion == Occasion::Noticed { self.own.frames() } else { &[] };
+        [kept, own].iter().any(|frames| frames.last().is_some_and(Option::is_none))
+            || stack.0 & PLACED != 0 && sites(stack).count() == PLACED_DEPTH
     }
 
     fn are_by_chance(&self) -> bool {

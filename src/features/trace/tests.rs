@@ -4,13 +4,13 @@ use std::vec::Vec;
 
 use super::depot::{Depot, SHORT};
 use super::site::Sites;
-use super::walk::{LINKED_DEPTH, Walk};
+use super::walk::Walk;
 use crate::sys::atomic::{AtomicUsize, Relaxed};
 
 #[inline(never)]
 fn walk(sites: &Sites) -> Walk {
-    let mut walk = Walk::EMPTY;
-    walk.take(sites);
+    let mut walk = Walk::default();
+    walk.take(sites, 20);
     walk
 }
 
@@ -39,7 +39,7 @@ fn a_walk_has_one_frame_for_each_call() {
     for depth in [1, 2, 7, 100] {
         let frames = addresses(descend(&sites, depth, 0).frames());
         let recursive = frames.iter().filter(|&&pc| pc == frames[1]).count();
-        assert_eq!(recursive, depth.min(LINKED_DEPTH - 1));
+        assert_eq!(recursive, depth.min(32 - 1));
     }
 }
 
@@ -80,7 +80,7 @@ fn a_filling_depot_cuts_new_stacks_short_and_then_refuses_them() {
     let lengths: Vec<_> = (0..1024)
         .map(|path| depot.add(&mut descend(&sites, 10, path)))
         .filter(|kept| kept.is_none_or(|(_, is_new)| is_new))
-        .map(|kept| kept.map(|(stack, _)| depot.frames(stack).len()))
+        .map(|kept| kept.map(|(stack, _)| depot.frames(stack).iter().flatten().count()))
         .collect();
     assert!(lengths[..4].iter().all(|&len| len > Some(SHORT)));
     assert_eq!(lengths[4..7], [Some(SHORT); 3]);

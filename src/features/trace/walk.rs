@@ -1,29 +1,28 @@
 //! Walks up the running thread's stack.
 
+use arrayvec::ArrayVec;
 use s2alloc_inspect::{Frame, with_frame};
 
 use super::site::{Role, Site, Sites};
 use crate::sys::mix;
 
-/// The frames that are kept. An unoptimized Rust or C++ container takes a dozen to reach `malloc`.
-const DEPTH: usize = 20;
-/// The same where the allocator is part of the program, so that its own frames cannot be left out.
-pub const LINKED_DEPTH: usize = DEPTH + 12;
-/// The frames that are walked, those that are left out included.
-const STEPS: usize = 64;
+/// The most that `stack_depth` can be.
+const DEEPEST: usize = 256;
+/// So many more are kept where the allocator is part of the program, so that its own frames cannot be left out.
+const OWN: usize = 12;
+/// The most frames that are walked and left out.
+const LEFT_OUT: usize = 44;
 
-/// The innermost frames of a stack.
+/// The innermost frames of a stack. One that has been cut ends with `None`.
+#[derive(Default)]
 pub struct Walk {
-    frames: [Option<&'static Site>; LINKED_DEPTH],
-    len: usize,
+    frames: ArrayVec<Option<&'static Site>, { DEEPEST + OWN + 1 }>,
     hash: u64,
 }
 
 impl Walk {
-    pub const EMPTY: Self = Self { frames: [None; LINKED_DEPTH], len: 0, hash: 0 };
-
     pub fn frames(&self) -> &[Option<&'static Site>] {
-        &self.frames[..self.len]
+        &self.frames
     }
 
     pub fn sites(&self) -> impl Iterator<Item = &'static Site> {
@@ -32,9 +31,8 @@ impl Walk {
 
     /// The first so many of `sites`.
     pub fn of(sites: impl Iterator<Item = &'static Site>) -> Self {
-        let mut walk = Self::EMPTY;
-        walk.len = walk.frames.iter_mut().zip(sites).map(|(frame, site)| *frame = Some(site)).count();
-        walk.cut(DEPTH);
+        let mut walk = Self { frames: sites.take(DEEPEST).map(Some).collect(), hash: 0 };
+        walk.cut(DEEPEST);
         walk
     }
 
@@ -44,8 +42,17 @@ impl Walk {
 
     /// Keeps only the innermost `len` frames.
     pub fn cut(&mut self, len: usize) {
-        self.len = self.len.min(len);
-        self.hash = self.frames().iter().flatten().fold(0, |hash, site| Self::extend(hash, site));
+        let is_cut = self.frames.len() > len;
+        self.frames.truncate(len);
+        self.hash = self.sites().fold(0, Self::extend);
+        if is_cut {
+            self.mark_cut();
+        }
+    }
+
+    fn mark_cut(&mut self) {
+        self.frames.push(None);
+        self.hash = mix(self.hash, 1);
     }
 
     /// A site is hashed by its own address, which tells apart two modules that were loaded in one place.
@@ -57,27 +64,30 @@ impl Walk {
     /// Takes the frames from the caller of this function outwards. The stack ends at code that has
     /// no unwind table, such as a JIT compiler's.
     #[inline(always)]
-    pub fn take(&mut self, sites: &Sites) {
+    pub fn take(&mut self, sites: &Sites, depth: usize) {
         with_frame(
             #[inline(always)]
-            |frame| self.take_from(frame, sites),
+            |frame| self.take_from(frame, sites, depth),
         );
     }
 
     #[inline(always)]
-    fn take_from(&mut self, mut frame: Frame, sites: &Sites) {
-        let depth = if sites.knows_allocator() { DEPTH } else { LINKED_DEPTH };
-        let (mut len, mut hash) = (0, 0);
+    fn take_from(&mut self, mut frame: Frame, sites: &Sites, depth: usize) {
+        let depth = depth.clamp(1, DEEPEST) + if sites.knows_allocator() { 0 } else { OWN };
+        let mut hash = 0;
         let mut in_observer = false;
         let mut site = sites.get(frame.code(), None);
-        for _ in 0..STEPS {
+        for _ in 0..depth + LEFT_OUT {
             let Some(callee) = site else { break };
             let Some(()) = frame.step(&callee.rule) else { break };
             site = callee.usual_caller(frame.code().address());
             if site.is_none() {
                 site = sites.get(frame.code(), Some(callee));
                 match site {
-                    Some(Site { role: Role::Observer, .. }) => (len, hash, in_observer) = (0, 0, true),
+                    Some(Site { role: Role::Observer, .. }) => {
+                        self.frames.clear();
+                        (hash, in_observer) = (0, true);
+                    }
                     Some(Site { role: Role::SignalReturn, .. }) | None => {
                         let Some(()) = frame.cross_signal(site.map(|site| &site.rule)) else { break };
                         in_observer = false;
@@ -87,13 +97,14 @@ impl Walk {
                 }
             }
             if let Some(shown) = site.filter(|site| site.role != Role::Allocator && !in_observer) {
-                self.frames[len] = site;
-                (len, hash) = (len + 1, Self::extend(hash, shown));
-                if len == depth {
-                    break;
+                if self.frames.len() == depth {
+                    self.hash = hash;
+                    return self.mark_cut();
                 }
+                self.frames.push(site);
+                hash = Self::extend(hash, shown);
             }
         }
-        (self.len, self.hash) = (len, hash);
+        self.hash = hash;
     }
 }

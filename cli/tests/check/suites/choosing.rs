@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn suppressing(files: &[&[u8]], flags: &[&str], program: &Path, arguments: &[&str]) -> (Outcome, Value) {
+pub fn suppressing(files: &[&[u8]], flags: &[&str], program: &Path, arguments: &[&str]) -> (Outcome, Value) {
     let folder = tempfile::tempdir().unwrap();
     let flag = |(index, file)| {
         let path = folder.path().join(format!("known-{index}"));
@@ -22,9 +22,11 @@ fn suppressed_faults_are_counted_and_do_not_set_the_status() {
     assert_eq!(outcome.status.code(), Some(FAULTS_FOUND));
 
     let (outcome, document) = suppressing(&[saved_on_windows, b"double-free:shop.c"], &[], &program, &["7"]);
-    assert_eq!(
-        (outcome.status.code(), &*outcome.stderr),
-        (Some(0), "s2alloc: suppressed 2 distinct faults, 8 in all\n")
+    let [suppressed, unused] = said(&outcome).lines().collect::<Vec<_>>()[..] else { panic!("{outcome}") };
+    assert_eq!((outcome.status.code(), suppressed), (Some(0), "s2alloc: suppressed 2 distinct faults, 8 in all"));
+    assert!(
+        unused.ends_with("known-0 matched nothing: leak:main (line 4)")
+            && document["unused_suppressions"][0]["line"] == 4
     );
     assert!(faults(&document).is_empty() && document["suppressed"] == 8, "{document}");
 }
@@ -85,4 +87,58 @@ fn the_options_of_a_production_log_do_not_hide_faults() {
         outcome.stderr.contains("2 distinct faults, 4 in all") && outcome.stderr.contains(&format!("shop.c:{line}\n")),
         "{outcome}"
     );
+}
+
+#[test]
+fn a_suppressed_leak_covers_the_blocks_that_only_it_points_to() {
+    let (outcome, document) = suppressing(&[b"leak:vendor"], &["--leaks"], &trust::program(), &["owned"]);
+    assert!(outcome.status.success() && document["suppressed"] == 2, "{outcome}");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_block_of_valgrinds_must_name_the_function_that_allocated() {
+    for (function, status) in [("calloc", 0), ("malloc", FAULTS_FOUND)] {
+        let block = format!("{{\r\n table\r\n Memcheck:Leak\r\n fun:{function}\r\n fun:vendor_*\r\n}}\r\n");
+        let (outcome, _) = suppressing(&[block.as_bytes()], &["--leaks"], &trust::program(), &["owned"]);
+        assert_eq!(outcome.status.code(), Some(status), "{outcome}");
+    }
+}
+
+#[test]
+#[ignore = "needs valgrind"]
+fn valgrinds_own_files_are_read() {
+    let files =
+        ["/usr/libexec/valgrind/default.supp", "/usr/lib/valgrind/python3.supp"].map(|path| fs::read(path).unwrap());
+    let (outcome, document) = suppressing(&[&files[0], &files[1]], &[], &trust::program(), &["twice"]);
+    assert!(counts(&document).len() == 1 && document["unused_suppressions"][20].is_object(), "{outcome}");
+}
+
+#[test]
+fn what_is_generated_suppresses_every_fault() {
+    let program = trust::program();
+    let script = [
+        "-c",
+        r#"for case in twice overlap short_read blocked_signals owned; do "$0" $case; done"#,
+        program.to_str().unwrap(),
+    ];
+    let flags = ["--leaks", "--only=trust*", "--gen-suppressions"];
+    let (first, _) = checked_with(&flags, "sh".as_ref(), &script);
+    let blocks = first
+        .stderr
+        .lines()
+        .filter(|line| ["{", "}"].contains(line) || line.starts_with("   ") && !line.starts_with("    "));
+    let file: String = blocks.flat_map(|line| [line, "\n"]).collect();
+    let (outcome, document) = suppressing(&[file.as_bytes()], &flags, "sh".as_ref(), &script);
+    assert!(outcome.status.success() && document["suppressed"] == 6, "{file}{outcome}");
+}
+
+#[test]
+fn a_file_of_another_sort_is_refused_in_a_line() {
+    let long = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&long, "a".repeat(1 << 20)).unwrap();
+    for path in [long.path(), "/dev/zero".as_ref(), &trust::program()] {
+        let outcome = check().arg("--suppressions").args([path]).arg("true").run();
+        assert!(outcome.status.code() == Some(2) && outcome.stderr.len() < 300, "{outcome}");
+    }
 }

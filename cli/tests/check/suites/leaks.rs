@@ -20,7 +20,7 @@ fn leaks_are_listed_by_stack_with_the_direct_and_the_largest_first() {
         assert!(outcome.stderr.contains("s2alloc: 1140 bytes in 24 blocks leaked\n"), "{outcome}");
         assert_eq!(outcome.status.code(), Some(FAULTS_FOUND));
     }
-    check().args([program]).run().assert_clean();
+    assert_passed(&check().args([program]).run());
 }
 
 #[test]
@@ -43,5 +43,5 @@ fn the_leaks_of_several_processes_add_up() {
 #[ignore = "needs a C++ compiler"]
 fn what_the_system_libraries_and_running_threads_keep_is_no_leak() {
     let words = [compile("tidy.cc", &[]), compile("planted.c", &["-O0", "-shared", "-fPIC"])];
-    assert_eq!(check().arg("--leaks").args(words).run().assert_clean().stdout, "done\n");
+    assert_eq!(assert_passed(&check().arg("--leaks").args(words).run()).stdout, "done\n");
 }

@@ -17,8 +17,9 @@ fn each_mismatch_is_named_by_both_of_its_lines() {
 fn replacing_some_of_the_operators_is_no_mismatch() {
     let private = format!("-Wl,--version-script={}", source("private.map").display());
     for own in ["-DOWN_NEW", "-DOWN_DELETE"] {
-        check().args([compile("operators.cc", &["-O0", "-w", own])]).run().assert_clean();
+        let outcome = check().args([compile("operators.cc", &["-O0", "-w", own])]).run();
+        assert!(outcome.status.success() && outcome.stderr.starts_with("s2alloc: mismatch is off: "), "{outcome}");
         let library = compile("operators.cc", &["-O0", "-w", own, "-shared", "-fPIC", &private]);
-        check().args([compile("wanderer.c", &[]), "/".into(), library]).run().assert_clean();
+        assert_passed(&check().args([compile("wanderer.c", &[]), "/".into(), library]).run());
     }
 }

@@ -1,47 +1,10 @@
 //! What the first line of a report says. Stored logs are read too, so no wording that was ever released may be dropped.
 
-use std::ops::Add;
-
+use crate::faults::facts::{CRASH, Facts, INDIRECT_LEAK, LEAK, Leaked, MISMATCHED_FREE};
 use crate::text::is_hex;
-
-pub const LEAK: &str = "leak";
-pub const INDIRECT_LEAK: &str = "indirect leak";
-pub const CRASH: &str = "crash";
-pub const MISMATCHED_FREE: &str = "mismatched free";
-
-pub const KINDS: [&str; 13] = [
-    "overflow",
-    "over-read",
-    "use after free",
-    "write after free",
-    "double free",
-    "invalid free",
-    MISMATCHED_FREE,
-    "wrong size",
-    "bad access",
-    "stale pointer",
-    LEAK,
-    INDIRECT_LEAK,
-    CRASH,
-];
 
 /// What comes before the name of the call that noticed.
 pub const NOTICED_BY: &str = "; noticed by ";
-
-/// How much was leaked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Leaked {
-    pub bytes: u64,
-    pub blocks: u64,
-}
-
-impl Add for Leaked {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { bytes: self.bytes.saturating_add(other.bytes), blocks: self.blocks.saturating_add(other.blocks) }
-    }
-}
 
 /// A first line, from the kind to the call that noticed. It may have been cut short anywhere.
 #[derive(Clone, Copy)]
@@ -79,13 +42,45 @@ impl<'a> Message<'a> {
         })
     }
 
-    /// The name of a crash's signal.
-    pub fn signal(self) -> Option<&'a str> {
-        self.words().first().copied().filter(|_| self.kind() == CRASH)
+    /// The number of a crash's signal.
+    fn signal(self) -> Option<i32> {
+        let signals = [
+            ("SIGSEGV", libc::SIGSEGV),
+            ("SIGBUS", libc::SIGBUS),
+            ("SIGFPE", libc::SIGFPE),
+            ("SIGILL", libc::SIGILL),
+            ("SIGTRAP", libc::SIGTRAP),
+            ("SIGABRT", libc::SIGABRT),
+        ];
+        let name = *self.words().first().filter(|_| self.kind() == CRASH)?;
+        signals.into_iter().find(|&(known, _)| known == name).map(|(_, number)| number)
     }
 
-    pub fn is_stack_overflow(self) -> bool {
-        self.kind() == CRASH && self.0.contains("a stack overflow")
+    fn families(self) -> Option<[String; 2]> {
+        match self.words()[..] {
+            [.., "from", from, "and", "was", "released", "by", by, "noticed", "by", _]
+                if self.kind() == MISMATCHED_FREE =>
+            {
+                Some([from.into(), by.into()])
+            }
+            _ => None,
+        }
+    }
+
+    /// All that the line says.
+    pub fn facts(self) -> Facts {
+        Facts {
+            kind: self.kind().into(),
+            address: self.address().map(String::from),
+            size: self.size(),
+            is_damage: self.0.contains(" changed"),
+            function: self.noticed_by().filter(|call| self.is_access() && !call.contains(' ')).map(String::from),
+            families: self.families(),
+            leaked: self.leaked(),
+            signal: self.signal(),
+            is_stack_overflow: self.kind() == CRASH && self.0.contains("a stack overflow"),
+            ..Facts::default()
+        }
     }
 
     pub fn noticed_by(self) -> Option<&'a str> {
@@ -99,11 +94,10 @@ impl<'a> Message<'a> {
 
     /// Whether the call that noticed is a load, a store or a copy, and not one of the allocator's.
     pub fn is_access(self) -> bool {
-        let is_copy = |call: &str| ["mem", "str", "stp"].iter().any(|start| call.starts_with(start));
-        self.kind() == CRASH
-            || self
-                .noticed_by()
-                .is_some_and(|call| ["the access itself", "a watchpoint"].contains(&call) || is_copy(call))
+        let own_calls = ["malloc", "free", "realloc", "malloc_trim", "verify"];
+        let is_libcs = |call: &str| !call.contains(' ') && !own_calls.contains(&call);
+        let is_access = |call| ["the access itself", "a watchpoint"].contains(&call) || is_libcs(call);
+        self.kind() == CRASH || self.noticed_by().is_some_and(is_access)
     }
 }
 

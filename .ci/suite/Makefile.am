@@ -1,0 +1,5 @@
+lib_LTLIBRARIES = libnames.la
+libnames_la_SOURCES = names.c
+LDADD = libnames.la
+check_PROGRAMS = tidy leaky
+TESTS = $(check_PROGRAMS)

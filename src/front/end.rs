@@ -1,0 +1,89 @@
+//! What is checked and said when the process ends, however it does; and the search for leaks on demand.
+
+use s2alloc_inspect::wait::{self, MILLISECOND};
+
+use super::current::current;
+use super::general::Allocator;
+use super::queries::verify;
+use crate::features::faults::{abort, aborts};
+use crate::features::leaks::{self, Moment};
+use crate::features::{self, stats};
+use crate::options::Key;
+use crate::report::{self, coverage};
+use crate::sys::atomic::{AtomicBool, Relaxed};
+use crate::sys::{local, meta, process};
+
+/// How often to try for the heap's locks, a millisecond apart, before taking them to be this thread's own.
+const TRIES: usize = 20;
+
+/// Whether the search for leaks that stands for the process's last has been made.
+static HAS_SEARCHED: AtomicBool = AtomicBool::new(false);
+
+/// Runs at exit or `dlclose`, though calls may come later.
+pub fn at_exit() {
+    if let Some(allocator) = current() {
+        let options = allocator.options();
+        let faults = check_heap(allocator);
+        if options.is_on(Key::Stats) {
+            stats::describe(allocator.heap, |line| report::note(options, line));
+        }
+        features::life::stop(options);
+        search_for_last(allocator, Moment::Exit);
+        report::finish(options);
+        if faults != 0 && aborts(options) {
+            abort();
+        }
+    }
+    local::close();
+}
+
+/// Runs at `_exit`, and at a signal that stops the process. Answers false if it has interrupted the allocator.
+pub fn at_once(stack: usize) -> bool {
+    let Some(allocator) = current() else { return true };
+    let mut tries = (0..TRIES).inspect(|&tried| wait::sleep(tried.min(1) * MILLISECOND));
+    if !tries.any(|_| holds_no_lock(allocator)) {
+        return false;
+    }
+    check_heap(allocator);
+    search_for_last(allocator, Moment::Cut(stack));
+    report::finish(allocator.options());
+    true
+}
+
+fn holds_no_lock(allocator: &Allocator) -> bool {
+    let are_free = process::finds_locks_free(|| {
+        leaks::freeze();
+        allocator.freeze();
+        report::freeze();
+        meta::freeze();
+    });
+    meta::thaw();
+    report::thaw(false);
+    allocator.thaw(false);
+    leaks::thaw(false);
+    are_free
+}
+
+fn check_heap(allocator: &Allocator) -> usize {
+    allocator.hooks.end_watches();
+    if allocator.options().is_on(Key::Verify) { verify() } else { 0 }
+}
+
+fn search(allocator: &'static Allocator, moment: Moment) -> Option<bool> {
+    allocator.options().is_on(Key::Leaks).then_some(())?;
+    leaks::report(&allocator.hooks, moment, || allocator.freeze(), || allocator.thaw(false))
+}
+
+fn search_for_last(allocator: &'static Allocator, moment: Moment) {
+    if HAS_SEARCHED.load(Relaxed) || search(allocator, moment).is_some() {
+        coverage::note_search();
+    }
+}
+
+/// With `leaks=on`, reports those that no earlier search has, and answers whether any count. If it `is_last`, there is no
+/// search at the end.
+pub fn find_leaks(is_last: bool) -> bool {
+    let found = current().and_then(|allocator| search(allocator, Moment::Asked));
+    HAS_SEARCHED.fetch_or(is_last && found.is_some(), Relaxed);
+    found == Some(true)
+}
