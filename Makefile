@@ -21,7 +21,7 @@ OBJCOPY ?= objcopy
 export PREFIX BINDIR LIBDIR INCLUDEDIR DATADIR MANDIR PKGCONFIGDIR CMAKEDIR DESTDIR
 export CARGO CARGO_TARGET_DIR INSTALL LDCONFIG LLVM_CONFIG AR CC NM OBJCOPY RUNNER
 
-.PHONY: all compiler install uninstall
+.PHONY: all compiler deb install uninstall
 
 all:
 	$(CARGO) build --release --locked
@@ -31,6 +31,10 @@ compiler:
 	@packaging/compiler-needs
 	$(CARGO) build --release --locked
 	$(CARGO) build --release --locked --manifest-path compiler/Cargo.toml
+
+# A Debian package, in $(CARGO_TARGET_DIR)/deb. It needs micromamba, to fetch the oldest glibc.
+deb:
+	packaging/deb
 
 install uninstall:
 	packaging/install $@

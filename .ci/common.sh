@@ -23,6 +23,10 @@ skip() {
     exit "$SKIPPED"
 }
 
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
 # Whether the active Rust has a target's standard library, once rustup has been asked for it.
 have_target() {
     [[ -d $(rustc --print target-libdir --target "$1") ]] || rustup target add "$1"

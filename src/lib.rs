@@ -12,6 +12,9 @@
 //! }
 //! ```
 //!
+//! [`stats`], [`set_report_hook`] and [`start_heap_profile`] serve a program's own monitoring. The feature `symbols` adds `std` and
+//! a reader of debug information, for profiles and reports with source lines.
+//!
 //! [`Options`] and the `S2ALLOC_OPTIONS` variable choose how much is checked. [`route_c_malloc!`]
 //! brings the C libraries that a program links onto the same heap. On other targets the crate
 //! has the same interface and checks nothing: see [`HARDENED`].
@@ -27,7 +30,7 @@ cfg_if::cfg_if! {
         any(target_arch = "x86_64", target_arch = "aarch64"),
         not(any(miri, s2alloc_fallback)),
     ))] {
-        #[cfg(any(test, feature = "shadow"))]
+        #[cfg(any(test, feature = "shadow", feature = "symbols"))]
         extern crate std;
 
         // Imports point down this list.
@@ -57,6 +60,8 @@ cfg_if::cfg_if! {
         mod tests;
 
         pub use api::{checked::Checked, global::S2Alloc};
+        use api::hook::set_in_rust as set_hook;
+        pub use features::report_hook::Report;
         pub use features::stats::Stats;
 
         const IS_HARDENED: bool = true;
@@ -66,11 +71,12 @@ cfg_if::cfg_if! {
         pub mod internal {
             #[cfg(target_env = "gnu")]
             pub use crate::api::beside_fork;
-            pub use crate::api::{c, process_heap};
+            pub use crate::api::{c, hook, process_heap};
             pub use crate::features::{calls, notes};
             pub use crate::features::describe::describe;
             pub use crate::features::leaks::meant;
             pub use crate::features::ids::{is_hinted_current, untag};
+            pub use crate::features::profile::at_end;
             pub use crate::features::stats::{beacon, mallinfo};
             pub use crate::front::{check, checks_sized_delete, find_leaks, heap, size_of, tag, trim};
             pub use crate::options::{KEYS, Key, LIBRARY_OPTIONS, Mistake, PROFILES, VARIABLE, apply, profile_name, value_of};
@@ -92,8 +98,8 @@ cfg_if::cfg_if! {
         #[allow(dead_code, unused_imports, reason = "options are only built here, and never read")]
         mod options;
 
-        pub use fallback::{Checked, S2Alloc, Stats};
-        use fallback::front;
+        pub use fallback::{Checked, Report, S2Alloc, Stats};
+        use fallback::{front, set_hook};
 
         const IS_HARDENED: bool = false;
     }
@@ -114,9 +120,98 @@ pub fn verify() -> usize {
 }
 
 /// The heap's figures. They come from counters, so the time taken does not grow with the heap.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// # fn main() {
+/// let stats = s2alloc::stats();
+/// println!("heap_live_bytes {}", stats.live_bytes);
+/// assert_eq!(stats.faults, 0);
+/// # }
+/// ```
 #[must_use]
 pub fn stats() -> Stats {
     front::stats()
+}
+
+/// Gives free memory back to the system, and answers whether there was any.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// # fn main() {
+/// drop((0..10_000).map(Box::new).collect::<Vec<_>>());
+/// assert_eq!(s2alloc::trim(), s2alloc::HARDENED);
+/// # }
+/// ```
+pub fn trim() -> bool {
+    front::trim()
+}
+
+/// Has `hook` called with each report that is logged, before any abort. A process has one hook for good, and the answer is
+/// whether this is now that.
+///
+/// The hook runs on the thread that noticed, within its call of the allocator, once the report is in the log and the heap's
+/// locks are released. It may allocate, and call anything in this crate. A fault within it is only logged.
+///
+/// It should take no lock that the program may hold while it allocates. If the process is to end, the hook has ten seconds. A
+/// panic in it ends the process, unless the feature `symbols` is on.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// # fn main() {
+/// let is_set = s2alloc::set_report_hook(|report| eprintln!("{} ({:016x})", report.message, report.signature));
+/// assert_eq!(is_set, s2alloc::HARDENED);
+/// # }
+/// ```
+pub fn set_report_hook(hook: fn(&Report)) -> bool {
+    set_hook(hook)
+}
+
+/// Starts to sample new blocks for the heap profile, one in about every `interval` bytes. With 0 that is 512 KiB, and with 1,
+/// every block. Other threads join in within their next few dozen calls. The answer is `false` if there is no heap of
+/// s2alloc's, or no memory.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: s2alloc::S2Alloc = s2alloc::S2Alloc::new();
+/// # fn main() {
+/// # std::hint::black_box(Box::new(0));
+/// s2alloc::start_heap_profile(0);
+/// let cache = vec![0_u8; 8 << 20];
+/// s2alloc::stop_heap_profile();
+///
+/// let mut body = Vec::new();
+/// s2alloc::write_heap_profile(|piece| body.extend_from_slice(piece));
+/// assert_eq!(!body.is_empty(), s2alloc::HARDENED);
+/// # }
+/// ```
+pub fn start_heap_profile(interval: usize) -> bool {
+    front::set_heap_profile(if interval == 0 { options::USUAL_INTERVAL } else { interval })
+}
+
+/// Stops sampling. The blocks that have been sampled stay in the profile until they are freed.
+pub fn stop_heap_profile() {
+    front::set_heap_profile(0);
+}
+
+/// Hands `write` the heap profile in pprof's format, a piece at a time. It answers `false`, and writes nothing, if sampling has
+/// never been on.
+///
+/// The profile has each module's path and build ID, and pprof finds the names in the binaries. With the feature `symbols`,
+/// `heap_profile` gives one that has the names in it.
+pub fn write_heap_profile(mut write: impl FnMut(&[u8])) -> bool {
+    front::write_heap_profile(&mut write)
+}
+
+/// The heap profile in pprof's format, compressed, with functions and lines from the process's own files. There is none if
+/// sampling has never been on.
+#[cfg(feature = "symbols")]
+#[must_use]
+pub fn heap_profile() -> Option<std::vec::Vec<u8>> {
+    front::named_heap_profile()
 }
 
 /// With `sweep=on`, runs one sweep now and answers whether it completed. Otherwise answers `false`.

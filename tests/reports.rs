@@ -205,7 +205,10 @@ fn threads_share_their_counts_and_a_forked_child_starts_its_own() {
         let outcome = case("fork_while_reporting").options(options).run();
         let count = |kind| outcome.reports().iter().filter(|report| report.kind == kind).count();
         assert!(outcome.status.success() && (count("overflow"), count("double free")) == (8, 20), "{outcome}");
-        assert!(outcome.stderr.contains("seen 1000 times") && !outcome.stderr.contains("in all"), "{outcome}");
+        assert!(
+            outcome.stderr.contains("seen 1000 times") && outcome.stderr.matches("in all").count() == 1,
+            "{outcome}"
+        );
     }
 }
 

@@ -23,6 +23,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// There is at least one word.
+    pub fn new(words: Vec<OsString>) -> Self {
+        Self { words }
+    }
+
     /// The program as it was named.
     pub fn name(&self) -> &OsStr {
         &self.words[0]

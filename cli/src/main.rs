@@ -11,12 +11,13 @@ mod launch;
 mod library;
 mod listing;
 mod live;
+mod machine_code;
 mod profile;
 mod relay;
 mod settings;
 mod stats;
 mod symbolize;
-mod symbols;
+mod temporary;
 mod text;
 
 use std::os::unix::process::CommandExt;
@@ -31,7 +32,7 @@ use settings::Choices;
 
 /// Runs unmodified programs on s2alloc, a hardened memory allocator.
 #[derive(Parser)]
-#[command(name = "s2alloc", version)]
+#[command(name = "s2alloc", version = concat!(env!("CARGO_PKG_VERSION"), " (", env!("S2ALLOC_COMMIT"), ")"))]
 struct Arguments {
     /// CTest gives this flag of `check` first.
     #[arg(long, value_name = "FILE", hide = true)]
@@ -59,7 +60,7 @@ enum Action {
     /// Print the heap's figures of running processes
     #[command(after_help = stats::HELP)]
     Stats(stats::Stats),
-    /// Print the stacks that hold most of a running process's heap, or write them for pprof
+    /// Print the stacks that hold most of the heap of a process or a program, or write them for pprof
     #[command(after_help = profile::HELP)]
     Profile(profile::Profile),
     #[command(flatten)]

@@ -6,12 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::Args;
 use s2alloc::Options;
-use s2alloc::internal::{PROFILES, VARIABLE, apply};
+use s2alloc::internal::{KEYS, Key, PROFILES, VARIABLE, apply, value_of};
 
 use crate::failure::{Cause, Failure};
 
 /// The options given on the command line.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Choices {
     /// The profile to start from
     #[arg(short, long, ignore_case = true, value_parser = PROFILES.map(|(name, _)| name))]
@@ -58,6 +58,12 @@ impl Settings {
             self.list.push(if self.list.as_bytes().contains(&b'#') { "\n" } else { "," });
         }
         self.list.push(list);
+    }
+
+    /// Whether a key differs from what `default` has.
+    pub fn is_set(&self, key: Key) -> bool {
+        let value = |options| value_of(&KEYS[key as usize], options).to_string();
+        value(&self.options) != value(&Options::default())
     }
 
     /// Fails if any item was bad.

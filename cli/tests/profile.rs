@@ -4,8 +4,6 @@
 #[path = "../../tests/common/mod.rs"]
 mod common;
 mod live;
-#[path = "../src/profile/proto.rs"]
-mod proto;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -18,6 +16,7 @@ use flate2::read::GzDecoder;
 use live::{RUST_PROGRAM, Subject, UNREAD, assert_unread, compile, lacks, s2alloc, source};
 use prost::Message;
 use s2alloc::internal::beacon::Word;
+use s2alloc_symbols::profile::proto;
 
 /// The mean bytes between samples, in the tests of estimates.
 const INTERVAL: u64 = 4096;

@@ -392,3 +392,81 @@ fn first_lines_alone_are_not_counted_beside_their_total() {
     let log: String = PLAIN.split_inclusive('\n').filter(|line| line.starts_with("s2alloc")).collect();
     assert_eq!(counts(&faults(&[log])), COUNTS);
 }
+
+/// The log as each way of exporting it would change it.
+fn exports(log: &str) -> Vec<(&'static str, String)> {
+    let entry = |line: &str| serde_json::from_str(line).unwrap_or_else(|_| json!({"MESSAGE": line}));
+    let entries: Vec<Value> = log.lines().map(entry).collect();
+    let pretty = |value: &Value| serde_json::to_string_pretty(value).unwrap() + "\n";
+    let quoted = |text: &str| format!("\"{}\"", text.trim_end().replace('"', "\"\""));
+    vec![
+        ("pretty", entries.iter().map(pretty).collect()),
+        ("array", json!(entries).to_string()),
+        ("pretty array", pretty(&json!(entries))),
+        ("wrapped array", pretty(&json!({"events": entries, "next": null}))),
+        ("strings", pretty(&json!(log.lines().collect::<Vec<_>>()))),
+        ("unknown field", each_line(log, |_, line| json!({"_raw": line, "index": "main"}).to_string())),
+        ("csv", each_line(log, |index, line| format!("{},{},web1", time(index), quoted(line)))),
+        ("csv of messages", messages(log).iter().map(|message| format!("1;{}\r\n", quoted(message))).collect()),
+        ("newest first", log.split_inclusive('\n').rev().collect()),
+    ]
+}
+
+#[test]
+fn an_export_gives_the_same_counts_and_stacks_as_its_log() {
+    for log in [PLAIN, JSON, RELEASED] {
+        let stacks = |faults: &[Value]| {
+            let mut stacks: Vec<_> =
+                faults.iter().map(|fault| format!("{}{}", fault["allocated"], fault["freed"])).collect();
+            stacks.sort();
+            stacks
+        };
+        for (name, export) in exports(log) {
+            let found = faults(&[export]);
+            assert_eq!((sorted_counts(&found), stacks(&found)), (COUNTS.into(), stacks(&faults(&[log]))), "{name}");
+        }
+    }
+}
+
+#[test]
+fn reports_that_cannot_be_read_are_an_error_with_its_cause() {
+    let cases = [
+        (r#"{"SYSLOG_IDENTIFIER":"s2alloc","MESSAGE":null}"#.to_owned() + "\n", "journalctl --all"),
+        ("Dec 29 12:00:00 host s2alloc[12]: [4.6K blob data]\n".into(), "journalctl --all"),
+        (JSON.replace('"', "&quot;"), "a form that cannot be read"),
+    ];
+    for (log, cause) in cases {
+        let outcome = run_on(&[log], &[]);
+        assert!(outcome.status.code() == Some(125) && outcome.stderr.contains(cause), "{outcome}");
+    }
+}
+
+#[test]
+fn a_count_without_its_total_is_a_lower_bound() {
+    let killed: String = PLAIN.split_inclusive('\n').filter(|line| !line.contains("in all")).collect();
+    let (outcome, whole) = (run_on(&[killed], &[]), run_on(&[PLAIN], &[]));
+    assert!(
+        outcome.stdout.contains("seen at least 102 times") && outcome.stdout.ends_with("at least 104 in all\n"),
+        "{outcome}"
+    );
+    assert!(!whole.stdout.contains("at least"), "{whole}");
+}
+
+#[test]
+fn a_stack_past_the_stated_depth_is_cut() {
+    let frames: String = (0..10_000).map(|depth| format!("    #{depth} /srv/shop+{depth:#x}\n")).collect();
+    let [fault] = &faults(&[format!("{}\n  noticed at:\n{frames}", PLAIN.lines().next().unwrap())])[..] else {
+        panic!()
+    };
+    assert_eq!((fault["noticed"].as_array().unwrap().len(), &fault["cut"]), (300, &json!(["noticed"])));
+}
+
+#[test]
+fn memory_does_not_grow_with_the_log() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    // The machine may have the debug file of that libc, which takes memory of its own.
+    fs::write(&log, PLAIN.replace("build ID f87f", "build ID 0000").repeat(2000)).unwrap();
+    let script = r#"ulimit -d 24000; exec "$0" symbolize "$1""#;
+    let outcome = Run::plain("sh").args(["-c", script, env!("CARGO_BIN_EXE_s2alloc")]).args([log.path()]).run();
+    assert!(outcome.stdout.ends_with("2 distinct faults, 254000 in all\n"), "{outcome}");
+}

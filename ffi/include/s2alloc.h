@@ -84,14 +84,114 @@ typedef struct s2alloc_stats_t {
    * The longest time for which a sweep has stopped the program, in nanoseconds.
    */
   size_t longest_pause_ns;
+  /**
+   * Faults of every kind.
+   */
+  size_t faults;
+  /**
+   * Accesses to a guard page, or to a freed block that is large or guarded.
+   */
+  size_t bad_accesses;
+  /**
+   * Uses of a freed block that were stopped beforehand.
+   */
+  size_t uses_after_free;
+  /**
+   * Reads outside a block.
+   */
+  size_t over_reads;
+  /**
+   * Blocks released by another family of functions than they came from.
+   */
+  size_t mismatched_frees;
+  /**
+   * Copies whose source and destination overlap.
+   */
+  size_t overlaps;
+  /**
+   * Stacks whose blocks nothing points to.
+   */
+  size_t leaks;
+  /**
+   * Stacks whose blocks only leaked ones point to.
+   */
+  size_t indirect_leaks;
+  /**
+   * Crashes reported.
+   */
+  size_t crashes;
 } s2alloc_stats_t;
+
+/**
+ * Addresses in code, innermost first. There are none if the stack is not known, and at most 64.
+ */
+typedef struct s2alloc_stack_t {
+  /**
+   * The addresses.
+   */
+  const size_t *frames;
+  /**
+   * Their number.
+   */
+  size_t depth;
+} s2alloc_stack_t;
+
+/**
+ * One report, which lasts until the hook returns. Later releases add fields only at the end.
+ */
+typedef struct s2alloc_report_t {
+  /**
+   * The kind of fault, such as "overflow" or "double free".
+   */
+  const char *kind;
+  /**
+   * The report's first line, from the kind to the call that noticed.
+   */
+  const char *message;
+  /**
+   * The block's address, or without a block, the pointer's. It is 0 with redact=on.
+   */
+  size_t address;
+  /**
+   * The block's size, or 0 without a block.
+   */
+  size_t size;
+  /**
+   * A number that is the same for one bug in any run of one build.
+   */
+  uint64_t signature;
+  /**
+   * How often this process has had the fault.
+   */
+  uint64_t count;
+  /**
+   * The kernel's ID of the thread that noticed, which is the one that runs the hook.
+   */
+  size_t thread;
+  /**
+   * Whether the process will end once the hook has returned.
+   */
+  int is_fatal;
+  /**
+   * The stack that allocated the block.
+   */
+  struct s2alloc_stack_t allocated;
+  /**
+   * The stack that freed it.
+   */
+  struct s2alloc_stack_t freed;
+  /**
+   * The stack that noticed.
+   */
+  struct s2alloc_stack_t noticed;
+} s2alloc_report_t;
 
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
 /**
- * The library's version, such as "0.1.0".
+ * The library's version, such as "0.2.0".
  */
 const char *s2alloc_version(void);
 
@@ -117,6 +217,43 @@ int s2alloc_describe(const void *pointer);
  */
 size_t s2alloc_stats(struct s2alloc_stats_t *stats,
                      size_t size);
+
+/**
+ * Gives free memory back to the system, as malloc_trim does. Returns 1 if there was any, and otherwise 0.
+ */
+int s2alloc_trim(void);
+
+/**
+ * Has `hook` called with each report that is logged, and `context`, before any abort. It runs on the
+ * thread that noticed, and may allocate; it must return. A fault within it is only logged. A process
+ * has one hook for good: returns 1 if this is now that, and otherwise 0.
+ *
+ * # Safety
+ * `hook` may be called with `context` from any thread, for as long as the process runs.
+ */
+int s2alloc_set_report_hook(void (*hook)(const struct s2alloc_report_t *report, void *context),
+                            void *context);
+
+/**
+ * Starts to sample new blocks for the heap profile, one in about every `interval` bytes. With 0 that is
+ * 512 KiB, and with 1, every block. Returns 1, or 0 if there is no memory for it.
+ */
+int s2alloc_start_heap_profile(size_t interval);
+
+/**
+ * Stops sampling. The blocks that have been sampled stay in the profile until they are freed.
+ */
+void s2alloc_stop_heap_profile(void);
+
+/**
+ * Calls `write` with each piece of the heap profile in pprof's format, and `context`; it may allocate.
+ * Returns 1, or 0 with nothing written if sampling has never been on.
+ *
+ * # Safety
+ * `write` may be called with `context`, and returns.
+ */
+int s2alloc_write_heap_profile(void (*write)(const void *bytes, size_t len, void *context),
+                               void *context);
 
 /**
  * With sweep=on, runs one sweep now. Returns 1 if it completed, and otherwise 0.

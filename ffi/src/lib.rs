@@ -9,6 +9,7 @@ mod bad_alloc;
 mod buffers;
 mod compiled;
 mod copies;
+mod hook;
 mod jemalloc;
 mod library;
 mod lsan;

@@ -12,10 +12,23 @@
 //! | Share state with code from `s2alloc cc` | [`compiled`] |
 //! | Say who is running | [`identity`] |
 //! | Get a report out of a process in trouble | [`outlet`], [`after_destructors`] |
+//! | Keep the program's hook for reports | [`hook`], [`Deadline`] |
 //! | Start a program as the command itself was started | [`hand_on_inheritance`] |
 //!
 //! It runs inside `malloc` and in signal handlers, so it never allocates and leaves `errno` alone. It maps its own
 //! working memory, which no scan reads.
+//!
+//! ```
+//! use s2alloc_inspect::image;
+//!
+//! // Lists the files that are loaded, until it has found the one that holds this code.
+//! let (own, mut build_id) = (image::prepare as fn() as usize, None);
+//! image::each(&mut |file| {
+//!     build_id = file.holds(own).then(|| file.build_id().map(<[u8]>::to_vec));
+//!     build_id.is_some()
+//! });
+//! assert!(build_id.is_some());
+//! ```
 #![no_std]
 #![deny(unsafe_code)]
 
@@ -24,6 +37,8 @@ extern crate std;
 
 // Imports point down this list.
 pub mod inheritance;
+
+pub mod hook;
 
 pub mod outlet;
 
@@ -62,6 +77,7 @@ pub use memory::pass::{RootFilter, ScanTally, WordVisitor};
 pub use memory::scanner::{Scan, Scanner, StoppedMemory};
 pub use os::mask::SignalMask;
 pub use os::task::{BareJobs, BareThread, Worker, task_id};
+pub use os::timer::Deadline;
 pub use os::workspace::unmap_workspace;
 pub use os::{signals, wait};
 pub use threads::position::{ThreadPosition, with_position};

@@ -1,6 +1,14 @@
 //! The few calls into Linux and libc that s2alloc and `s2alloc-inspect` share. It may change in any release.
 //!
 //! Every profile runs this code, inside `malloc`. Nothing here allocates or locks.
+//!
+//! ```
+//! use s2alloc_linux::process::{errno, keeping_errno, process_id, set_errno};
+//!
+//! set_errno(0);
+//! keeping_errno(|| set_errno(22));
+//! assert_eq!((errno(), process_id()), (0, std::process::id() as usize));
+//! ```
 #![no_std]
 #![deny(unsafe_code)]
 

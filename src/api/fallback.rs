@@ -2,10 +2,13 @@
 
 #[path = "checked.rs"]
 mod checked;
+#[path = "../features/report_hook/fields.rs"]
+mod fields;
 #[path = "../features/stats/totals.rs"]
 mod totals;
 
 pub use checked::Checked;
+pub use fields::Report;
 pub use totals::Stats;
 
 use crate::options::{Options, Profile};
@@ -73,6 +76,10 @@ macro_rules! route_c_malloc {
     };
 }
 
+pub fn set_hook(_: fn(&Report)) -> bool {
+    false
+}
+
 /// What the public functions and `Checked` ask of the heap.
 pub mod front {
     pub struct Naming;
@@ -89,6 +96,23 @@ pub mod front {
 
     pub fn stats() -> super::Stats {
         super::Stats::default()
+    }
+
+    pub fn trim() -> bool {
+        false
+    }
+
+    pub fn set_heap_profile(_: usize) -> bool {
+        false
+    }
+
+    pub fn write_heap_profile(_: &mut dyn FnMut(&[u8])) -> bool {
+        false
+    }
+
+    #[cfg(feature = "symbols")]
+    pub fn named_heap_profile() -> Option<std::vec::Vec<u8>> {
+        None
     }
 
     pub fn sweep_now() -> bool {

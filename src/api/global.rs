@@ -37,56 +37,97 @@ impl S2Alloc {
     pub const fn with(options: Options) -> Self {
         Self { options }
     }
-
-    /// The place that this is inlined into, as the caller.
-    #[inline(always)]
-    fn here(&self) -> Caller<'_> {
-        let (site, stack);
-        // SAFETY: only reads two registers.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!("lea {}, [rip]", "mov {}, rsp", out(reg) site, out(reg) stack, options(nomem, nostack, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            asm!("adr {}, .", "mov {}, sp", out(reg) site, out(reg) stack, options(nomem, nostack, preserves_flags));
-        }
-        Caller { options: &self.options, site, stack }
-    }
 }
 
-// A debug build compiles these here and not in the caller's crate, so that optimising this package alone is enough.
+/// The place that this is inlined into, as the caller.
+#[inline(always)]
+fn here(options: &Options) -> Caller<'_> {
+    let (site, stack);
+    // SAFETY: only reads two registers.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("lea {}, [rip]", "mov {}, rsp", out(reg) site, out(reg) stack, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("adr {}, .", "mov {}, sp", out(reg) site, out(reg) stack, options(nomem, nostack, preserves_flags));
+    }
+    Caller { options, site, stack }
+}
+
+/// Keeps the call before it from becoming a jump, so that the caller's frame stays on the stack.
+#[inline(always)]
+fn keep_frame() {
+    // SAFETY: it is no instruction.
+    unsafe { asm!("", options(nomem, nostack, preserves_flags)) };
+}
+
+#[inline(always)]
+fn allocate<const ZEROED: bool>(size: usize, align: usize, options: &Options) -> *mut u8 {
+    let address = match align {
+        ..=16 => front::malloc::<ZEROED>(size, here(options)),
+        _ => front::allocate(Request::new(size).aligned(align).zeroed(ZEROED), here(options)),
+    };
+    keep_frame();
+    with_exposed_provenance_mut(address)
+}
+
+// These four are compiled here and not in the caller's crate. So optimising this package is enough in a debug build, and a
+// stack can be cut at them, whichever path the call has taken.
+
+#[inline(never)]
+fn alloc(size: usize, align: usize, options: &Options) -> *mut u8 {
+    allocate::<false>(size, align, options)
+}
+
+#[inline(never)]
+fn alloc_zeroed(size: usize, align: usize, options: &Options) -> *mut u8 {
+    allocate::<true>(size, align, options)
+}
+
+/// # Safety
+/// The caller gives the block up.
+#[inline(never)]
+unsafe fn dealloc(pointer: *mut u8, size: usize, align: usize) {
+    // SAFETY: the caller vouches for it.
+    front::free_sized(unsafe { Disowned::new(pointer.expose_provenance()) }, size, align);
+    keep_frame();
+}
+
+/// # Safety
+/// The caller gives the block up.
+#[inline(never)]
+unsafe fn realloc(pointer: *mut u8, layout: Layout, size: usize, options: &Options) -> *mut u8 {
+    // SAFETY: the caller vouches for it.
+    let address = unsafe { reallocate(pointer.expose_provenance(), layout, size, here(options)) };
+    keep_frame();
+    with_exposed_provenance_mut(address)
+}
+
+/// The functions by which Rust's calls come in.
+pub(super) fn entrances() -> [usize; 4] {
+    [alloc as *const (), alloc_zeroed as _, dealloc as _, realloc as _].map(<*const ()>::addr)
+}
+
 // SAFETY: the heap hands out aligned blocks that overlap no live one, and never unwinds.
 unsafe impl GlobalAlloc for S2Alloc {
-    #[cfg_attr(debug_assertions, inline(never))]
-    #[cfg_attr(not(debug_assertions), inline)]
+    #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let (size, align) = (layout.size(), layout.align());
-        with_exposed_provenance_mut(match align {
-            ..=16 => front::malloc::<false>(size, self.here()),
-            _ => front::allocate(Request::new(size).aligned(align), self.here()),
-        })
+        alloc(layout.size(), layout.align(), &self.options)
     }
 
-    #[cfg_attr(debug_assertions, inline(never))]
-    #[cfg_attr(not(debug_assertions), inline)]
+    #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        let (size, align) = (layout.size(), layout.align());
-        with_exposed_provenance_mut(match align {
-            ..=16 => front::malloc::<true>(size, self.here()),
-            _ => front::allocate(Request::new(size).aligned(align).zeroed(true), self.here()),
-        })
+        alloc_zeroed(layout.size(), layout.align(), &self.options)
     }
 
-    #[cfg_attr(debug_assertions, inline(never))]
-    #[cfg_attr(not(debug_assertions), inline)]
+    #[inline(always)]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         // SAFETY: the caller gives the block up.
-        front::free_sized(unsafe { Disowned::new(pointer.expose_provenance()) }, layout.size(), layout.align());
+        unsafe { dealloc(pointer, layout.size(), layout.align()) }
     }
 
-    #[cfg_attr(debug_assertions, inline(never))]
-    #[cfg_attr(not(debug_assertions), inline)]
+    #[inline(always)]
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller gives the block up.
-        with_exposed_provenance_mut(unsafe { reallocate(pointer.expose_provenance(), layout, size, self.here()) })
+        unsafe { realloc(pointer, layout, size, &self.options) }
     }
 }

@@ -27,7 +27,11 @@ extern "C" fn load() {
     let has_libcs_symbols = true;
     // SAFETY: the only jobs are the sweep's marker and the search for leaks. They, `SweepTarget` and `Marks` only read the
     // heap's records and update atomics: they use no TLS, libc or descriptor, and hold no lock that could be left held.
-    front::load(unsafe { BareJobs::vouch() }, has_libcs_symbols);
+    front::load(
+        unsafe { BareJobs::vouch() },
+        has_libcs_symbols,
+        super::global::entrances().into_iter().chain(super::realloc::entrances()),
+    );
 }
 
 extern "C" fn unload() {

@@ -5,6 +5,7 @@ pub mod beside_fork;
 pub mod c;
 pub mod checked;
 pub mod global;
+pub mod hook;
 mod load;
 pub mod process_heap;
 mod realloc;

@@ -97,3 +97,8 @@ impl<C: Into<Claim> + Copy> Reallocate<C> {
         self.complete(must_move.map(Resized::MustMove), Caller::UNKNOWN)
     }
 }
+
+/// The functions that the inlined part of C's call jumps to.
+pub(super) fn entrances() -> [usize; 2] {
+    [Reallocate::<()>::with_features as *const (), Reallocate::<()>::complete_in_lane as _].map(<*const ()>::addr)
+}

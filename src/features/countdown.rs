@@ -10,6 +10,8 @@ pub struct LaneHooks {
     pub(super) calls: usize,
     /// The bytes that may pass before one is sampled for the profile.
     pub(super) bytes: usize,
+    /// How often the profile had been switched when that was drawn.
+    pub(super) profile_changes: usize,
     pub(super) shadow: Option<GranuleMap>,
 }
 

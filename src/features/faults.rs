@@ -1,7 +1,7 @@
 //! What follows a fault: its report, and then the end of the process.
 
 use super::hooks::BlockHooks;
-use super::{stats, trace};
+use super::{report_hook, stats, trace};
 use crate::options::{Key, OnError, Options};
 use crate::report::{self, Call, Entry, Fault, Kind};
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
@@ -55,7 +55,11 @@ fn send(hooks: &BlockHooks, fault: &Fault, call: Call, asks: bool) -> bool {
     let written = location.filter(|_| fault.kind == Kind::Overflow).map(|location| hooks.watches.writer(location));
     let noticed = Some(call.stack).filter(|_| call.entry != Entry::Leaks);
     let stacks = trace::FaultStacks::new(known, written.unwrap_or_default(), noticed, options.get(Key::StackDepth));
-    report::fault(options, fault, call.entry, &stacks, asks)
+    let is_fatal =
+        call.entry == Entry::Signal || aborts(options) && ![Entry::Verify, Entry::Leaks].contains(&call.entry);
+    report::fault(options, fault, call.entry, &stacks, asks, &mut |sent| {
+        report_hook::keep(fault, sent, &stacks, is_fatal)
+    })
 }
 
 /// Ends the process for a fault that has been reported.
@@ -75,17 +79,25 @@ pub fn call(options: &Options, entry: Entry) -> Call {
     if options.is_on(Key::Trace) { Call { entry, stack: trace::capture() } } else { entry.into() }
 }
 
-/// Ends the process if this thread has reported a fault. No lock may be held.
+/// Runs the program's hook on this thread's reports, and ends the process if one calls for that. No lock may be held.
 #[inline]
 pub fn abort_if_doomed() {
-    if DOOMED.load(Relaxed) == process::thread_id() {
-        DOOMED.store(0, Relaxed);
-        abort();
+    #[cold]
+    fn slowly() {
+        let is_doomed = DOOMED.compare_exchange(process::thread_id(), 0, Relaxed, Relaxed).is_ok();
+        report_hook::deliver();
+        if is_doomed {
+            abort();
+        }
+    }
+    if DOOMED.load(Relaxed) != 0 || report_hook::is_due() {
+        slowly();
     }
 }
 
 /// In the child of a fork, a new thread may get the ID of one that was about to abort the parent.
 pub fn forget_doom_of_others() {
+    report_hook::forget_other_threads();
     if DOOMED.load(Relaxed) != process::thread_id() {
         DOOMED.store(0, Relaxed);
     }

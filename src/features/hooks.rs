@@ -7,7 +7,7 @@ use super::ids::Ids;
 use super::leaks::meant;
 use super::limit::Limit;
 use super::mismatch::Families;
-use super::profile::Profile;
+use super::profile::{EVERY_BLOCK, Profile};
 use super::sample::{Guarded, Watches, is_guarded};
 use super::trace::{self, BlockStacks};
 use super::uses::Uses;
@@ -26,7 +26,7 @@ use crate::sys::{Disowned, Readable, Shortcut};
 pub struct Due {
     is_guarded: bool,
     /// The bytes that it stands for in the profile.
-    weight: usize,
+    weight: Option<usize>,
 }
 
 /// Each method wraps one of the heap's calls, and adds little to it while those features are unused.
@@ -43,9 +43,10 @@ pub struct BlockHooks {
     pub watches: Watches,
     /// For `trace`, and guarded blocks.
     pub stacks: BlockStacks,
+    /// For `heap_profile`.
+    pub profile: Profile,
     pub(super) excuses: Excuses,
     pub(super) uses: Option<Uses>,
-    pub(super) profile: Option<Profile>,
     pub(super) families: Option<Families>,
     guarded: Option<Guarded>,
 }
@@ -65,6 +66,7 @@ impl BlockHooks {
     pub fn see_every_call(&self) -> bool {
         self.limit.is_set()
             || self.is_tracing()
+            || self.profile.mean() == EVERY_BLOCK
             || self.families.is_some()
             || self.uses.as_ref().is_some_and(Uses::tags)
             || self.guarded.as_ref().is_some_and(Guarded::goes_by_site)
@@ -72,7 +74,7 @@ impl BlockHooks {
 
     /// Whether a lane must count down to the next block that is due.
     pub fn count_down(&self) -> bool {
-        self.guarded.is_some() || self.profile.is_some()
+        self.guarded.is_some() || self.profile.mean() != 0
     }
 
     /// Whether a lane must keep the shadow.
@@ -84,9 +86,22 @@ impl BlockHooks {
     pub fn for_lane(&self) -> LaneHooks {
         LaneHooks {
             calls: self.guarded.as_ref().map_or(usize::MAX, |guarded| guarded.countdown(self.heap)),
-            bytes: self.profile.as_ref().map_or(usize::MAX, |profile| profile.countdown(&self.heap.common.secrets)),
+            bytes: usize::MAX,
+            profile_changes: 0,
             shadow: self.uses.as_ref().map(|uses| uses.shadow),
         }
+    }
+
+    /// Whether the profile has been switched since a thread drew its countdown.
+    #[inline(always)]
+    pub fn is_outdated(&self, own: &LaneHooks) -> bool {
+        own.profile_changes != self.profile.changes()
+    }
+
+    /// Draws that anew.
+    pub fn renew_countdown(&self, own: &mut LaneHooks) {
+        own.profile_changes = self.profile.changes();
+        own.bytes = self.profile.countdown(&self.heap.common.secrets);
     }
 
     fn is_tracing(&self) -> bool {
@@ -102,9 +117,8 @@ impl BlockHooks {
     }
 
     #[inline]
-    fn weigh(&self, own: Option<&mut LaneHooks>, size: usize) -> usize {
-        let bytes = own.map(|own| &mut own.bytes);
-        self.profile.as_ref().map_or(0, |profile| profile.weigh(&self.heap.common.secrets, bytes, size))
+    fn weigh(&self, own: Option<&mut LaneHooks>, size: usize) -> Option<usize> {
+        self.profile.weigh(&self.heap.common.secrets, own.map(|own| &mut own.bytes), size)
     }
 
     /// Serves a request, by `allocate` unless it is guarded; or fails, if that would pass the limit.
@@ -129,8 +143,8 @@ impl BlockHooks {
         if self.is_tracing() {
             self.note_for_check(address);
         }
-        if due.weight != 0 {
-            self.charge(address, request.size, due.weight, call);
+        if let Some(weight) = due.weight {
+            self.charge(address, request.size, weight, call);
         }
         Some(self.uses.as_ref().map_or(address, |uses| uses.allocated(self.heap, &self.ids, address, request.size)))
     }
@@ -172,8 +186,8 @@ impl BlockHooks {
 
     #[inline(never)]
     fn charge(&self, address: usize, size: usize, weight: usize, call: Call) {
-        if let Some((profile, location)) = self.profile.as_ref().zip(self.heap.locate(address)) {
-            profile.charge(location, size, weight, if self.is_tracing() { call.stack } else { trace::capture() });
+        if let Some(location) = self.heap.locate(address) {
+            self.profile.charge(location, size, weight, if self.is_tracing() { call.stack } else { trace::capture() });
         }
     }
 
@@ -203,7 +217,7 @@ impl BlockHooks {
             self.stacks.note(location, self.stacks.of(location)[0], call.stack);
         }
         self.limit.refund(|| cost);
-        self.profile.iter().for_each(|profile| profile.credit(location));
+        self.profile.credit(location);
         self.uses.iter().for_each(|uses| location.block().into_iter().for_each(|(block, _)| uses.freed(block)));
         match (retired, &self.guarded) {
             (Retired::Large(large), Some(guarded)) if is_guarded(large) => {
@@ -280,7 +294,7 @@ impl BlockHooks {
                 self.note_stacks(old.address, self.stacks.of(location)[0], call.stack);
             }
             self.note_stacks(address, call.stack, StackId::default());
-            self.profile.iter().for_each(|profile| profile.credit(location));
+            self.profile.credit(location);
             self.uses.iter().for_each(|uses| uses.resized(&self.ids, location, old, Block { address, size }));
         }
         Some(resized)
@@ -289,7 +303,7 @@ impl BlockHooks {
     /// To the profile, a block that has been resized is a new one.
     #[inline]
     pub fn profile_anew(&self, own: Option<&mut LaneHooks>, address: usize, size: usize, call: Call) {
-        if let weight @ 1.. = self.weigh(own, size) {
+        if let Some(weight) = self.weigh(own, size) {
             self.charge(address, size, weight, call);
         }
     }

@@ -4,7 +4,8 @@ use s2alloc_inspect::{BareJobs, LastWord, Scope, identity, image};
 
 use super::faults::PROCESS;
 use super::hooks::BlockHooks;
-use super::{ids, leaks, notes, stats, sweep, trace, traps};
+use super::profile::at_end;
+use super::{ids, leaks, notes, report_hook, stats, sweep, trace, traps};
 use crate::options::{Key, Options};
 use crate::report::{self, coverage};
 
@@ -20,7 +21,11 @@ pub fn load(jobs: BareJobs) {
 pub fn prepare(hooks: &'static BlockHooks) {
     report::start(hooks.heap.common.options);
     stats::publish(hooks.heap);
-    hooks.profile.iter().for_each(|profile| profile.publish());
+    hooks.profile.publish();
+    if hooks.profile.mean() != 0 {
+        at_end::prepare();
+    }
+    report_hook::prepare();
     PROCESS.set(Some(hooks));
 }
 
@@ -31,13 +36,16 @@ pub fn start(options: &Options, last_word: LastWord) {
         image::watch_for_sandbox();
     }
     let keys = [Key::OnError, Key::Trace, Key::Sample, Key::GuardBudget, Key::Crashes];
-    let watches = keys.into_iter().any(|key| options.is_on(key));
+    let watches = keys.into_iter().any(|key| options.is_on(key)) || at_end::is_wanted();
     if watches || options.is_on(Key::HeapProfile) {
         identity::note();
         let (crashes, is_checked) = (options.is_on(Key::Crashes), report::goes_to_check(options));
         let all_threads = crashes || options.is_on(Key::OnError) || options.is_on(Key::Trace);
-        let scope =
-            Scope { crashes, all_threads, last_word: (is_checked || options.is_on(Key::Leaks)).then_some(last_word) };
+        let scope = Scope {
+            crashes,
+            all_threads,
+            last_word: (is_checked || options.is_on(Key::Leaks) || at_end::is_wanted()).then_some(last_word),
+        };
         trace::start(options, watches.then_some((traps::OBSERVER, scope)));
     }
     if report::goes_to_check(options) {
@@ -70,6 +78,7 @@ pub fn stop(options: &Options) {
 pub fn abandon() {
     PROCESS.set(None);
     stats::withdraw();
+    report_hook::abandon();
     report::stop();
     ids::forget_hints();
 }

@@ -17,6 +17,7 @@ mod limit;
 mod mismatch;
 pub mod notes;
 pub mod profile;
+pub mod report_hook;
 mod sample;
 pub mod settle;
 mod side_table;

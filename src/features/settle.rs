@@ -21,6 +21,9 @@ pub fn options(own: &Options) -> Option<&'static Options> {
         process::with_variable(VARIABLE, |list| {
             options::apply(options, list, |_| ());
             let is_left_out = is_left_out(options);
+            if is_left_out && options.is_on(Key::Leaks) {
+                report::leave_check(options);
+            }
             *options = *own;
             if !is_left_out {
                 options::apply(options, list, |mistake| report::note(PLAIN, format_args!("{VARIABLE}: {mistake}")));

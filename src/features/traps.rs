@@ -5,7 +5,7 @@ use s2alloc_inspect::{Observer, Trap, Verdict};
 use super::faults::{PROCESS, abort_if_doomed, aborts, call, is_aborting};
 use super::hooks::BlockHooks;
 use super::sample::is_guarded;
-use super::trace;
+use super::{report_hook, trace};
 use crate::options::Key;
 use crate::report::{Detail, Entry, Fault, Kind};
 use crate::sys::atomic::{AtomicUsize, Relaxed};
@@ -56,6 +56,7 @@ fn explain(trap: &Trap) -> Verdict {
         if !(goes_on && fault.block.is_some_and(|block| hooks.excuses.has(block.address))) {
             common.report(fault, call(common.options, Entry::Access));
         }
+        report_hook::deliver();
         return if goes_on { Verdict::Excused } else { Verdict::Reported };
     }
     if !is_crash(hooks, trap) {
@@ -65,6 +66,7 @@ fn explain(trap: &Trap) -> Verdict {
         Detail::Signal { number: trap.signal, has_address: trap.address.is_some(), is_on_stack: trap.is_on_stack };
     let fault = Fault::new(Kind::Crash, trap.address.unwrap_or(0), None).with(detail);
     common.report(fault, call(common.options, Entry::Signal));
+    report_hook::deliver();
     Verdict::Reported
 }
 

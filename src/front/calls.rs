@@ -49,19 +49,30 @@ impl Caller<'_> {
 /// Allocates `size` bytes at the usual alignment, which are zero if `ZEROED`. On failure `errno` is `ENOMEM`.
 #[inline(always)]
 pub fn malloc<const ZEROED: bool>(size: usize, caller: Caller) -> usize {
-    #[inline(never)]
-    fn with_features<const ZEROED: bool>(size: usize, site: usize, stack: usize, options: &Options) -> usize {
-        let origin = Origin::Site { site, stack };
-        let attempt = in_lane::<FEATURES, _, _>(
-            (size, &origin),
-            #[inline(always)]
-            |lane, (size, origin)| try_allocate(lane, Request::new(size).zeroed(ZEROED), *origin),
-        );
-        attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(&Request::new(size).zeroed(ZEROED), origin, options))
-    }
     // A large block's pages are chosen by whether it was asked to be zero, which a profile's lane does not pass on.
     let in_lane = if ZEROED && size > LARGEST_SMALL { Err(size) } else { malloc_in_lane(size) };
-    in_lane.unwrap_or_else(|size| with_features::<ZEROED>(size, caller.site, caller.stack, caller.options))
+    let otherwise = if ZEROED { calloc_with_features } else { malloc_with_features };
+    in_lane.unwrap_or_else(|size| otherwise(size, caller.site, caller.stack, caller.options))
+}
+
+#[inline(never)]
+fn malloc_with_features(size: usize, site: usize, stack: usize, options: &Options) -> usize {
+    with_features::<false>(size, Origin::Site { site, stack }, options)
+}
+
+#[inline(never)]
+fn calloc_with_features(size: usize, site: usize, stack: usize, options: &Options) -> usize {
+    with_features::<true>(size, Origin::Site { site, stack }, options)
+}
+
+#[inline(always)]
+fn with_features<const ZEROED: bool>(size: usize, origin: Origin, options: &Options) -> usize {
+    let attempt = in_lane::<FEATURES, _, _>(
+        (size, &origin),
+        #[inline(always)]
+        |lane, (size, origin)| try_allocate(lane, Request::new(size).zeroed(ZEROED), *origin),
+    );
+    attempt.ok().flatten().unwrap_or_else(|| allocate_slowly(&Request::new(size).zeroed(ZEROED), origin, options))
 }
 
 /// [`malloc`] in a profile's lane, which needs to know nothing of its caller. In another lane it gives the size back, so
@@ -204,17 +215,18 @@ fn free_claiming<C: Into<Claim> + Copy>(disowned: Disowned, claimed: C) {
 #[cold]
 #[inline(never)]
 fn flush_and_free(disowned: Disowned, size: Option<usize>) {
-    /// Has a frame of its own, so that a null pointer costs none, and a sweep finds no copy of a pointer in the caller's.
-    #[inline(never)]
-    fn in_core(mut disowned: Disowned, size: Option<usize>, allocator: &'static Allocator) {
-        match with_this_thread(allocator, |thread| thread?.cache.free(&mut disowned, size, Entry::Free.into())) {
-            Some(()) => finish_call(allocator),
-            None => free_slowly(disowned, size, None),
-        }
-    }
     match current().filter(|allocator| allocator.parked.is_none()) {
         _ if disowned.pointer() == 0 => {}
-        Some(allocator) => in_core(disowned, size, allocator),
+        Some(allocator) => free_in_core(disowned, size, allocator),
+        None => free_slowly(disowned, size, None),
+    }
+}
+
+/// Has a frame of its own, so that a null pointer costs none, and a sweep finds no copy of a pointer in the caller's.
+#[inline(never)]
+fn free_in_core(mut disowned: Disowned, size: Option<usize>, allocator: &'static Allocator) {
+    match with_this_thread(allocator, |thread| thread?.cache.free(&mut disowned, size, Entry::Free.into())) {
+        Some(()) => finish_call(allocator),
         None => free_slowly(disowned, size, None),
     }
 }
@@ -234,4 +246,19 @@ fn free_slowly(disowned: Disowned, size: Option<usize>, align: Option<usize>) {
     {
         sweep::wipe_frames();
     }
+}
+
+/// The functions that the inlined code above goes on to.
+pub fn entrances() -> [usize; 8] {
+    [
+        malloc_with_features as *const (),
+        calloc_with_features as _,
+        refill_and_allocate as _,
+        allocate_for as _,
+        allocate_slowly as _,
+        flush_and_free as _,
+        free_in_core as _,
+        free_slowly as _,
+    ]
+    .map(<*const ()>::addr)
 }

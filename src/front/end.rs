@@ -7,7 +7,8 @@ use super::general::Allocator;
 use super::queries::verify;
 use crate::features::faults::{abort, aborts};
 use crate::features::leaks::{self, Moment};
-use crate::features::{self, stats};
+use crate::features::profile::at_end;
+use crate::features::{self, report_hook, stats};
 use crate::options::Key;
 use crate::report::{self, coverage};
 use crate::sys::atomic::{AtomicBool, Relaxed};
@@ -29,6 +30,8 @@ pub fn at_exit() {
         }
         features::life::stop(options);
         search_for_last(allocator, Moment::Exit);
+        report_hook::deliver();
+        at_end::write(&allocator.hooks.profile);
         report::finish(options);
         if faults != 0 && aborts(options) {
             abort();
@@ -46,6 +49,7 @@ pub fn at_once(stack: usize) -> bool {
     }
     check_heap(allocator);
     search_for_last(allocator, Moment::Cut(stack));
+    at_end::write(&allocator.hooks.profile);
     report::finish(allocator.options());
     true
 }
@@ -85,5 +89,6 @@ fn search_for_last(allocator: &'static Allocator, moment: Moment) {
 pub fn find_leaks(is_last: bool) -> bool {
     let found = current().and_then(|allocator| search(allocator, Moment::Asked));
     HAS_SEARCHED.fetch_or(is_last && found.is_some(), Relaxed);
+    report_hook::deliver();
     found == Some(true)
 }

@@ -116,6 +116,7 @@ impl ForkHandler for Forks {
         IN_POPEN.thaw();
         if let Some(allocator) = current().filter(|_| parts) {
             forget_doom_of_others();
+            allocator.hooks.profile.enter_child();
             life::enter_process(allocator.options());
             with_this_thread(allocator, |own| allocator.part_from_parent(local::cell(), own, Entry::Malloc.into()));
             abort_if_doomed();

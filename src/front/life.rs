@@ -7,8 +7,9 @@ use s2alloc_inspect::{BareJobs, after_destructors, is_in_dlclose};
 use super::current::{CURRENT, current};
 use super::general::Allocator;
 use super::naming::resume_early_name;
-use super::{end, fork};
+use super::{calls, end, fork};
 use crate::features::faults::reporter;
+use crate::features::profile::at_end;
 use crate::features::{self, settle, unload};
 use crate::options::Options;
 use crate::report;
@@ -16,8 +17,9 @@ use crate::sys::{Lock, MacKey, local, process};
 
 pub(super) static STARTING: Lock<()> = Lock::new(());
 
-/// Runs when the code is loaded, though calls may come earlier.
-pub fn load(jobs: BareJobs, has_libcs_symbols: bool) {
+/// Runs when the code is loaded, though calls may come earlier. The `entrances` are the API's own functions that a stack starts after.
+pub fn load(jobs: BareJobs, has_libcs_symbols: bool, entrances: impl Iterator<Item = usize>) {
+    features::trace::note_entrances(calls::entrances().into_iter().chain(entrances));
     MacKey::of_process();
     local::open();
     features::life::load(jobs);
@@ -38,9 +40,9 @@ pub extern "C" fn close() {
 
 /// Runs at exit or `dlclose`, though calls may come later.
 pub fn unload() {
-    if !current()
-        .is_some_and(|allocator| report::speaks_at_exit(allocator.options()) && after_destructors(end::at_exit))
-    {
+    if !current().is_some_and(|allocator| {
+        (report::speaks_at_exit(allocator.options()) || at_end::is_wanted()) && after_destructors(end::at_exit)
+    }) {
         end::at_exit();
     }
 }

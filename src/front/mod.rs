@@ -11,6 +11,7 @@ pub mod general;
 pub mod lanes;
 mod life;
 mod naming;
+mod profiling;
 mod queries;
 mod realloc;
 mod serve;
@@ -21,6 +22,9 @@ pub use current::heap;
 pub use end::find_leaks;
 pub use life::{abandon, close, load, start, unload};
 pub use naming::Naming;
+#[cfg(feature = "symbols")]
+pub use profiling::named_heap_profile;
+pub use profiling::{set_heap_profile, write_heap_profile};
 pub use queries::{check, check_or_abort, checks_sized_delete, size_of, stats, tag, trim, verify};
 pub use realloc::{allocate_instead, free_copied, resize_slowly, try_resize};
 pub use serve::sweep_now;

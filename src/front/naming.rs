@@ -37,8 +37,9 @@ fn set_name(name: Option<u64>) -> Option<u64> {
     if local::count_call().is_some() {
         take_cache(allocator);
     }
+    let before = with_this_thread(allocator, |own| core::mem::replace(&mut own?.contexts.name, name));
     local::change_lane(lane_of(&allocator.hooks, name.is_some()));
-    with_this_thread(allocator, |own| core::mem::replace(&mut own?.contexts.name, name))
+    before
 }
 
 /// Takes up a context that this thread entered before it made the heap.

@@ -3,6 +3,7 @@
 use super::current::current;
 use super::general::{Allocator, ThisThread};
 use super::lanes::lane_of;
+use super::profiling::follow_profile;
 use super::thread::ThreadState;
 use crate::features::faults::abort_if_doomed;
 use crate::features::sweep;
@@ -44,7 +45,15 @@ pub fn take_cache(allocator: &'static Allocator) {
 /// cache, or for a signal handler that has interrupted a call.
 #[inline]
 pub fn with_this_thread<R>(allocator: &Allocator, work: impl FnOnce(ThisThread) -> R) -> R {
-    local::with(|| allocator.threads.await_visit(), work)
+    local::with(
+        || allocator.threads.await_visit(),
+        |mut thread| {
+            if let Some(thread) = thread.as_deref_mut().filter(|thread| allocator.hooks.is_outdated(&thread.hooks)) {
+                follow_profile(allocator, thread);
+            }
+            work(thread)
+        },
+    )
 }
 
 /// Does `work` for one call from the program.

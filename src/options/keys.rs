@@ -103,7 +103,7 @@ keys! {
     Buffers "buffers" ValueKind::Switch, [0; 4],
         "Check the buffers of libc's I/O functions and of memcmp and its kin; with copies=exact, report copies that overlap";
     HeapProfile "heap_profile" ValueKind::Interval, [0; 4],
-        "Sample allocations with their stacks, for s2alloc profile: one in so many bytes, or with on, in 512k";
+        "Sample allocations with their stacks, for s2alloc profile: one in so many bytes; on is 512k, and 1 is every block";
     Uses "uses" ValueKind::Switch, [0; 4],
         "Tell code from s2alloc cc which memory is freed; a program with such code turns it on";
     Bounds "bounds" ValueKind::Switch, [0; 4],

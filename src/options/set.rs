@@ -195,7 +195,9 @@ impl Options {
     }
 
     pub(crate) fn get(&self, key: Key) -> usize {
-        self.chosen[key as usize].unwrap_or(KEYS[key as usize].by_profile[self.profile as usize])
+        // An unoptimised build would copy the table, which a small signal stack has no room for.
+        let keys = const { &KEYS };
+        self.chosen[key as usize].unwrap_or(keys[key as usize].by_profile[self.profile as usize])
     }
 
     pub(crate) fn is_on(&self, key: Key) -> bool {

@@ -7,7 +7,7 @@ const SWITCH: &[&str] = &["off", "on", "0", "1", "false", "true", "no", "yes"];
 /// Any of these means "no bound", for a size that may have none.
 const UNBOUNDED: &[&str] = &["all", "none", "unlimited"];
 /// The bytes that `on` stands for, as an interval.
-const USUAL_INTERVAL: usize = 512 << 10;
+pub const USUAL_INTERVAL: usize = 512 << 10;
 const UNITS: [char; 4] = ['k', 'm', 'g', 't'];
 
 /// Whether a byte ends an item of a list.
@@ -83,7 +83,7 @@ impl ValueKind {
             (Self::Choice(words), _) => place(words),
             (Self::Number(_) | Self::Interval, _) if place(&["off", "no", "false", "none"]).is_some() => Some(0),
             (Self::Number(usize::MAX), _) if place(UNBOUNDED).is_some() => Some(usize::MAX),
-            (Self::Interval, _) if place(SWITCH).is_some_and(|place| place % 2 == 1) => Some(USUAL_INTERVAL),
+            (Self::Interval, _) if place(&["on", "true", "yes"]).is_some() => Some(USUAL_INTERVAL),
             (Self::Count(_) | Self::Number(_), b"") | (Self::Percent(_), b"" | b"%") => number,
             (Self::Size(_, word), _) if text.eq_ignore_ascii_case(b"none") && word != "none" => Some(0),
             (Self::Size(usize::MAX, _), _) if place(UNBOUNDED).is_some() => Some(usize::MAX),

@@ -109,6 +109,12 @@ pub fn note_search() {
     }
 }
 
+/// Takes this process off that list because its new program is left out, and tells no more.
+pub(super) fn leave() {
+    SHARED.get().inspect(|words| _ = own_slot(words).map(|slot| words[OWING + slot].store(0, SeqCst)));
+    SHARED.set(None);
+}
+
 /// Whether a debugger is to stop at each fault.
 pub fn breaks() -> bool {
     SHARED.get().is_some_and(|words| words[BREAKS].load(Relaxed) != 0)

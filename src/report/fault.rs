@@ -281,6 +281,12 @@ impl Fault {
         self.function.unwrap_or(entry.name())
     }
 
+    /// The block's address, or without a block, the one in question.
+    pub(super) fn shown_address(&self) -> Option<usize> {
+        let has_none = matches!(self.detail, Detail::Signal { has_address: false, .. });
+        (!has_none).then(|| self.block.map_or(self.address, |block| block.address))
+    }
+
     /// The fault with a detail.
     #[must_use]
     pub fn with(self, detail: Detail) -> Self {

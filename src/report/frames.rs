@@ -1,8 +1,7 @@
 //! The stacks in a report, and the hashes that tell one bug from another.
 
-use core::fmt;
-
 use s2alloc_inspect::identity::file_name;
+pub use s2alloc_inspect::image::Edition;
 
 use super::fault::{Detail, Entry, Fault, Kind};
 use crate::sys::mix;
@@ -22,32 +21,6 @@ pub struct NamedFrame {
     pub is_system: bool,
 }
 
-/// What tells a module's file from any other that has had its path. `s2alloc check` compares these as text.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Edition<Id = &'static [u8]> {
-    /// The linker's build ID.
-    BuildId(Id),
-    /// What stands in for that in a file that has none.
-    Stamp {
-        /// The file's size.
-        size: u64,
-        /// When it was last written, in seconds and nanoseconds.
-        modified: (i64, i64),
-    },
-    /// The file was gone before it could be looked at.
-    Unknown,
-}
-
-impl fmt::Display for Edition<&[u8]> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BuildId(id) => id.iter().try_for_each(|byte| write!(out, "{byte:02x}")),
-            Self::Stamp { size, modified: (seconds, nanoseconds) } => write!(out, "{size}@{seconds}.{nanoseconds:09}"),
-            Self::Unknown => out.write_str("unknown"),
-        }
-    }
-}
-
 /// The occasions that a report may have a stack for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
@@ -61,6 +34,11 @@ pub enum Occasion {
 impl Occasion {
     /// In the order of a report.
     pub const ALL: [Self; 4] = [Self::Allocated, Self::Freed, Self::Written, Self::Noticed];
+
+    /// What it is called in text, given whether the call that noticed is the bad access itself.
+    pub fn title(self, is_access: bool) -> &'static str {
+        if is_access && self == Self::Noticed { "accessed" } else { self.name() }
+    }
 
     /// Its field in JSON.
     pub(super) fn name(self) -> &'static str {

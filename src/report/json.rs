@@ -55,6 +55,11 @@ pub fn begin(out: &mut dyn Write, origin: Origin, tally: Option<(u64, u64)>) -> 
     tally.map_or(Ok(()), |(signature, count)| write!(out, r#","signature":"{signature:016x}","count":{count}"#))
 }
 
+/// Writes the field for the thread's name.
+pub fn thread_name(out: &mut dyn Write, name: Option<&[u8]>) -> fmt::Result {
+    write!(out, r#","thread_name":{}"#, Quoted(name.map(Lossy)))
+}
+
 /// Writes the rest of a line that is not a report.
 pub fn note(out: &mut dyn Write, note: &[u8]) -> fmt::Result {
     write!(out, r#","note":{}}}"#, Quoted(Some(Lossy(note))))
@@ -69,10 +74,9 @@ pub fn report<const N: usize>(
     redact: bool,
 ) -> fmt::Result {
     write!(out, r#","kind":"{}","message":{},"address":"#, fault.kind.name(), Quoted(Some(Lossy(message))))?;
-    if redact || matches!(fault.detail, Detail::Signal { has_address: false, .. }) {
-        out.write_str("null")?;
-    } else {
-        write!(out, r#""{:#x}""#, fault.block.map_or(fault.address, |block| block.address))?;
+    match fault.shown_address().filter(|_| !redact) {
+        Some(address) => write!(out, r#""{address:#x}""#)?,
+        None => out.write_str("null")?,
     }
     out.write_str(r#","size":"#)?;
     match fault.block {

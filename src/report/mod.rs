@@ -20,11 +20,14 @@ mod words;
 
 use core::fmt::{self, Write};
 
+use s2alloc_inspect::identity;
+
 use board::Board;
 use check::Posted;
 pub use fault::{Block, Call, Change, Copier, Detail, Entry, Family, Fault, Kind, StackId};
 pub use frames::{Edition, NamedFrame, Occasion, Stacks};
 use origin::Origin;
+pub use plain::Escaped;
 use repeats::{Repeat, Repeats};
 use sink::Sink;
 pub use text::Text;
@@ -84,7 +87,7 @@ fn redaction(options: &Options) -> Redaction {
 
 /// Whether messages take more care, and so more system calls, than a last `write` to standard error.
 pub fn takes_care(options: &Options) -> bool {
-    speaks_at_exit(options) || !matches!(Sink::of(options), Sink::Stderr)
+    speaks_at_exit(options) || is_json(options) || !matches!(Sink::of(options), Sink::Stderr)
 }
 
 /// Takes hold of what later messages will need, while the process can still reach it. By default that is nothing.
@@ -98,16 +101,46 @@ pub fn start(options: &Options) {
     }
 }
 
-/// Sends one report. It takes none of the heap's locks, and may be called while they are held.
+/// Tells `s2alloc check`, if these options are its own, that this program is left out.
+#[inline(never)]
+pub fn leave_check(options: &Options) {
+    if let Sink::Check(folder) = Sink::of(options) {
+        folder.board();
+        coverage::leave();
+    }
+}
+
+/// What a report has said.
+pub struct Sent<'a> {
+    /// Its first line, up to the call that noticed.
+    pub message: &'a [u8],
+    /// The address, unless that is left out.
+    pub address: Option<usize>,
+    /// What tells this bug from others.
+    pub signature: u64,
+    /// How often it has come.
+    pub count: u64,
+    /// Whether the last stack is that of the access itself.
+    pub is_access: bool,
+}
+
+/// Sends one report, and tells `then` if it was not a repeat that is left out. It takes none of the heap's locks, and may be called while they are held.
 ///
 /// Answers whether the fault counts. Only `s2alloc check` says that one does not, and only to a caller that `asks`.
 #[cold]
-pub fn fault(options: &Options, fault: &Fault, entry: Entry, stacks: &impl Stacks, asks: bool) -> bool {
+pub fn fault(
+    options: &Options,
+    fault: &Fault,
+    entry: Entry,
+    stacks: &impl Stacks,
+    asks: bool,
+    then: &mut dyn FnMut(Sent),
+) -> bool {
     let outbox = match entry {
         Entry::Signal => (0..CRASH_TRIES).find_map(|_| OUTBOX.try_lock()),
         _ => Some(OUTBOX.lock()),
     };
-    let posted = outbox.and_then(|mut outbox| send(&mut outbox, options, fault, entry, stacks));
+    let posted = outbox.and_then(|mut outbox| send(&mut outbox, options, fault, entry, stacks, then));
     let Some((Posted::OnBoard(place), is_first)) = posted else { return true };
     // No frame of a leak is on the stack.
     let breaks = is_first && entry != Entry::Leaks && coverage::breaks();
@@ -125,6 +158,7 @@ fn send(
     fault: &Fault,
     entry: Entry,
     stacks: &impl Stacks,
+    then: &mut dyn FnMut(Sent),
 ) -> Option<(Posted, bool)> {
     let (sink, redact) = (Sink::of(options), redaction(options));
     let Outbox { message, record, repeats, board } = outbox;
@@ -133,6 +167,8 @@ fn send(
     let mut tally = (entry != Entry::Leaks).then(|| repeats.count(signature, fault.kind, entry));
     let mut first = Text::<320>::new();
     let _ = words::finding(&mut first, fault, entry, redact);
+    let address = fault.shown_address().filter(|_| redact != Redaction::All);
+    let sent = |count| Sent { message: first.bytes(), address, signature, count, is_access: entry.is_access() };
     let begin = |message: &mut Message| {
         message.clear();
         sink.begin(message, true, is_json(options));
@@ -153,6 +189,9 @@ fn send(
         };
         if let Some(posted) = posted {
             tally.into_iter().for_each(|tally| tally.posted = Some(posted));
+            if earlier.is_none() {
+                then(sent(count));
+            }
             return Some((posted, earlier.is_none()));
         }
     }
@@ -163,9 +202,14 @@ fn send(
     }
     let origin = Origin::here();
     begin(message);
+    let count = tally.filter(|tally| tally.signature == signature).map_or(1, |tally| tally.count);
+    // The process may be about to end, in a sandbox that allows no call but `write`: holding signals back takes more.
+    let is_last_word = matches!(sink, Sink::Stderr) && !speaks_at_exit(options) && entry != Entry::Verify;
+    // The first thread has the program's name. For any other it takes a system call, which must not cost the report.
+    let thread_name = || (origin.thread != origin.process).then(identity::thread_name).flatten();
     if is_json(options) {
-        let count = tally.filter(|tally| tally.signature == signature).map_or(1, |tally| tally.count);
         let _ = json::begin(message, origin, Some((signature, count)));
+        let _ = json::thread_name(message, thread_name().as_deref());
         let _ = json::report(message, (fault, first.bytes()), origin.process, stacks, redact == Redaction::All);
     } else {
         message.push(first.bytes());
@@ -178,14 +222,22 @@ fn send(
         let _ = write!(message, "\n  signature: {signature:016x}");
         let _ = plain::builds(message, stacks);
         let _ = plain::stacks(message, stacks, entry.is_access());
+        if let Some(name) = (!is_last_word).then(thread_name).flatten() {
+            let _ = write!(message, "\n{}", plain::ThreadName(&name));
+        }
     }
     message.end_with(b"\n");
     match sink {
-        // The process is about to end, and a sandbox may allow no call but `write`: holding signals back takes more.
-        Sink::Stderr if !speaks_at_exit(options) && entry != Entry::Verify => process::write_error(message.bytes()),
+        _ if is_last_word => process::write_error(message.bytes()),
         Sink::Check(_) => log::to_stderr(message.bytes()),
         _ => sink.send(message.bytes()),
     }
+    if let Some(name) = (is_last_word && !is_json(options)).then(thread_name).flatten() {
+        let mut line = Text::<96>::new();
+        let _ = writeln!(line, "{}", plain::ThreadName(&name));
+        process::write_error(line.bytes());
+    }
+    then(sent(count));
     None
 }
 
@@ -233,13 +285,13 @@ fn note_of(options: &Options, line: fmt::Arguments, tally: Option<&Repeat>) {
     sink.send(text.bytes());
 }
 
-/// Sends the final count of each fault whose last repeat was left out.
+/// Sends the final count of each fault of which repeats may have been left out.
 pub fn finish(options: &Options) {
     if goes_to_check(options) {
         return;
     }
     let repeats = &mut OUTBOX.lock().repeats;
-    for tally in repeats.tallies().iter().filter(|tally| !tally.is_due()) {
+    for tally in repeats.tallies().iter().filter(|tally| tally.is_limited()) {
         let (kind, entry, count) = (tally.kind.name(), tally.entry.name(), tally.count);
         note_of(
             options,

@@ -26,6 +26,15 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// The last line of a report from any thread but the first.
+pub struct ThreadName<'a>(pub &'a [u8]);
+
+impl fmt::Display for ThreadName<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "  thread name: {}", Escaped(self.0))
+    }
+}
+
 /// Writes who is speaking, as a clause of a first line.
 pub fn origin(out: &mut dyn Write, Origin { program, process, thread, time }: Origin) -> fmt::Result {
     write!(out, "; in {}, process {process}, thread {thread}, at {time}", Escaped(program))
@@ -46,7 +55,7 @@ pub fn builds(out: &mut dyn Write, stacks: &impl Stacks) -> fmt::Result {
 /// Writes the stacks that are known, each on lines of its own.
 pub fn stacks(out: &mut dyn Write, stacks: &impl Stacks, is_access: bool) -> fmt::Result {
     for occasion in Occasion::ALL {
-        let title = if is_access && occasion == Occasion::Noticed { "accessed" } else { occasion.name() };
+        let title = occasion.title(is_access);
         for (depth, NamedFrame { path, offset, .. }) in stacks.frames(occasion).enumerate() {
             if depth == 0 {
                 write!(out, "\n  {title} at:")?;

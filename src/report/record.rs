@@ -30,8 +30,8 @@ pub fn write<const N: usize>(
     write!(out, r#"{{"kind":"{}","message":{}"#, fault.kind.name(), text(message))?;
     write!(out, r#","command":{},"thread":{}"#, text(identity::command_line()), identity::thread())?;
     write!(out, r#","thread_name":{}"#, Quoted(identity::thread_name().as_deref().map(Escaped)))?;
-    if shows_addresses && !matches!(fault.detail, Detail::Signal { has_address: false, .. }) {
-        write!(out, r#","address":"{:#x}""#, fault.block.map_or(fault.address, |block| block.address))?;
+    if let Some(address) = fault.shown_address().filter(|_| shows_addresses) {
+        write!(out, r#","address":"{address:#x}""#)?;
     }
     if let Some(block) = fault.block {
         write!(out, r#","size":{},"offset":{}"#, block.size, fault.address.wrapping_sub(block.address) as isize)?;

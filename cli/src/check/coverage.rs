@@ -96,9 +96,8 @@ impl Coverage {
         if self.guarded_blocks < self.blocks {
             let remedy = if asked.guard_all { "raise vm.max_map_count" } else { "give --guard-all" };
             // It is rounded down, so that some are never all.
-            let (percent, blocks) =
-                ((self.guarded_share * 1000.0).floor() / 10.0, counted(self.blocks, "block", "blocks"));
-            gaps.push(format!("{percent}% of {blocks} were guarded ({remedy}, or build with `s2alloc cc`)"));
+            let percent = (self.guarded_share * 1000.0).floor() / 10.0;
+            gaps.push(format!("{percent}% of the blocks were guarded ({remedy}, or build with `s2alloc cc`)"));
         }
         if self.watchpoints_refused {
             let remedy = "allow perf_event_open, or build with `s2alloc cc`";
@@ -118,7 +117,7 @@ impl Coverage {
     /// The clauses for the last line.
     pub fn clauses(&self) -> Vec<String> {
         let is_all = self.blocks != 0 && self.guarded_blocks == self.blocks;
-        let all = is_all.then(|| format!("100% of {} were guarded", counted(self.blocks, "block", "blocks")));
+        let all = is_all.then(|| "100% of the blocks were guarded".into());
         let unasked =
             (!self.leaks_wanted && !self.is_blind()).then(|| "leaks were not looked for (give --leaks)".into());
         all.into_iter().chain(self.gaps.iter().cloned()).chain(unasked).collect()

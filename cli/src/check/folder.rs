@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
-use std::path::{self, PathBuf};
-use std::{env, io, process};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
+use std::{io, process};
 
 use rustix::process::{Resource, getrlimit};
-use rustix::rand::{GetRandomFlags, getrandom};
 use s2alloc::internal::check_folder::{BOARD, CLOSED, COVERAGE, MISSED, PATTERN, RECORDS, USED, coverage};
 
+use crate::temporary::{Temporary, random};
 use crate::text::escaped;
 
 /// Room for about a thousand reports. Later ones go to files.
@@ -69,16 +69,6 @@ impl Shared {
     }
 }
 
-/// A folder that is removed when it is dropped.
-struct Temporary(PathBuf);
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        // At worst, a folder is left among the temporary files.
-        let _ = fs::remove_dir_all(&self.0);
-    }
-}
-
 /// Servers change their user, so anyone may write in it. Its name is known only to the program,
 /// because the folder around it cannot be listed.
 pub struct Folder {
@@ -92,18 +82,10 @@ pub struct Folder {
     lengths: HashMap<u32, u64>,
 }
 
-fn random() -> io::Result<u128> {
-    let mut bits = [0; 16];
-    getrandom(&mut bits, GetRandomFlags::empty())
-        .map_err(|error| io::Error::from_raw_os_error(error.raw_os_error()))?;
-    Ok(u128::from_le_bytes(bits))
-}
-
 impl Folder {
     pub fn new() -> io::Result<Self> {
-        let outer = path::absolute(env::temp_dir())?.join(format!("s2alloc-{:032x}", random()?));
-        DirBuilder::new().mode(0o700).create(&outer)?;
-        let (unnamed, outer) = (outer.join("new"), Temporary(outer));
+        let outer = Temporary::new()?;
+        let unnamed = outer.path().join("new");
         fs::create_dir(&unnamed)?;
         let coverage = Shared::create(unnamed.join(COVERAGE), coverage::WORDS)?;
         let board = Shared::create(unnamed.join(BOARD), BOARD_WORDS)?;
@@ -112,10 +94,10 @@ impl Folder {
         // The name tells a process how to reach both files through /proc, should the folder be gone.
         let descriptors = [&coverage, &board].map(|shared| shared.0.as_raw_fd());
         let name = format!("{token:x}-{:032x}-{}-{}-{}", random()?, process::id(), descriptors[0], descriptors[1]);
-        let inner = outer.0.join(name);
+        let inner = outer.path().join(name);
         fs::rename(unnamed, &inner)?;
         fs::set_permissions(&inner, Permissions::from_mode(0o1733))?;
-        fs::set_permissions(&outer.0, Permissions::from_mode(0o711))?;
+        outer.let_others_through()?;
         Ok(Self { inner, _outer: outer, board, coverage, settled: 0, lengths: HashMap::new() })
     }
 

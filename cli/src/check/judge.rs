@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use s2alloc::internal::check_folder::coverage::{ANSWERS, SLOTS};
+use s2alloc_symbols::Symbols;
 
 use super::console::Console;
 use super::folder::{Folder, Position, Posting};
 use super::record::Record;
 use crate::faults::{Ruling, Suppressions, Verdict, print, rank};
-use crate::symbols::Symbols;
 
 /// How often the processes' own files are looked at, and the longest that a leak waits to be printed.
 const SLOW_PACE: Duration = Duration::from_millis(500);

@@ -17,16 +17,15 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueHint};
-use s2alloc::Options;
+use s2alloc::internal::Key;
 use s2alloc::internal::check_folder::coverage::{BREAKS, WORDS};
-use s2alloc::internal::{KEYS, Key, value_of};
+use s2alloc_symbols::Symbols;
 
 use crate::failure::{Cause, Failure, cannot};
 use crate::faults::{Finding, Review, Suppressions, Verdict, print};
 use crate::launch::{Program, exit_code};
 use crate::relay::Relay;
 use crate::settings::{Choices, Settings};
-use crate::symbols::Symbols;
 use crate::text::listed;
 use console::Console;
 use coverage::{Asked, Coverage, Named};
@@ -131,10 +130,8 @@ impl Check {
         switches.chain(names)
     }
 
-    fn asked(&self, Settings { options, .. }: &Settings) -> Asked {
-        let value = |key: Key, options| value_of(&KEYS[key as usize], options).to_string();
-        let unset = Options::default();
-        let is_set = |key| value(key, options) != value(key, &unset);
+    fn asked(&self, settings: &Settings) -> Asked {
+        let is_set = |key| settings.is_set(key);
         Asked {
             leaks: is_set(Key::Leaks),
             guard_all: self.guard_all,
@@ -157,7 +154,8 @@ impl Check {
         let names = [(Format::Json, &self.review.json), (Format::Junit, &self.junit), (Format::Sarif, &self.sarif)];
         let outputs = Outputs::create(names.map(|(format, name)| (format, name.as_deref())), self.program.line())?;
         let log = self.log_file.as_deref().or(log_file).map(Output::create).transpose()?;
-        let (symbols, console) = (Symbols::new(self.review.debug_dirs), log.map_or(Console::Stderr, Console::Log));
+        let (symbols, console) =
+            (Symbols::new(self.review.debug_dirs.folders), log.map_or(Console::Stderr, Console::Log));
         let mut judge = Judge::new(verdict, symbols, console, self.review.gen_suppressions);
 
         let mut relay = Relay::start(&mut command).map_err(|error| self.program.did_not_start(&error))?;

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use s2alloc_symbols::Place;
 use serde::Deserialize;
 
 use crate::faults::facts::{Facts, Leaked};
 use crate::faults::{Report, Stacks, Witnesses};
-use crate::symbols::{Place, load_width};
+use crate::machine_code::load_width;
 use crate::text::{escaped, unescaped};
 
 #[derive(Deserialize)]

@@ -5,11 +5,11 @@ use std::path::{Component, Path, PathBuf};
 use std::{env, io};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use s2alloc_symbols::Frame;
 use serde_json::{Value, json};
 
 use super::outputs::Ending;
 use crate::faults::{Finding, Verdict, print};
-use crate::symbols::Frame;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 

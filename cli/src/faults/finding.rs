@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use s2alloc_symbols::{Frame, from_the_call, up_to_main};
 use serde::Serialize;
 
 use super::facts::{CRASH, Facts};
 use super::report::{Origin, Report, Witnesses};
 use super::stacks::Stacks;
-use crate::symbols::{Frame, from_the_call, up_to_main};
 
 /// Two stacks are the same if this many of their innermost frames are, as for valgrind. Recursion
 /// would otherwise make one bug into many.

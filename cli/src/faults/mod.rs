@@ -9,8 +9,10 @@ pub mod stacks;
 mod suppressions;
 mod verdict;
 
+use std::fs;
 use std::path::PathBuf;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, ValueHint};
 
 pub use finding::Finding;
@@ -19,7 +21,14 @@ pub use stacks::Stacks;
 pub use suppressions::Suppressions;
 pub use verdict::{Ruling, Verdict, rank};
 
-use crate::symbols::DebugDirs;
+/// Where else to look for debug information.
+#[derive(Args, Default)]
+pub struct DebugDirs {
+    /// Also look anywhere under DIR for debug files, by their build IDs; may be repeated
+    #[arg(long = "debug-dir", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(value_parser = PathBufValueParser::new().try_map(|path| fs::read_dir(&path).map(|_| path)))]
+    pub folders: Vec<PathBuf>,
+}
 
 /// The arguments that say what is made of the reports.
 #[derive(Args)]

@@ -1,8 +1,7 @@
 //! The four stacks that a report may have.
 
+use s2alloc_symbols::Place;
 use serde::{Serialize, Serializer};
-
-use crate::symbols::Place;
 
 /// What each is called in JSON, and in text with " at:" after it.
 pub const NAMES: [&str; 4] = ["allocated", "freed", "written", "noticed"];

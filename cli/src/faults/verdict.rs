@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
+use s2alloc_symbols::{Frame, Symbols, up_to_main};
+
 use super::facts::{INDIRECT_LEAK, LEAK};
 use super::finding::{Finding, Identity};
 use super::report::Report;
 use super::suppressions::Suppressions;
-use crate::symbols::{Frame, Symbols, up_to_main};
 
 /// What has become of a report.
 #[derive(Clone, Copy)]

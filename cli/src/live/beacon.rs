@@ -11,9 +11,9 @@ use s2alloc::internal::beacon::{LAYOUT, MAGIC, WORDS, Word};
 
 use super::process::{Mapping, Process};
 use super::trouble::Trouble;
-use super::words::one_line;
 use crate::failure::warn;
 use crate::library::is_s2alloc;
+use crate::text::one_line;
 
 /// The bytes that are searched at a time. No page is smaller, so none that can be read is missed.
 const PAGE: usize = 4096;

@@ -11,4 +11,4 @@ mod words;
 pub use beacon::{Beacon, find};
 pub use process::{Process, parse_id};
 pub use trouble::Trouble;
-pub use words::{amount, in_blocks, one_line, print};
+pub use words::{amount, in_blocks, print};

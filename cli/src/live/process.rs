@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::trouble::Trouble;
-use super::words::one_line;
+use crate::text::one_line;
 
 /// `PF_KTHREAD`, among a task's flags.
 const KERNEL_THREAD: u64 = 0x20_0000;

@@ -1,14 +1,9 @@
-//! Names and amounts as text, and printing it.
+//! Amounts as text, and printing it.
 
 use std::io::{self, ErrorKind, Write};
 
 use crate::failure::{Cause, Failure};
-use crate::text::{counted, escaped, printable};
-
-/// A name on one line, as a report has it: control characters, backslashes and what is not UTF-8 become `\xNN`.
-pub fn one_line(name: &[u8]) -> String {
-    name.split(|&byte| byte == b'\\').map(|part| printable(&escaped(part))).collect::<Vec<_>>().join("\\x5c")
-}
+use crate::text::counted;
 
 /// Bytes in the largest unit that they fill.
 pub fn amount(bytes: u64) -> String {

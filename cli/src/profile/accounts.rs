@@ -7,75 +7,41 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 
 use s2alloc::internal::Edition;
 use s2alloc::internal::beacon::Word;
+use s2alloc_symbols::profile::{Account, Estimate, Figures, Ledger, Module};
 
 use crate::live::{Beacon, Process, Trouble};
 
-/// A sample stands for a fraction of a block, so blocks are counted in these parts.
-const BLOCK: u64 = 1024;
-
 // Far more than a sound process has.
 const MOST_ACCOUNTS: u64 = 1 << 22;
-const MOST_FRAMES: usize = 256;
+const MOST_FRAMES: usize = 512;
 const MOST_MODULES: usize = 1 << 16;
 const LONGEST_PATH: usize = 8192;
 const LONGEST_BUILD_ID: usize = 256;
 
-/// An estimate of some blocks.
-#[derive(Clone, Copy, Default)]
-pub struct Estimate {
-    pub bytes: u64,
-    parts: u64,
-}
-
-impl Estimate {
-    pub fn blocks(self) -> u64 {
-        self.parts.saturating_add(BLOCK / 2) / BLOCK
-    }
-
-    pub fn add(&mut self, more: Self) {
-        *self = Self { bytes: self.bytes.saturating_add(more.bytes), parts: self.parts.saturating_add(more.parts) };
-    }
-}
-
-pub struct Account {
-    /// Innermost first: an index into [`Ledger::modules`], and an offset. It is empty for stacks that were not kept.
-    pub stack: Vec<(usize, u64)>,
-    pub allocated: Estimate,
-    pub live: Estimate,
-}
-
-pub struct Module {
-    pub path: PathBuf,
-    pub build_id: Option<String>,
-}
-
-/// The accounts of all heaps of a process.
+/// The accounts so far, with the index of each module by its address.
 #[derive(Default)]
-pub struct Ledger {
-    /// The mean bytes between samples; if the heaps differ, the greatest.
-    pub interval: u64,
-    pub accounts: Vec<Account>,
-    pub modules: Vec<Module>,
+struct Reading {
+    ledger: Ledger,
     indices: HashMap<u64, usize>,
 }
 
-impl Ledger {
-    pub fn read(process: &Process, beacons: &[Beacon]) -> Result<Self, Trouble> {
-        let mut ledger = Self::default();
-        for beacon in beacons.iter().filter(|beacon| beacon[Word::Accounts] != 0) {
-            beacon.while_lit(process, || {
-                let [interval, newest] = process.array(beacon[Word::Accounts])?;
-                ledger.interval = ledger.interval.max(interval);
-                Process::walk(newest, MOST_ACCOUNTS, |address| ledger.enter(process, address))
-            })?;
-        }
-        if ledger.interval == 0 { Err(Trouble::NoProfile) } else { Ok(ledger) }
+/// The accounts of all heaps of a process.
+pub fn read(process: &Process, beacons: &[Beacon]) -> Result<Ledger, Trouble> {
+    let mut reading = Reading::default();
+    for beacon in beacons.iter().filter(|beacon| beacon[Word::Accounts] != 0) {
+        beacon.while_lit(process, || {
+            let [interval, newest] = process.array(beacon[Word::Accounts])?;
+            reading.ledger.interval = reading.ledger.interval.max(interval);
+            Process::walk(newest, MOST_ACCOUNTS, |address| reading.enter(process, address))
+        })?;
     }
+    if reading.ledger.interval == 0 { Err(Trouble::NoProfile) } else { Ok(Ledger { known: 2, ..reading.ledger }) }
+}
 
+impl Reading {
     /// Reads an account, and answers with the address of the next.
     fn enter(&mut self, process: &Process, address: u64) -> Result<u64, Trouble> {
         let head @ [older, bytes, parts, freed_bytes, freed_parts, depth] = process.array(address)?;
@@ -84,7 +50,8 @@ impl Ledger {
         let stack = frames.as_chunks().0.iter().map(|&[module, offset]| Ok((self.module(process, module)?, offset)));
         let stack = stack.collect::<Result<_, Trouble>>()?;
         let live = Estimate { bytes: bytes.saturating_sub(freed_bytes), parts: parts.saturating_sub(freed_parts) };
-        self.accounts.push(Account { stack, allocated: Estimate { bytes, parts }, live });
+        let figures = Figures { allocated: Estimate { bytes, parts }, live, ..Figures::default() };
+        self.ledger.accounts.push(Account { stack, figures });
         Ok(older)
     }
 
@@ -92,14 +59,16 @@ impl Ledger {
         if let Some(&index) = self.indices.get(&address) {
             return Ok(index);
         }
-        if self.modules.len() == MOST_MODULES {
+        if self.ledger.modules.len() == MOST_MODULES {
             return Err(Trouble::Damaged(format!("they tell of more than {MOST_MODULES} modules")));
         }
         let [path, path_len, id, id_len] = process.array(address)?;
         let path = OsString::from_vec(process.bytes(path, path_len, LONGEST_PATH)?).into();
         let id = process.bytes(id, id_len, LONGEST_BUILD_ID)?;
-        self.indices.insert(address, self.modules.len());
-        self.modules.push(Module { path, build_id: (id_len != 0).then(|| Edition::BuildId(&id[..]).to_string()) });
-        Ok(self.modules.len() - 1)
+        self.indices.insert(address, self.ledger.modules.len());
+        self.ledger
+            .modules
+            .push(Module { path, build_id: (id_len != 0).then(|| Edition::BuildId(&id[..]).to_string()) });
+        Ok(self.ledger.modules.len() - 1)
     }
 }

@@ -3,9 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::accounts::Module;
+use s2alloc_symbols::profile::Module;
+use s2alloc_symbols::{Place, edition};
+
 use crate::live::Process;
-use crate::symbols::{Place, edition};
 
 /// The start of `module`, in a file that is known to be of the same build. Failing that, it keeps the module's path, with
 /// an edition that no other build has.

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use s2alloc::internal::beacon::{OPTIONS_LEN, Word};
 use serde::Serialize;
 
-use crate::live::{Beacon, Process, Trouble, one_line};
+use crate::live::{Beacon, Process, Trouble};
+use crate::text::one_line;
 
 // Far more than a sound heap has.
 const MOST_ARENAS: u64 = 1024;

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
+use s2alloc_symbols::Place;
+
 use crate::faults::Stacks;
-use crate::symbols::Place;
 use crate::text::{is_hex, unescaped};
 
 const TITLES: [&str; 5] = ["allocated at:", "freed at:", "written at:", "noticed at:", "accessed at:"];
@@ -90,7 +91,7 @@ impl<'a> Line<'a> {
 }
 
 /// The lines of one report so far.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Body {
     pub signature: Option<String>,
     pub stacks: Stacks,

@@ -21,10 +21,10 @@ pub struct Writer {
     pub time: Option<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Entry {
-    /// Which of the inputs it is in.
-    pub log: usize,
+    /// Its time, or that of the entry before it; and its number.
+    pub order: (Option<String>, u64),
     pub writer: Writer,
     pub message: String,
     pub seen: Seen,

@@ -1,6 +1,6 @@
 //! What the first line of a report says. Stored logs are read too, so no wording that was ever released may be dropped.
 
-use crate::faults::facts::{CRASH, Facts, INDIRECT_LEAK, LEAK, Leaked, MISMATCHED_FREE};
+use crate::faults::facts::{CRASH, Facts, Leaked, MISMATCHED_FREE};
 use crate::text::is_hex;
 
 /// What comes before the name of the call that noticed.
@@ -85,11 +85,6 @@ impl<'a> Message<'a> {
 
     pub fn noticed_by(self) -> Option<&'a str> {
         Some(self.0.split_once(NOTICED_BY)?.1)
-    }
-
-    /// Whether the fault was noticed as it happened. Damage and leaks are noticed by whichever call comes by.
-    pub fn is_caught_in_the_act(self) -> bool {
-        !self.0.contains(" changed") && ![LEAK, INDIRECT_LEAK].contains(&self.kind())
     }
 
     /// Whether the call that noticed is a load, a store or a copy, and not one of the allocator's.

@@ -1,9 +1,11 @@
 //! `s2alloc symbolize`: the distinct faults in logs, with their source lines.
 
+mod assembly;
 mod body;
 mod entry;
 mod envelope;
 mod input;
+mod layout;
 mod message;
 mod plain;
 mod reader;
@@ -17,11 +19,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, ValueHint};
+use s2alloc_symbols::Symbols;
 use serde_json::Value;
 
 use crate::failure::{Cause, Failure, warn};
 use crate::faults::{Review, Suppressions, Verdict, json, print};
-use crate::symbols::Symbols;
 use crate::text::{counted, is_hex, printable};
 use reader::Reader;
 
@@ -31,9 +33,9 @@ const STANDARD: &str = "-";
 const UNKNOWN_BUILD: &str = "none";
 
 /// The part of the help that says what is read, and how it ends.
-pub const HELP: &str = "A log may be in either format, behind the prefixes of journald, syslog or a container, and\n\
-                        compressed by gzip. With `--json -` only the JSON is printed. The exit status is 0 if every\n\
-                        log could be read, whatever was in it.";
+pub const HELP: &str = "A log may be in either format, behind the prefixes of journald, syslog or a container,\n\
+                        exported as JSON or CSV, and compressed by gzip.\n\
+                        With `--json -` only the JSON is printed. The exit status is 0 if every report could be read.";
 
 /// The subcommand's arguments.
 #[derive(Args)]
@@ -61,18 +63,15 @@ fn open(path: &Path) -> io::Result<Box<dyn Read>> {
 /// Reads the logs, and tells what could not be read. One bad log does not cost the others.
 fn read(paths: &[PathBuf]) -> (Reader, Vec<String>) {
     let (mut reader, mut errors) = (Reader::default(), Vec::new());
-    for path in paths {
+    for (index, path) in paths.iter().enumerate() {
         let name =
             if path == Path::new(STANDARD) { "standard input".into() } else { printable(&path.to_string_lossy()) };
-        match open(path).and_then(|log| reader.read(log)) {
+        match open(path).and_then(|log| reader.read(log, index + 1 == paths.len())) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => warn(format_args!("{name} is cut off")),
             Err(error) => errors.push(format!("cannot read {name}: {error}")),
             Ok(()) => {}
         }
-        if let Some(version) = reader.newer.take() {
-            let known = record::VERSION;
-            errors.push(format!("{name} has reports in format version {version}, and this command reads up to {known}: use a newer s2alloc"));
-        }
+        errors.extend(std::mem::take(&mut reader.troubles).iter().map(|trouble| format!("{name} {trouble}")));
     }
     (reader, errors)
 }
@@ -86,8 +85,8 @@ fn refuse_to_overwrite_log(path: &Path) -> Result<(), Failure> {
     };
     if path.is_file()
         && !is_earlier_output()
-        && File::open(path).is_ok_and(|file| reader.read(Box::new(file)).is_ok())
-        && !reader.entries.is_empty()
+        && File::open(path).is_ok_and(|file| reader.read(Box::new(file), true).is_ok())
+        && !reader.tally().is_empty()
     {
         let advice = "--json takes the file to write, or - for standard output";
         return Err(Failure::new(Cause::Usage, format!("{} is a log, and is left as it is: {advice}", path.display())));
@@ -132,26 +131,26 @@ impl Symbolize {
         }
         let (reader, errors) = read(&self.logs);
         let failure = (!errors.is_empty()).then(|| Failure::new(Cause::Setup, errors.join("\n")));
-        if reader.entries.is_empty()
+        if reader.tally().is_empty()
             && let Some(failure) = failure
         {
             return Err(failure);
         }
 
-        let (mut reports, cut) = tally::tally(&reader.entries);
+        let (mut reports, cut) = reader.tally().reports();
         for place in reports.iter_mut().flat_map(|report| report.stacks.each_mut()).flatten() {
             if !place.edition.as_deref().is_some_and(is_hex) {
                 place.edition = (!self.trust_paths).then(|| UNKNOWN_BUILD.into());
             }
         }
-        let mut symbols = Symbols::new(self.review.debug_dirs);
+        let mut symbols = Symbols::new(self.review.debug_dirs.folders);
         let mut verdict = Verdict::new(suppressions);
         for report in reports {
             verdict.add(report, &mut symbols);
         }
         explain_offsets(&verdict, &symbols, self.trust_paths);
         if cut > 0 {
-            let reports = counted(cut as u64, "report that is", "reports that are");
+            let reports = counted(cut, "report that is", "reports that are");
             warn(format_args!("the counts leave out {reports} cut off, and may repeat a fault below"));
         }
 
@@ -167,9 +166,9 @@ impl Symbolize {
                 lines.push(String::new());
             }
             lines.extend(print::totals(&verdict));
-            lines.push(match reader.entries.len() {
-                0 => "s2alloc: no report was found".into(),
-                _ => format!("s2alloc: {}", print::summary(&verdict.faults())),
+            lines.push(match reader.tally().is_empty() {
+                true => "s2alloc: no report was found".into(),
+                false => format!("s2alloc: {}", print::summary(&verdict.faults())),
             });
             io::stdout().write_all(print::text(&lines).as_bytes())
         };

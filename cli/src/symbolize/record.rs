@@ -1,5 +1,6 @@
 //! The objects that `log_format=json` writes.
 
+use s2alloc_symbols::Place;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -9,7 +10,6 @@ use super::envelope::Object;
 use super::message::Message;
 use super::plain;
 use crate::faults::stacks::{NAMES, Stacks};
-use crate::symbols::Place;
 
 /// The newest version of the format that can be read.
 pub const VERSION: u64 = 1;

@@ -1,178 +1,227 @@
-//! Works out how often each fault was seen, from a log that leaves most repeats out.
+//! Works out how often each fault was seen, from a log that leaves most repeats out, in memory that does not grow with them.
 //!
 //! A process counts upwards: it reports the first few, then powers of ten, then its total. An ID does not tell processes
 //! apart, since every container has a process 1. So each entry continues the count that is nearest below its own, and
-//! where there is none, it starts another.
+//! where there is none, it starts another. Logs may come in any order.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::BuildHasher;
 
 use super::entry::{Entry, Seen};
 use super::message::Message;
-use crate::faults::facts::Facts;
+use crate::faults::facts::{Facts, Leaked};
 use crate::faults::{Origin, Report, Stacks, Witnesses};
 
-/// From this repeat on, a plain report has its number.
+/// From this repeat on, a plain report has its number, and later ones may be left out.
 const NUMBERED: u64 = 5;
-/// The most counts that are followed at once for one process ID and kind. A service may have been restarted without end.
-const OPEN_RUNS: usize = 1024;
+/// The most names of threads that are kept for a fault.
+const THREADS: usize = 64;
 
 /// What the allocator tells faults apart by.
-#[derive(PartialEq, Eq, Hash)]
-enum Key<'a> {
-    Signature(&'a str),
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Signature(String),
     /// The size counts only by its magnitude, and only without the stack that allocated.
     Unsigned {
-        kind: &'a str,
+        kind: String,
         stacks: Stacks,
         magnitude: Option<u32>,
     },
-    Total(&'a str),
+    Total(String),
 }
 
-impl<'a> Key<'a> {
-    fn of(entry: &'a Entry) -> Self {
-        let message = Message(&entry.message);
+impl Key {
+    fn of(entry: &Entry, facts: &Facts) -> Self {
         match (&entry.body.signature, entry.seen) {
-            (Some(signature), _) => Self::Signature(signature),
-            (None, Seen::InAll(_)) => Self::Total(&entry.message),
+            (Some(signature), _) => Self::Signature(signature.clone()),
+            (None, Seen::InAll(_)) => Self::Total(entry.message.clone()),
             (None, _) => {
                 let mut stacks = entry.body.stacks.clone();
-                stacks.noticed.retain(|_| message.is_caught_in_the_act());
-                let magnitude = message.size().filter(|_| stacks.allocated.is_empty()).map(u64::leading_zeros);
-                Self::Unsigned { kind: message.kind(), stacks, magnitude }
+                stacks.noticed.retain(|_| facts.is_caught_in_the_act());
+                let magnitude = facts.size.filter(|_| stacks.allocated.is_empty()).map(u64::leading_zeros);
+                Self::Unsigned { kind: facts.kind.clone(), stacks, magnitude }
             }
         }
     }
 }
 
-/// One process's count of one fault, which a later entry may raise.
-struct Run<'a> {
-    fault: usize,
-    first: &'a Entry,
-    count: u64,
+/// A report's kind, size and program: all that tells whether one that is cut off may repeat a whole one.
+type Likeness = (String, Option<u64>, Option<String>);
+
+/// The entries that have one key; or of those that are cut off, one key and one likeness.
+struct Group {
+    key: Key,
+    cut: Option<Likeness>,
+    fullest: Entry,
+    leaked: Option<Leaked>,
+    programs: BTreeSet<String>,
+    threads: BTreeSet<String>,
+    /// How many entries each process has written with each count.
+    entries: BTreeMap<(Option<u32>, Seen), u64>,
+    /// How many entries without a number each process has just written in a row. That stands for their numbers.
+    streaks: BTreeMap<Option<u32>, u64>,
 }
 
-impl Run<'_> {
-    /// How well `entry`, which is of `fault`, would continue this count.
-    fn fit(&self, entry: &Entry, fault: usize) -> Option<(bool, u64)> {
-        let (first, message) = (Message(&self.first.message), Message(&entry.message));
-        let fits = match entry.seen {
-            Seen::Few => self.fault == fault && self.count < NUMBERED - 1,
-            Seen::SoFar(count) => self.fault == fault && self.count < count,
-            Seen::InAll(count) if entry.body.signature.is_some() => {
-                // A log that has been through `grep` has only first lines, which have no signature.
-                let may_be_same = self.first.body.signature.is_none() && first.noticed_by() == message.noticed_by();
-                (self.fault == fault || may_be_same) && self.count <= count
-            }
-            // In version 0.1.0 a total names only the kind and the first call.
-            Seen::InAll(count) => first.kind() == message.kind() && (NUMBERED..count).contains(&self.count),
-        };
-        fits.then(|| (self.fault == fault || first.noticed_by() == message.noticed_by(), self.count))
-    }
+/// The lowest speaks for all.
+fn rank(entry: &Entry) -> impl Ord {
+    (matches!(entry.seen, Seen::InAll(_)), Reverse(entry.body.stacks.items().count()), &entry.order)
+}
+
+/// So many counts of one fault, all alike, which a later entry may raise.
+struct Run {
+    group: usize,
+    count: u64,
+    copies: u64,
+}
+
+/// What the runs of one group come to.
+#[derive(Default)]
+struct Sum {
+    count: u64,
+    is_lower_bound: bool,
+    processes: BTreeSet<u32>,
 }
 
 #[derive(Default)]
-struct Fault<'a> {
-    entries: Vec<&'a Entry>,
-    count: u64,
+pub struct Tally {
+    groups: Vec<Group>,
+    places: HashMap<(Key, Option<Likeness>), usize>,
+    whole: HashSet<Likeness>,
+    /// The log in which each entry was first, by its hash. It is kept only while more logs are to come.
+    first_logs: HashMap<u64, usize>,
 }
 
-impl Fault<'_> {
-    /// The fullest of its reports speaks for all.
-    fn report(&self) -> Option<Report> {
-        let entries = || self.entries.iter();
-        let rank = |entry: &&&Entry| (matches!(entry.seen, Seen::InAll(_)), Reverse(entry.body.stacks.items().count()));
-        let fullest = entries().min_by_key(rank)?;
-        let signature = fullest.body.signature.clone();
-        Some(Report {
-            message: fullest.message.clone(),
-            stacks: fullest.body.stacks.clone(),
-            count: self.count,
-            facts: Facts {
-                leaked: entries().filter_map(|entry| Message(&entry.message).leaked()).reduce(|sum, more| sum + more),
-                ..Message(&fullest.message).facts()
-            },
-            witnesses: Witnesses {
-                processes: entries().filter_map(|entry| entry.writer.process).collect(),
-                ..Witnesses::default()
-            },
-            origin: Some(Origin {
-                programs: entries().filter_map(|entry| entry.writer.program.clone()).collect(),
-                signatures: BTreeSet::from_iter(signature.clone()),
-                signature,
-                count_is_lower_bound: false,
-            }),
-        })
+impl Tally {
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
     }
-}
 
-/// Leaves out what an earlier log has too, as when syslog writes a message to two files.
-fn drop_copies(entries: &mut Vec<&Entry>) {
-    let mut first_logs = HashMap::new();
-    entries.retain(|&entry| {
-        let key = (&entry.writer, &entry.message, &entry.body.signature, entry.seen);
-        entry.writer.time.is_none() || *first_logs.entry(key).or_insert(entry.log) == entry.log
-    });
-}
-
-/// Leaves out the cut reports that may be repeats of whole ones, and counts them. Any other is all there is of its fault.
-fn drop_cut_repeats(entries: &mut Vec<&Entry>) -> usize {
-    let mut whole = HashSet::new();
-    for entry in entries.iter().filter(|entry| !entry.is_cut()) {
-        let (message, program) = (Message(&entry.message), entry.writer.program.as_deref());
-        for size in [message.size(), None] {
-            whole.extend([program, None].map(|program| (message.kind(), size, program)));
+    /// Counts an entry, unless an earlier log has it too, as when syslog writes a message to two files.
+    pub fn add(&mut self, entry: Entry, log: usize, is_last_log: bool) {
+        if entry.writer.time.is_some() {
+            let hash =
+                self.places.hasher().hash_one((&entry.writer, &entry.message, &entry.body.signature, entry.seen));
+            if self.first_logs.get(&hash).is_some_and(|&first| first != log) {
+                return;
+            }
+            self.first_logs.extend((!is_last_log).then_some((hash, log)));
         }
-    }
-    let before = entries.len();
-    entries.retain(|entry| {
-        let message = Message(&entry.message);
-        let is_total = matches!(entry.seen, Seen::InAll(_));
-        is_total
-            || !entry.is_cut()
-            || !whole.contains(&(message.kind(), message.size(), entry.writer.program.as_deref()))
-    });
-    before - entries.len()
-}
-
-/// One report for each fault, and the number of reports that were cut off and are not counted.
-pub fn tally(entries: &[Entry]) -> (Vec<Report>, usize) {
-    let mut entries: Vec<_> = entries.iter().collect();
-    drop_copies(&mut entries);
-    let cut = drop_cut_repeats(&mut entries);
-    // Rotated logs are often named newest first. An entry without a time stays behind the one before it.
-    let mut time = None;
-    let timed = entries.into_iter().map(|entry| {
-        time = entry.writer.time.as_ref().or(time);
-        ((time, entry.writer.time.is_none(), entry.writer.time.as_ref().map(|_| entry.seen)), entry)
-    });
-    let mut entries: Vec<_> = timed.collect();
-    entries.sort_by_key(|&(order, _)| order);
-
-    let (mut faults, mut places) = (Vec::<Fault>::new(), HashMap::new());
-    let mut processes = HashMap::<_, Vec<Run>>::new();
-    for (_, entry) in entries {
-        let fault = *places.entry(Key::of(entry)).or_insert(faults.len());
-        faults.resize_with(faults.len().max(fault + 1), Fault::default);
-        let runs = processes.entry((entry.writer.process, Message(&entry.message).kind())).or_default();
-        let best =
-            runs.iter().enumerate().filter_map(|(index, run)| Some((run.fit(entry, fault)?, Reverse(index)))).max();
-        let mut run = best.map_or(Run { fault, first: entry, count: 0 }, |(_, Reverse(index))| runs.remove(index));
-        let count = match entry.seen {
-            Seen::Few => run.count + 1,
-            Seen::SoFar(count) | Seen::InAll(count) => count,
-        };
-        let fault = &mut faults[run.fault];
-        fault.count = fault.count.saturating_add(count - run.count);
-        fault.entries.push(entry);
-        run.count = count;
-        if !matches!(entry.seen, Seen::InAll(_)) {
-            runs.push(run);
-            if runs.len() > OPEN_RUNS {
-                runs.remove(0);
+        let (facts, program) = (Message(&entry.message).facts(), &entry.writer.program);
+        if !entry.is_cut() {
+            for size in [facts.size, None] {
+                self.whole.extend([program.clone(), None].map(|program| (facts.kind.clone(), size, program)));
             }
         }
+        let is_cut = entry.is_cut() && !matches!(entry.seen, Seen::InAll(_));
+        let (key, cut) = (Key::of(&entry, &facts), is_cut.then(|| (facts.kind.clone(), facts.size, program.clone())));
+        let place = *self.places.entry((key.clone(), cut.clone())).or_insert(self.groups.len());
+        if place == self.groups.len() {
+            let (leaked, programs, threads, entries, streaks) = Default::default();
+            self.groups.push(Group { key, cut, fullest: entry.clone(), leaked, programs, threads, entries, streaks });
+        }
+        let group = &mut self.groups[place];
+        let streak = group.streaks.remove(&entry.writer.process).unwrap_or(0) + 1;
+        group
+            .streaks
+            .extend((entry.seen == Seen::Few && streak < NUMBERED - 1).then_some((entry.writer.process, streak)));
+        let seen = if entry.seen == Seen::Few { Seen::SoFar(streak) } else { entry.seen };
+        *group.entries.entry((entry.writer.process, seen)).or_default() += 1;
+        group.leaked = group.leaked.into_iter().chain(facts.leaked).reduce(|sum, more| sum + more);
+        group.programs.extend(program.clone());
+        group.threads.extend(entry.body.thread.clone().filter(|_| group.threads.len() < THREADS));
+        if rank(&entry) < rank(&group.fullest) {
+            group.fullest = entry;
+        }
     }
-    (faults.iter().filter_map(Fault::report).collect(), cut)
+
+    /// How well an entry of `group` that says `seen` would continue a run.
+    fn fit(&self, run: &Run, group: &Group, seen: Seen) -> Option<(bool, u64)> {
+        let first = &self.groups[run.group];
+        let is_same = first.key == group.key;
+        let has_same_call =
+            Message(&first.fullest.message).noticed_by() == Message(&group.fullest.message).noticed_by();
+        let fits = match (seen, &group.key) {
+            (Seen::Few, _) => false,
+            (Seen::SoFar(count), _) => is_same && run.count < count,
+            (Seen::InAll(count), Key::Signature(_)) => {
+                // A log that has been through `grep` has only first lines, which have no signature.
+                (is_same || !matches!(first.key, Key::Signature(_)) && has_same_call) && run.count <= count
+            }
+            // In version 0.1.0 a total names only the kind and the first call.
+            (Seen::InAll(count), _) => (NUMBERED..count).contains(&run.count),
+        };
+        (fits && run.copies != 0).then_some((is_same || has_same_call, run.count))
+    }
+
+    /// Adds up the `entries` of one process ID and kind, which come by rising count: each with its group and its copies.
+    fn add_up(&self, process: Option<u32>, entries: &[(Seen, usize, u64)], sums: &mut [Sum]) {
+        let mut runs = Vec::<Run>::new();
+        for &(seen, group, mut copies) in entries {
+            let (Seen::SoFar(count) | Seen::InAll(count)) = seen else { continue };
+            while copies != 0 {
+                let fits = runs
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(index, run)| Some((self.fit(run, &self.groups[group], seen)?, Reverse(index))));
+                let mut fresh = Run { group, count: 0, copies };
+                let run = fits.max().map_or(&mut fresh, |(_, Reverse(index))| &mut runs[index]);
+                let (raised, sum) =
+                    (Run { group: run.group, count, copies: copies.min(run.copies) }, &mut sums[run.group]);
+                sum.count = sum.count.saturating_add((count - run.count).saturating_mul(raised.copies));
+                sum.processes.extend(process);
+                (run.copies, copies) = (run.copies - raised.copies, copies - raised.copies);
+                runs.retain(|run| run.copies != 0);
+                runs.extend(matches!(seen, Seen::SoFar(_)).then_some(raised));
+            }
+        }
+        for run in runs.iter().filter(|run| run.count >= NUMBERED) {
+            sums[run.group].is_lower_bound = true;
+        }
+    }
+
+    /// The reports, in the order of their times; and the number of entries that are cut off and are not counted, since they may
+    /// repeat whole ones. Any other that is cut off is all there is of its fault.
+    pub fn reports(&self) -> (Vec<Report>, u64) {
+        let (mut by_process, mut cut) = (BTreeMap::<_, Vec<_>>::new(), 0);
+        for (index, group) in self.groups.iter().enumerate() {
+            if group.cut.as_ref().is_some_and(|likeness| self.whole.contains(likeness)) {
+                cut += group.entries.values().sum::<u64>();
+                continue;
+            }
+            for (&(process, seen), &copies) in &group.entries {
+                by_process
+                    .entry((process, Message(&group.fullest.message).kind()))
+                    .or_default()
+                    .push((seen, index, copies));
+            }
+        }
+        let mut sums: Vec<_> = self.groups.iter().map(|_| Sum::default()).collect();
+        for ((process, _), mut entries) in by_process {
+            entries.sort_unstable();
+            self.add_up(process, &entries, &mut sums);
+        }
+        let mut counted: Vec<_> = self.groups.iter().zip(sums).filter(|(_, sum)| sum.count != 0).collect();
+        counted.sort_by_key(|(group, _)| &group.fullest.order);
+        (counted.into_iter().map(|(group, sum)| group.report(sum)).collect(), cut)
+    }
+}
+
+impl Group {
+    fn report(&self, Sum { count, is_lower_bound, processes }: Sum) -> Report {
+        let Entry { message, body, .. } = &self.fullest;
+        Report {
+            message: message.clone(),
+            facts: Facts { leaked: self.leaked, ..Message(message).facts() },
+            stacks: body.stacks.clone(),
+            count,
+            witnesses: Witnesses { processes, threads: self.threads.clone(), ..Witnesses::default() },
+            origin: Some(Origin {
+                programs: self.programs.clone(),
+                signature: body.signature.clone(),
+                signatures: body.signature.iter().cloned().collect(),
+                count_is_lower_bound: is_lower_bound,
+            }),
+        }
+    }
 }

@@ -2,17 +2,16 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
-use core::mem::{offset_of, transmute};
+use core::mem::transmute;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use linux_raw_sys::general::{__NR_timer_create, __NR_timer_settime, CLOCK_MONOTONIC};
 use s2alloc_linux::process::{keeping_errno, process_id};
-use s2alloc_linux::syscall::syscall;
 
 use super::handler::on_spare_stack;
 use crate::identity;
 use crate::image::{Detour, detour_libc};
 use crate::os::once::SetOnce;
+use crate::os::timer::send_later;
 use crate::os::wait::MILLISECOND;
 use crate::threads::position::{ThreadPosition, with_position};
 
@@ -63,16 +62,7 @@ pub(super) unsafe fn before_stop(signal: c_int, context: usize) -> bool {
     static DELAYED: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: the caller vouches for it.
     let position = unsafe { ThreadPosition::interrupted(context) };
-    speak(position.stack) || DELAYED.fetch_add(1, Relaxed) >= DELAYS || !send_later(signal)
-}
-
-fn send_later(signal: c_int) -> bool {
-    let mut event = [0 as c_int; 16];
-    event[offset_of!(libc::sigevent, sigev_signo) / size_of::<c_int>()] = signal;
-    let (mut timer, once): (c_int, _) = (0, [0, 0, 0, MILLISECOND]);
-    // SAFETY: the kernel reads a `sigevent` and an `itimerspec`, and writes the timer's number.
-    unsafe {
-        syscall(__NR_timer_create, [CLOCK_MONOTONIC as usize, event.as_ptr() as usize, &raw mut timer as usize]).is_ok()
-            && syscall(__NR_timer_settime, [timer as usize, 0, once.as_ptr() as usize]).is_ok()
-    }
+    speak(position.stack)
+        || DELAYED.fetch_add(1, Relaxed) >= DELAYS
+        || send_later(signal, [0, MILLISECOND as u64]).is_none()
 }

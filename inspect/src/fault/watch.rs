@@ -117,8 +117,12 @@ impl FaultWatch {
             }
             // SAFETY: libc could be detoured, so no other thread is loading a library.
             unsafe {
-                scope.all_threads.then(|| masks::keep_faults_unblocked());
-                scope.last_word.map(|last_word| ending::watch_exits(last_word));
+                if scope.all_threads {
+                    masks::keep_faults_unblocked();
+                }
+                if let Some(last_word) = scope.last_word {
+                    ending::watch_exits(last_word);
+                }
             }
         }
         Some(Self { is_detoured, may_be_unloaded: !image::is_never_unloaded() })

@@ -80,6 +80,15 @@ impl<'a> Image<'a> {
         headers.map(|header| self.start(header)..self.start(header).wrapping_add(header.p_memsz as usize))
     }
 
+    /// The pages of its code, as the file numbers them, and where in the file those start.
+    pub fn code(&self) -> (Range<usize>, usize) {
+        let is_code = |header: &&Elf64_Phdr| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0;
+        let Some(header) = self.headers.iter().find(is_code) else { return (0..0, 0) };
+        let (start, page) = (header.p_vaddr as usize, kernel_page());
+        let end = start.saturating_add(header.p_memsz as usize).next_multiple_of(page);
+        (start / page * page..end, header.p_offset as usize / page * page)
+    }
+
     /// The addresses from its first segment to its last.
     pub fn extent(&self) -> Range<usize> {
         self.ranges(libc::PT_LOAD).reduce(|first, last| first.start..last.end).unwrap_or_default()

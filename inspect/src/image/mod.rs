@@ -1,6 +1,7 @@
 //! The program and its libraries, as they are loaded.
 
 mod detour;
+mod edition;
 mod file;
 mod loader;
 mod patch;
@@ -10,6 +11,7 @@ mod symbols;
 mod takeover;
 
 pub use detour::{Detour, detour_libc, detour_own};
+pub use edition::Edition;
 pub use file::Image;
 pub(crate) use loader::{containing, is_never_unloaded};
 pub use loader::{
@@ -17,5 +19,6 @@ pub use loader::{
     working_directory,
 };
 pub use sandbox::watch_for_sandbox;
+pub(crate) use sealed::Unsealed;
 pub use symbols::{definition, leads_to};
 pub use takeover::take_over_libc;

@@ -26,7 +26,7 @@ pub(super) fn pages_of(image: &Image) -> Range<usize> {
 }
 
 /// While this lives, some such pages are writable.
-pub(super) struct Unsealed(Range<usize>);
+pub(crate) struct Unsealed(Range<usize>);
 
 impl Unsealed {
     /// Fails if the system refuses.

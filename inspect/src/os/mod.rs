@@ -8,5 +8,6 @@ pub mod proc;
 pub mod signals;
 pub mod stack;
 pub mod task;
+pub mod timer;
 pub mod wait;
 pub mod workspace;

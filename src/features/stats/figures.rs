@@ -144,6 +144,15 @@ pub fn gather(heap: &Heap) -> Stats {
         writes_after_free: faults(Kind::WriteAfterFree),
         wrong_sizes: faults(Kind::WrongSize),
         stale_pointers: faults(Kind::StalePointer),
+        bad_accesses: faults(Kind::BadAccess),
+        uses_after_free: faults(Kind::UseAfterFree),
+        over_reads: faults(Kind::OverRead),
+        mismatched_frees: faults(Kind::MismatchedFree),
+        overlaps: faults(Kind::Overlap),
+        leaks: faults(Kind::Leak),
+        indirect_leaks: faults(Kind::IndirectLeak),
+        crashes: faults(Kind::Crash),
+        faults: Kind::ALL.into_iter().map(faults).sum(),
         sweeps: sweeps.sweeps,
         quarantined_bytes: sweep::waiting(heap),
         held_bytes: sweeps.held,
@@ -169,10 +178,9 @@ pub fn describe(heap: &Heap, mut line: impl FnMut(fmt::Arguments)) {
         "{:>8} {:>21} {:>11} {:>13} {:>13}",
         "total", "", all.live_blocks, all.live_bytes, all.resident_bytes
     ));
-    let faults: usize = FAULTS.iter().map(|count| count.load(Relaxed)).sum();
     line(format_args!(
-        "mapped bytes: {}; guards: {}; guards denied: {}; faults: {faults}",
-        all.mapped_bytes, all.guards, all.guards_denied
+        "mapped bytes: {}; guards: {}; guards denied: {}; faults: {}",
+        all.mapped_bytes, all.guards, all.guards_denied, all.faults
     ));
     if heap.common.parked.is_some() {
         let Stats { sweeps, quarantined_bytes: waiting, held_bytes: held, longest_pause_ns: pause, .. } = all;

@@ -41,4 +41,22 @@ pub struct Stats {
     pub held_bytes: usize,
     /// The longest time for which a sweep has stopped the program, in nanoseconds.
     pub longest_pause_ns: usize,
+    /// Faults of every kind.
+    pub faults: usize,
+    /// Accesses to a guard page, or to a freed block that is large or guarded.
+    pub bad_accesses: usize,
+    /// Uses of a freed block that were stopped beforehand.
+    pub uses_after_free: usize,
+    /// Reads outside a block.
+    pub over_reads: usize,
+    /// Blocks released by another family of functions than they came from.
+    pub mismatched_frees: usize,
+    /// Copies whose source and destination overlap.
+    pub overlaps: usize,
+    /// Stacks whose blocks nothing points to.
+    pub leaks: usize,
+    /// Stacks whose blocks only leaked ones point to.
+    pub indirect_leaks: usize,
+    /// Crashes reported.
+    pub crashes: usize,
 }

@@ -18,10 +18,13 @@ use s2alloc_inspect::{FaultWatch, Observer, Scope, identity, image};
 pub use access::{bad_access, is_bad};
 pub use blocks::BlockStacks;
 use depot::Depot;
-use site::{Role, Site, Sites};
+pub use module::Module;
+use site::{Role, Sites};
+pub use site::{Site, note_entrances};
 use walk::Walk;
 
 use super::notes;
+use super::profile::EVERY_BLOCK;
 use super::side_table::{SideTable, follow_or_make};
 use crate::options::{Key, Options};
 use crate::report::{NamedFrame, Occasion, StackId, Stacks};
@@ -31,7 +34,7 @@ use crate::sys::{Link, Lock, meta};
 
 /// Places in the depot with `trace=on`: 8 MiB of table and, when it is full, about 170 MiB of stacks of 64 frames.
 const PLACES: usize = 1 << 19;
-/// Those for a heap profile.
+/// Those for a heap profile that does not take every block.
 const PROFILE_PLACES: usize = 1 << 16;
 /// The metadata that a report's stack may take. A sandbox might kill for mapping more.
 const ROOM_FOR_STACK: usize = 8 << 10;
@@ -45,9 +48,21 @@ struct Tracer {
     /// The most frames in a stack.
     depth: usize,
     sites: Sites,
-    depot: Option<Depot>,
+    depot: Link<Depot>,
     /// Stacks that are overwritten. However long a process runs, its guarded blocks then have theirs.
     placed: SideTable<[Link<Site>; PLACED_DEPTH]>,
+}
+
+impl Tracer {
+    fn get_or_make(depth: usize, sites: impl FnOnce() -> Option<Sites>) -> Option<&'static Self> {
+        follow_or_make(&TRACER, || {
+            Some(Self { depth, sites: sites()?, depot: Link::new(), placed: SideTable::default() })
+        })
+    }
+
+    fn make_depot(&self, is_for_every_block: bool) -> bool {
+        follow_or_make(&self.depot, || Depot::new(if is_for_every_block { PLACES } else { PROFILE_PLACES })).is_some()
+    }
 }
 
 /// Made at the start if an option needs stacks, and otherwise for the first report.
@@ -80,16 +95,11 @@ pub fn start(options: &Options, observer: Option<(Observer, Scope)>) {
     if !is_tracing {
         image::spare_children();
     }
-    let places = if is_tracing { Some(PLACES) } else { options.is_on(Key::HeapProfile).then_some(PROFILE_PLACES) };
-    let make = || {
-        Some(Tracer {
-            depth: options.get(Key::StackDepth),
-            sites: Sites::new(is_tracing)?,
-            depot: places.and_then(Depot::new),
-            placed: SideTable::default(),
-        })
-    };
-    let Some((tracer, (observer, scope))) = follow_or_make(&TRACER, make).zip(observer) else { return };
+    let tracer = Tracer::get_or_make(options.get(Key::StackDepth), || Sites::new(is_tracing));
+    if let Some(tracer) = tracer.filter(|_| is_tracing || options.is_on(Key::HeapProfile)) {
+        tracer.make_depot(is_tracing || options.get(Key::HeapProfile) == EVERY_BLOCK);
+    }
+    let Some((tracer, (observer, scope))) = tracer.zip(observer) else { return };
     let Some(mut watch) = FaultWatch::new(observer, scope) else { return };
     let is_manual = !watch.is_automatic();
     if is_manual && options.is_on(Key::Crashes) {
@@ -102,6 +112,15 @@ pub fn start(options: &Options, observer: Option<(Observer, Scope)>) {
         watch.stay_in_front();
     }
     *WATCH.lock() = Some((watch, is_manual && is_tracing));
+}
+
+/// Starts to keep stacks for a heap profile with this `mean`, in a process that is running.
+pub fn start_late(options: &Options, mean: usize) -> bool {
+    if TRACER.get().is_none() {
+        image::spare_children();
+    }
+    Tracer::get_or_make(options.get(Key::StackDepth), Sites::running)
+        .is_some_and(|it| it.make_depot(mean == EVERY_BLOCK))
 }
 
 /// Removes the handler of SIGSEGV, if this code may be about to be unloaded.
@@ -134,9 +153,11 @@ fn is_starting(walk: &Walk) -> bool {
 /// runtime reports stack overflows only if it finds no handler.
 #[inline(never)]
 pub fn capture() -> StackId {
-    let Some(Tracer { sites, depot: Some(depot), depth, .. }) = TRACER.get() else { return StackId::default() };
+    let Some((tracer, depot)) = TRACER.get().and_then(|it| Some((it, it.depot.get()?))) else {
+        return StackId::default();
+    };
     let mut walk = Walk::default();
-    walk.take(sites, *depth);
+    walk.take(&tracer.sites, tracer.depth);
     depot.find(&walk).unwrap_or_else(|| keep(depot, &mut walk))
 }
 
@@ -167,7 +188,7 @@ pub fn capture_at(number: usize) -> StackId {
 
 /// Whether a watchpoint's hits can be told from the allocator's own, and kept.
 pub fn can_name_hits() -> bool {
-    TRACER.get().is_some_and(|tracer| tracer.sites.knows_allocator() && tracer.depot.is_some())
+    TRACER.get().is_some_and(|tracer| tracer.sites.knows_allocator() && tracer.depot.get().is_some())
 }
 
 /// Whether the code at `pc` is in a module, and that is not libc or its like.
@@ -180,7 +201,7 @@ pub fn keep_unless_in_system(addresses: impl Iterator<Item = usize>) -> Option<S
     let (tracer, mut addresses) = (TRACER.get()?, addresses.peekable());
     is_programs_code(*addresses.peek()?).then_some(())?;
     let mut walk = Walk::of(addresses.map_while(|address| tracer.sites.name(address)));
-    Some(tracer.depot.as_ref()?.add(&mut walk)?.0)
+    Some(tracer.depot.get()?.add(&mut walk)?.0)
 }
 
 /// Whether a stack's first frame is in libc or its like.
@@ -196,11 +217,21 @@ pub fn is_below_main() -> bool {
 }
 
 /// A stack's frames, innermost first.
-fn sites(stack: StackId) -> impl Iterator<Item = &'static Site> {
+pub fn sites(stack: StackId) -> impl Iterator<Item = &'static Site> {
     let tracer = TRACER.get();
-    let kept = tracer.and_then(|tracer| Some(tracer.depot.as_ref()?.frames(stack))).unwrap_or(&[]);
+    let kept = tracer.and_then(|tracer| Some(tracer.depot.get()?.frames(stack))).unwrap_or(&[]);
     let placed = tracer.filter(|_| stack.0 & PLACED != 0).and_then(|it| it.placed.get((stack.0 - PLACED) as usize));
     kept.iter().flatten().copied().chain(placed.into_iter().flatten().map_while(Link::get))
+}
+
+/// Every site that a stack may have.
+pub fn every_site() -> impl Iterator<Item = &'static Site> {
+    TRACER.get().into_iter().flat_map(|tracer| tracer.sites.all())
+}
+
+/// Every module that those lie in.
+pub fn every_module() -> impl Iterator<Item = &'static Module> {
+    TRACER.get().into_iter().flat_map(|tracer| tracer.sites.modules.all())
 }
 
 /// A stack's frames for a reader in another process: the address of the module's description, and an offset.
@@ -209,6 +240,7 @@ pub fn outside_view(stack: StackId) -> impl Iterator<Item = [usize; 2]> {
 }
 
 /// The stacks of a report.
+#[derive(Clone)]
 pub struct FaultStacks {
     kept: [StackId; 4],
     /// The stack that noticed, if it has not been kept.
@@ -220,21 +252,25 @@ impl FaultStacks {
     /// makes no system call on the first thread, and otherwise none but those of the heap itself.
     #[inline(never)]
     pub fn new([allocated, freed]: [StackId; 2], written: StackId, noticed: Option<StackId>, depth: usize) -> Self {
-        let make = || Some(Tracer { depth, sites: Sites::late()?, depot: None, placed: SideTable::default() });
         let has_room = || !is_sandboxed() || meta::unused().len() >= ROOM_FOR_STACK;
-        let tracer =
-            (noticed == Some(StackId::default()) && has_room()).then(|| follow_or_make(&TRACER, make)).flatten();
+        let tracer = (noticed == Some(StackId::default()) && has_room())
+            .then(|| Tracer::get_or_make(depth, Sites::late))
+            .flatten();
         Self {
             kept: [allocated, freed, written, noticed.unwrap_or_default()],
             own: tracer.map(walk).unwrap_or_default(),
         }
     }
+
+    /// One stack's frames, innermost first.
+    pub fn sites(&self, occasion: Occasion) -> impl Iterator<Item = &'static Site> {
+        sites(self.kept[occasion as usize]).chain(self.own.sites().filter(move |_| occasion == Occasion::Noticed))
+    }
 }
 
 impl Stacks for FaultStacks {
     fn frames(&self, occasion: Occasion) -> impl Iterator<Item = NamedFrame> {
-        let own = self.own.sites().filter(move |_| occasion == Occasion::Noticed);
-        sites(self.kept[occasion as usize]).chain(own).map(|site| NamedFrame {
+        self.sites(occasion).map(|site| NamedFrame {
             path: site.module.path,
             edition: &site.module.edition,
             offset: site.offset(),
@@ -244,7 +280,7 @@ impl Stacks for FaultStacks {
 
     fn is_cut(&self, occasion: Occasion) -> bool {
         let stack = self.kept[occasion as usize];
-        let kept = TRACER.get().and_then(|tracer| Some(tracer.depot.as_ref()?.frames(stack))).unwrap_or(&[]);
+        let kept = TRACER.get().and_then(|tracer| Some(tracer.depot.get()?.frames(stack))).unwrap_or(&[]);
         let own = if occasion == Occasion::Noticed { self.own.frames() } else { &[] };
         [kept, own].iter().any(|frames| frames.last().is_some_and(Option::is_none))
             || stack.0 & PLACED != 0 && sites(stack).count() == PLACED_DEPTH

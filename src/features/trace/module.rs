@@ -1,12 +1,14 @@
 //! The files that code was loaded from. A record outlives its file, so that old stacks keep their names.
 
 use core::ffi::CStr;
+use core::ops::Range;
 
 use s2alloc_inspect::image::{self, Image};
 use s2alloc_inspect::{LiveCode, identity};
 
 use super::budget::ByteBudget;
 use crate::report::Edition;
+use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Link, meta, mix};
 
 /// Longer paths are cut. This much is taken from the stack.
@@ -42,8 +44,14 @@ pub struct Module {
     pub is_system: bool,
     /// The addresses and the lengths of its path and its build ID, for a reader in another process.
     pub outside_view: [usize; 4],
+    /// Whether it is the program.
+    pub is_program: bool,
+    /// Where its code lies: see [`Image::code`].
+    pub code: (Range<usize>, usize),
+    /// How many were seen before it.
+    pub number: usize,
     identity: u64,
-    older: Option<&'static Module>,
+    older: Link<Module>,
 }
 
 /// Tells a file from the others that have been, or will be, where it is.
@@ -80,6 +88,7 @@ impl Module {
 /// Every module that has been seen.
 pub struct Modules {
     newest: Link<Module>,
+    count: AtomicUsize,
     budget: ByteBudget,
     /// Whether the kernel may be asked about a module.
     may_ask: bool,
@@ -88,7 +97,7 @@ pub struct Modules {
 impl Modules {
     /// None yet, and none that is to be asked about.
     pub fn none() -> Self {
-        Self { newest: Link::new(), budget: ByteBudget::new(2 << 20), may_ask: false }
+        Self { newest: Link::new(), count: AtomicUsize::new(0), budget: ByteBudget::new(2 << 20), may_ask: false }
     }
 
     /// The modules that are loaded now, which are taken to be permanent.
@@ -98,8 +107,9 @@ impl Modules {
         modules
     }
 
-    fn all(&self) -> impl Iterator<Item = &'static Module> {
-        core::iter::successors(self.newest.get(), |module| module.older)
+    /// Every one so far.
+    pub fn all(&self) -> impl Iterator<Item = &'static Module> {
+        core::iter::successors(self.newest.get(), |module| module.older.get())
     }
 
     /// The record of `image`, which is made if there is none. A race may make two, which is harmless.
@@ -127,7 +137,7 @@ impl Modules {
         let path = &*meta::fill(len, |_| bytes.next().unwrap_or(0))?;
         let edition = edition(image, path, &mut room, self.may_ask).unwrap_or(Edition::Unknown);
         let id = if let Edition::BuildId(id) = edition { id } else { &[] };
-        let module = meta::place(Module {
+        let module = &*meta::place(Module {
             path,
             edition,
             is_system: !image.is_program() && SYSTEM.iter().any(|start| file.starts_with(start.as_bytes())),
@@ -136,9 +146,16 @@ impl Modules {
             is_permanent,
             is_allocator: image.holds_allocator() && file.starts_with(b"libs2alloc."),
             identity: identity(image),
-            older: self.newest.get(),
+            is_program: image.is_program(),
+            code: image.code(),
+            number: self.count.fetch_add(1, Relaxed),
+            older: Link::new(),
         })?;
-        self.newest.set(Some(module));
-        Some(module)
+        loop {
+            module.older.set(self.newest.get());
+            if self.newest.replace(module.older.get(), Some(module)) {
+                return Some(module);
+            }
+        }
     }
 }

@@ -6,11 +6,20 @@ use s2alloc_linux::process::auxiliary;
 
 use super::budget::ByteBudget;
 use super::module::{Module, Modules};
+use crate::sys::atomic::{AtomicUsize, Relaxed};
 use crate::sys::{Link, meta, mix};
 
 const BUCKETS: usize = 1 << 15;
 /// Those for reports alone, which as a rule fit in metadata that is mapped already.
 const LATE_BUCKETS: usize = 1 << 7;
+
+/// See [`Role::Entrance`].
+static ENTRANCES: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; _];
+
+/// Notes the functions that Rust's calls come in by, and those that C's jump to from the hot path.
+pub fn note_entrances(functions: impl IntoIterator<Item = usize>) {
+    ENTRANCES.iter().zip(functions).for_each(|(place, function)| place.store(function, Relaxed));
+}
 
 /// What a frame means to a walk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +32,8 @@ pub enum Role {
     Entry,
     /// It is in `libs2alloc.so`, and is left out.
     Allocator,
+    /// It is in a function by which a call enters the allocator, where that is part of the program. The stack starts after it.
+    Entrance,
     /// It is our handler of SIGSEGV, so the stack starts where the signal came.
     Observer,
     /// A signal handler returns to it.
@@ -92,7 +103,7 @@ impl Site {
 /// apart by their sites.
 pub struct Sites {
     buckets: &'static [Link<Site>],
-    modules: Modules,
+    pub modules: Modules,
     budget: ByteBudget,
     knows_allocator: bool,
 }
@@ -106,6 +117,16 @@ impl Sites {
     /// Those of a process that may be in a sandbox, and hold any lock.
     pub fn late() -> Option<Self> {
         Self::of(Modules::none(), LATE_BUCKETS)
+    }
+
+    /// Those of a process that is running, and will walk many stacks.
+    pub fn running() -> Option<Self> {
+        Self::of(Modules::none(), BUCKETS)
+    }
+
+    /// Every one so far.
+    pub fn all(&self) -> impl Iterator<Item = &'static Site> {
+        self.buckets.iter().flat_map(|bucket| core::iter::successors(bucket.get(), |site| site.next))
     }
 
     fn of(modules: Modules, buckets: usize) -> Option<Self> {
@@ -176,6 +197,8 @@ impl Sites {
             Role::Observer
         } else if module.is_allocator {
             Role::Allocator
+        } else if ENTRANCES.iter().any(|entrance| Some(entrance.load(Relaxed)) == start) {
+            Role::Entrance
         } else if image.is_loader() || start.is_some_and(finds_stack_bounds) {
             Role::Starting
         } else if start == Some(auxiliary(libc::AT_ENTRY)) {

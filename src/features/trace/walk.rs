@@ -8,13 +8,13 @@ use crate::sys::mix;
 
 /// The most that `stack_depth` can be.
 const DEEPEST: usize = 256;
-/// So many more are kept where the allocator is part of the program, so that its own frames cannot be left out.
-const OWN: usize = 12;
+/// So many more are kept where the allocator is part of the program, until its own frames have been passed.
+const OWN: usize = 32;
 /// The most frames that are walked and left out.
-const LEFT_OUT: usize = 44;
+const LEFT_OUT: usize = 64;
 
 /// The innermost frames of a stack. One that has been cut ends with `None`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Walk {
     frames: ArrayVec<Option<&'static Site>, { DEEPEST + OWN + 1 }>,
     hash: u64,
@@ -73,7 +73,8 @@ impl Walk {
 
     #[inline(always)]
     fn take_from(&mut self, mut frame: Frame, sites: &Sites, depth: usize) {
-        let depth = depth.clamp(1, DEEPEST) + if sites.knows_allocator() { 0 } else { OWN };
+        let wanted = depth.clamp(1, DEEPEST);
+        let mut depth = wanted + if sites.knows_allocator() { 0 } else { OWN };
         let mut hash = 0;
         let mut in_observer = false;
         let mut site = sites.get(frame.code(), None);
@@ -88,6 +89,10 @@ impl Walk {
                         self.frames.clear();
                         (hash, in_observer) = (0, true);
                     }
+                    Some(Site { role: Role::Entrance, .. }) => {
+                        self.frames.clear();
+                        (hash, depth) = (0, wanted);
+                    }
                     Some(Site { role: Role::SignalReturn, .. }) | None => {
                         let Some(()) = frame.cross_signal(site.map(|site| &site.rule)) else { break };
                         in_observer = false;
@@ -96,7 +101,9 @@ impl Walk {
                     Some(caller) => callee.meet(caller),
                 }
             }
-            if let Some(shown) = site.filter(|site| site.role != Role::Allocator && !in_observer) {
+            if let Some(shown) =
+                site.filter(|site| !matches!(site.role, Role::Allocator | Role::Entrance) && !in_observer)
+            {
                 if self.frames.len() == depth {
                     self.hash = hash;
                     return self.mark_cut();

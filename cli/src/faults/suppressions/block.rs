@@ -1,13 +1,14 @@
 //! valgrind's suppressions: a name, a kind, and patterns for the innermost frames of one stack, between braces.
 
 use s2alloc::internal::Kind;
+use s2alloc_symbols::{Frame, up_to_main};
 use wildmatch::WildMatch;
 
 use super::line::spelling;
 use super::{Mistake, quoted, without_comment};
 use crate::faults::facts::{INDIRECT_LEAK, LEAK, kinds};
 use crate::faults::finding::Finding;
-use crate::symbols::{Callees, Frame, up_to_main};
+use crate::machine_code::Callees;
 use crate::text::printable;
 
 /// The tool of a block for a kind of fault that valgrind lacks. valgrind skips such blocks.

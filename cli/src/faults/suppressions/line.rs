@@ -1,11 +1,11 @@
 //! Suppressions of one line, `KIND:PATTERN`. Those for leaks are LeakSanitizer's.
 
+use s2alloc_symbols::{Frame, up_to_main};
 use wildmatch::WildMatch;
 
 use super::quoted;
 use crate::faults::facts::{INDIRECT_LEAK, LEAK, kinds};
 use crate::faults::stacks::Stacks;
-use crate::symbols::{Frame, up_to_main};
 
 pub struct Rule {
     kind: WildMatch,

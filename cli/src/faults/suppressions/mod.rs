@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::finding::Finding;
 use crate::failure::{Cause, Failure};
-use crate::symbols::Callees;
+use crate::machine_code::Callees;
 use crate::text::{decoded, printable};
 
 /// A file of another sort would give an error for every line.

@@ -1,7 +1,8 @@
+use s2alloc_symbols::Frame;
+
 use super::*;
 use crate::faults::facts::Facts;
 use crate::faults::{Report, Stacks};
-use crate::symbols::Frame;
 
 fn finding(kind: &str, functions: &[&str]) -> Finding {
     let frame = |function: &&str| Frame {

@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 
-use super::accounts::{Account, Estimate, Ledger};
-use super::files::locate;
-use crate::failure::warn;
-use crate::live::{Process, one_line};
-use crate::symbols::{DebugDirs, Frame, Place, Symbols, from_the_call, up_to_main};
+use super::{Account, Figures, Ledger, Module};
+use crate::text::one_line;
+use crate::{Frame, Place, Symbols, from_the_call, up_to_main};
 
 /// What stands for the frames of the account that has none.
 pub const NOT_KEPT: &str = "(stacks that could not be kept)";
@@ -23,8 +21,7 @@ pub struct Site {
 pub struct Stack {
     /// Indices into [`Stacks::sites`], innermost first.
     pub sites: Vec<usize>,
-    pub allocated: Estimate,
-    pub live: Estimate,
+    pub figures: Figures,
 }
 
 #[derive(Default)]
@@ -34,12 +31,17 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn name(process: &Process, ledger: &Ledger, folders: DebugDirs) -> Self {
-        let files: Vec<_> = ledger.modules.iter().map(|module| locate(process, module)).collect();
-        let (mut symbols, mut all) = (Symbols::new(folders), Self::default());
+    /// `locate` gives the start of a module, in a file that can be read.
+    pub fn name(ledger: &Ledger, locate: impl Fn(&Module) -> Place, symbols: &mut Symbols) -> Self {
+        let files: Vec<_> = ledger.modules.iter().map(locate).collect();
+        let (mut all, mut named) = (Self::default(), HashMap::new());
+        let mut frames_at = |&(module, offset): &(usize, u64)| {
+            let find = || symbols.frames(&Place { offset, ..files[module].clone() });
+            named.entry((module, offset)).or_insert_with(find).clone()
+        };
         let (mut sites, mut stacks) = (HashMap::new(), HashMap::new());
         for account in &ledger.accounts {
-            let stack = shown(account, &files, &mut symbols).into_iter().map(|Site { module, mut frames }| {
+            let stack = shown(account, &mut frames_at).into_iter().map(|Site { module, mut frames }| {
                 *sites.entry((module, frames[0].offset, frames.len())).or_insert_with(|| {
                     // The file may have been found under another name.
                     let path = one_line(ledger.modules[module].path.as_os_str().as_bytes());
@@ -52,14 +54,9 @@ impl Stacks {
                 all.stacks.push(Stack { sites: sites.clone(), ..Stack::default() });
                 all.stacks.len() - 1
             });
-            all.stacks[index].allocated.add(account.allocated);
-            all.stacks[index].live.add(account.live);
+            all.stacks[index].figures.add(account.figures);
         }
-        all.stacks.retain(|stack| stack.allocated.bytes != 0);
-        for module in symbols.changed() {
-            let module = one_line(module.as_os_str().as_bytes());
-            warn(format_args!("{module} has been replaced since it was loaded; give its old build with --debug-dir"));
-        }
+        all.stacks.retain(|stack| stack.figures.allocated.bytes != 0 || stack.figures.allocated.parts != 0);
         all
     }
 
@@ -69,14 +66,11 @@ impl Stacks {
     }
 }
 
-/// The part of an account's stack that is worth reading, or else all of it. `files` has the start of each module.
-fn shown(account: &Account, files: &[Place], symbols: &mut Symbols) -> Vec<Site> {
-    let place = |&(module, offset): &(usize, u64)| Place { offset, ..files[module].clone() };
-    let places: Vec<_> = account.stack.iter().map(place).collect();
-    let sites = account.stack.iter().zip(&places);
-    let mut sites: Vec<_> = sites.map(|(&(module, _), place)| Site { module, frames: symbols.frames(place) }).collect();
-
-    let frames = symbols.stack(&places);
+/// The part of an account's stack that is worth reading, or else all of it.
+fn shown(account: &Account, mut frames_at: impl FnMut(&(usize, u64)) -> Vec<Frame>) -> Vec<Site> {
+    let mut sites: Vec<_> =
+        account.stack.iter().map(|place| Site { module: place.0, frames: frames_at(place) }).collect();
+    let frames: Vec<_> = sites.iter().flat_map(|site| site.frames.iter().cloned()).collect();
     let worth = up_to_main(&frames);
     let end = worth.len();
     let worth = Some(end - from_the_call(worth).len()..end).filter(|worth| !worth.is_empty());

@@ -6,9 +6,7 @@ use std::path::Path;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess};
 use object::{Architecture, Object, ObjectSegment, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget};
-
-use super::files::{edition, with_object};
-use super::{Frame, Place};
+use s2alloc_symbols::{Frame, Place, edition, with_object};
 
 type Elf<'a> = object::File<'a, &'a ReadCache<File>>;
 

@@ -2,30 +2,24 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::env;
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{self, Path, PathBuf};
 
 use addr2line::Loader;
-use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Args, ValueHint};
 use object::{Object, ReadCache};
-use s2alloc::internal::Edition;
+use s2alloc_inspect::image::Edition;
 use walkdir::WalkDir;
 
 /// Where distributions install debug information.
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
-/// Where else to look for debug information.
-#[derive(Args, Default)]
-pub struct DebugDirs {
-    /// Also look anywhere under DIR for debug files, by their build IDs; may be repeated
-    #[arg(long = "debug-dir", value_name = "DIR", value_hint = ValueHint::DirPath)]
-    #[arg(value_parser = PathBufValueParser::new().try_map(|path| fs::read_dir(&path).map(|_| path)))]
-    folders: Vec<PathBuf>,
-}
+/// The parts of `/proc/PID/root`, with the first slash.
+const ROOT_DEPTH: usize = 4;
 
 pub struct Module {
     pub loader: Loader,
@@ -39,7 +33,7 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn new(DebugDirs { folders }: DebugDirs) -> Self {
+    pub fn new(folders: Vec<PathBuf>) -> Self {
         Self { folders, index: OnceCell::new() }
     }
 
@@ -51,11 +45,28 @@ impl Finder {
         let id = ran.map(String::from).or_else(|| build_id(module?));
         let copies = || module.map(PathBuf::from).into_iter().chain(id.iter().flat_map(|id| self.with_id(id)));
         let complete = copies().filter(|file| has_lines(file)).chain(module.into_iter().filter_map(linked));
-        let mut complete = complete.filter_map(|file| Loader::new_with_sup(&file, self.supplement(&file)).ok());
+        let mut complete = complete.filter_map(|file| self.load(&file, module));
         complete.next().map(|loader| Module { loader, has_lines: true }).or_else(|| {
             let file = copies().find(|file| has_symbols(file)).or_else(|| copies().next())?;
             Some(Module { loader: Loader::new(file).ok()?, has_lines: false })
         })
+    }
+
+    /// Loads a debug file. The package of split debug information may lie beside the `module` and not beside that. The loader
+    /// looks for it in one place only, so both are then linked into a folder for a moment.
+    fn load(&self, file: &Path, module: Option<&Path>) -> Option<Loader> {
+        let package_of = |file: &Path| PathBuf::from([file.as_os_str(), ".dwp".as_ref()].join(OsStr::new("")));
+        let with_package = |package: PathBuf| {
+            let folder = env::temp_dir().join(format!("s2alloc-{:016x}", RandomState::new().hash_one(file)));
+            DirBuilder::new().mode(0o700).create(&folder).ok()?;
+            let link = |target: &Path, name| symlink(path::absolute(target)?, folder.join(name));
+            let are_linked = link(file, "debug").and_then(|()| link(&package, "debug.dwp")).is_ok();
+            let loader = are_linked.then(|| Loader::new_with_sup(folder.join("debug"), self.supplement(file)).ok());
+            let _ = fs::remove_dir_all(folder);
+            loader.flatten()
+        };
+        let package = module.map(package_of).filter(|package| package.is_file() && !package_of(file).is_file());
+        package.and_then(with_package).or_else(|| Loader::new_with_sup(file, self.supplement(file)).ok())
     }
 
     /// The files with a build ID: first where distributions and debuginfod keep them, and then anywhere in the folders.
@@ -121,7 +132,10 @@ pub fn edition(path: &Path) -> Option<String> {
 
 /// The debug file that `.gnu_debuglink` names, from where debuggers look.
 fn linked(module: &Path) -> Option<PathBuf> {
-    let module = module.canonicalize().ok()?;
+    // Under another process's root, a path must not be resolved as it would be under ours.
+    let is_inside = module.starts_with("/proc") && module.iter().nth(ROOT_DEPTH - 1).is_some_and(|name| name == "root");
+    let module = if is_inside { module.into() } else { module.canonicalize().ok()? };
+    let root: PathBuf = module.iter().take(if is_inside { ROOT_DEPTH } else { 1 }).collect();
     let (name, checksum) = with_object(&module, |object| {
         let (name, checksum) = object.gnu_debuglink().ok()??;
         Some((OsStr::from_bytes(name).to_owned(), checksum))
@@ -131,6 +145,7 @@ fn linked(module: &Path) -> Option<PathBuf> {
         (Some(id), Some(other)) => *id == other,
         _ => fs::read(path).is_ok_and(|bytes| crc32fast::hash(&bytes) == checksum),
     };
-    let folders = [folder, &folder.join(".debug"), &Path::new(DEBUG_ROOT).join(folder.strip_prefix("/").ok()?)];
+    let installed = root.join(&DEBUG_ROOT[1..]).join(folder.strip_prefix(&root).ok()?);
+    let folders = [folder, &folder.join(".debug"), &installed];
     folders.map(|at| at.join(&name)).into_iter().filter(|path| *path != module && path.is_file()).find(matches)
 }

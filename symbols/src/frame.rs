@@ -84,6 +84,12 @@ impl Frame {
         self.is_in(&["__libc_start_", "start_thread"]) || self.function.as_deref().is_some_and(rust)
     }
 
+    /// Its function, or without one its offset, since a flame graph would otherwise merge all of a stripped module.
+    pub fn name(&self) -> String {
+        let by_offset = || format!("{}+{:#x}", self.module.rsplit('/').next().unwrap_or(""), self.offset);
+        self.function.clone().unwrap_or_else(by_offset)
+    }
+
     /// The same for the copies that a compiler makes of one line.
     pub fn identity(&self) -> String {
         match (&self.file, self.line) {

@@ -1,18 +1,31 @@
-//! Turns an address in a module into functions, files and lines.
+//! Turns an address in a module into functions, files and lines, for s2alloc's command and its feature `symbols`. It may change
+//! in any release.
+//!
+//! ```
+//! use s2alloc_symbols::{Place, Symbols};
+//!
+//! let place = Place { module: "/no/such/program".into(), edition: None, offset: 0x1234 };
+//! let frames = Symbols::new(Vec::new()).frames(&place);
+//! assert_eq!(frames[0].to_string(), "/no/such/program+0x1234");
+//! ```
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "only s2alloc uses it")]
 
-mod code;
 mod files;
 mod frame;
+pub mod print;
+pub mod profile;
+pub mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use code::{Callees, load_width};
-pub use files::{DebugDirs, edition};
 use files::{Finder, Module};
+pub use files::{edition, with_object};
 pub use frame::Frame;
-
-use crate::text::is_hex;
+use text::is_hex;
 
 /// How the symbol of a function's copy for `bounds=on` ends.
 const TWIN: &str = ".bounds";
@@ -24,6 +37,14 @@ pub struct Place {
     /// The module's build ID, or what stands in for it. A program with s2alloc 0.1.0 built in tells none.
     pub edition: Option<String>,
     pub offset: u64,
+}
+
+/// A place in this process. Its program can still be read after an upgrade has replaced the file.
+pub fn own_place(path: &[u8], ran: String, offset: u64) -> Place {
+    let (path, program) = (Path::new(OsStr::from_bytes(path)), Path::new("/proc/self/exe"));
+    let is_what_ran = |file: &&Path| edition(file).as_ref() == Some(&ran);
+    let module = [path, program].into_iter().find(is_what_ran).unwrap_or(path).into();
+    Place { module, edition: Some(ran).filter(|ran| is_hex(ran)), offset }
 }
 
 /// Leaves out the allocator's frames, and all of the standard library's but the one that the program called.
@@ -48,7 +69,8 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn new(folders: DebugDirs) -> Self {
+    /// Debug files are also looked for anywhere under `folders`.
+    pub fn new(folders: Vec<PathBuf>) -> Self {
         Self { finder: Finder::new(folders), modules: BTreeMap::new() }
     }
 

@@ -9,27 +9,27 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::accounts::Ledger;
 use super::proto::{Function, Line, Location, Mapping, Profile, Sample, ValueType};
-use super::stacks::{NOT_KEPT, Stacks};
-use crate::live::one_line;
-use crate::symbols::Frame;
+use super::{Ledger, MODULE_LEN, NOT_KEPT, Stacks};
+use crate::Frame;
+use crate::text::one_line;
 
-/// As in Go's heap profiles.
-const SAMPLE_TYPES: [(&str, &str); 4] =
-    [("alloc_objects", "count"), ("alloc_space", "bytes"), ("inuse_objects", "count"), ("inuse_space", "bytes")];
-/// Each module gets so many made-up addresses, so that a profile does not tell where the process has anything.
-const MODULE_LEN: u64 = 1 << 40;
+/// What each of the figures is called. The first two are as in Go's heap profiles.
+const FIGURES: [&str; 4] = ["alloc", "inuse", "peak", "short_lived"];
 
 /// The file's contents.
 pub fn encode(ledger: &Ledger, stacks: &Stacks, time: SystemTime) -> io::Result<Vec<u8>> {
     let mut builder = Builder::default();
     builder.text("");
     builder.add_mappings(ledger);
-    builder.add_samples(stacks);
+    builder.add_samples(stacks, ledger.known);
+    let types = FIGURES
+        .iter()
+        .take(ledger.known)
+        .flat_map(|name| [(format!("{name}_objects"), "count"), (format!("{name}_space"), "bytes")]);
     let profile = Profile {
-        sample_types: SAMPLE_TYPES.map(|(name, unit)| builder.value_type(name, unit)).into(),
-        default_sample_type: builder.text("inuse_space"),
+        sample_types: types.map(|(name, unit)| builder.value_type(&name, unit)).collect(),
+        default_sample_type: builder.text(if ledger.known == FIGURES.len() { "peak_space" } else { "inuse_space" }),
         period_type: Some(builder.value_type("space", "bytes")),
         period: signed(ledger.interval),
         time_nanos: time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
@@ -77,10 +77,8 @@ impl Builder {
         })
     }
 
-    /// A frame that has no name goes by its offset, or a flame graph would merge all of a stripped module.
     fn line(&mut self, frame: &Frame) -> Line {
-        let by_offset = || format!("{}+{:#x}", frame.module.rsplit('/').next().unwrap_or(""), frame.offset);
-        let name = frame.function.clone().unwrap_or_else(by_offset);
+        let name = frame.name();
         Line { function_id: self.function(&name, frame.file.as_deref().unwrap_or("")), line: frame.line.unwrap_or(0) }
     }
 
@@ -105,7 +103,7 @@ impl Builder {
         }
     }
 
-    fn add_samples(&mut self, stacks: &Stacks) {
+    fn add_samples(&mut self, stacks: &Stacks, known: usize) {
         for (index, site) in stacks.sites.iter().enumerate() {
             let (mapping_id, lines) = (id(site.module), site.frames.iter().map(|frame| self.line(frame)).collect());
             let address = mapping_id * MODULE_LEN + site.frames[0].offset % MODULE_LEN;
@@ -122,8 +120,9 @@ impl Builder {
                 });
                 location_ids.push(id);
             }
-            let values = [stack.allocated.blocks(), stack.allocated.bytes, stack.live.blocks(), stack.live.bytes];
-            self.profile.samples.push(Sample { location_ids, values: values.map(signed).into() });
+            let values =
+                stack.figures.each().into_iter().take(known).flat_map(|estimate| [estimate.blocks(), estimate.bytes]);
+            self.profile.samples.push(Sample { location_ids, values: values.map(signed).collect() });
         }
     }
 }
