@@ -152,8 +152,9 @@ pub fn trim() -> bool {
 /// Has `hook` called with each report that is logged, before any abort. A process has one hook for good, and the answer is
 /// whether this is now that.
 ///
-/// The hook runs on the thread that noticed, within its call of the allocator, once the report is in the log and the heap's
-/// locks are released. It may allocate, and call anything in this crate. A fault within it is only logged.
+/// The hook runs once the report is in the log and the heap's locks are released: as a rule on the thread that noticed, within
+/// its call of the allocator. For a bad access or a crash that ends the process, it runs in the signal's handler. It may
+/// allocate, and call anything in this crate. A heap fault within it is only logged.
 ///
 /// It should take no lock that the program may hold while it allocates. If the process is to end, the hook has ten seconds. A
 /// panic in it ends the process, unless the feature `symbols` is on.

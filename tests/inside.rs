@@ -47,6 +47,14 @@ fn a_fault_in_the_hook_is_logged_and_does_not_reach_it() {
 }
 
 #[test]
+fn neither_exit_nor_another_threads_fault_cuts_the_hook_short() {
+    for has_second_fault in [0, 1] {
+        let outcome = case("slow_hook").arg(has_second_fault).run();
+        assert!(outcome.assert_signal(libc::SIGABRT).stdout.contains("the hook is done"), "{outcome}");
+    }
+}
+
+#[test]
 #[ignore = "waits for ten seconds"]
 fn a_hook_that_never_returns_does_not_keep_the_process_alive() {
     case("stuck_hook").run().assert_report("overflow");

@@ -61,14 +61,17 @@ pub struct Relay {
     strangers: BTreeSet<u32>,
 }
 
+/// A signal's number, its `si_code` and its sender.
+type Got = (c_int, c_int, u32);
+
 fn children() -> BTreeSet<u32> {
     let list = fs::read_to_string("/proc/thread-self/children").unwrap_or_default();
     list.split_whitespace().filter_map(|id| id.parse().ok()).collect()
 }
 
-/// Takes a signal that is meant for the program, with its `si_code`. What the kernel says of our children is not.
-fn take_for_program(set: u64, nanoseconds: u64) -> Option<(c_int, c_int)> {
-    take(set, nanoseconds).filter(|&(signal, code)| signal != SIGCHLD || code <= 0)
+/// Takes a signal that is meant for the program. What the kernel says of our children is not.
+fn take_for_program(set: u64, nanoseconds: u64) -> Option<Got> {
+    take(set, nanoseconds).filter(|&(signal, code, _)| signal != SIGCHLD || code <= 0)
 }
 
 impl Relay {
@@ -112,7 +115,7 @@ impl Relay {
         }
     }
 
-    fn pass_on(&mut self, first: (c_int, c_int)) {
+    fn pass_on(&mut self, first: Got) {
         thread::sleep(GRACE);
         let mut got: Vec<_> = iter::once(first).chain(iter::from_fn(|| take(RELAYED & !bit(SIGCHLD), 0))).collect();
         let seen = self.witness.as_ref().and_then(Witness::pending);
@@ -123,7 +126,7 @@ impl Relay {
             drop(spent);
         }
         // Of a stop and a SIGCONT, the kernel keeps only the later.
-        let job_control = |&(signal, _): &(c_int, c_int)| bit(signal) & (STOPPING | bit(SIGCONT)) != 0;
+        let job_control = |&(signal, ..): &Got| bit(signal) & (STOPPING | bit(SIGCONT)) != 0;
         let last = got.iter().copied().rfind(job_control);
         got.retain(|it| !job_control(it));
         got.extend(last);
@@ -133,8 +136,10 @@ impl Relay {
             None => code > 0 && signal != libc::SIGHUP,
         };
         let is_in_group = getpgid(Pid::from_raw(self.program.cast_signed())) == Ok(getpgrp());
-        for (signal, code) in got {
-            if !(is_in_group && to_group(signal, code)) {
+        for (signal, code, sender) in got {
+            // That is how a server tells its parent that it is ready.
+            let is_for_us = sender == self.program && [libc::SIGUSR1, libc::SIGUSR2].contains(&signal);
+            if !(is_for_us || is_in_group && to_group(signal, code)) {
                 send(self.program, signal);
             }
             if bit(signal) & STOPPING != 0 {

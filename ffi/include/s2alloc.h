@@ -165,11 +165,11 @@ typedef struct s2alloc_report_t {
    */
   uint64_t count;
   /**
-   * The kernel's ID of the thread that noticed, which is the one that runs the hook.
+   * The kernel's ID of the thread that noticed.
    */
   size_t thread;
   /**
-   * Whether the process will end once the hook has returned.
+   * Whether the process is to end once the hook has returned.
    */
   int is_fatal;
   /**
@@ -224,9 +224,9 @@ size_t s2alloc_stats(struct s2alloc_stats_t *stats,
 int s2alloc_trim(void);
 
 /**
- * Has `hook` called with each report that is logged, and `context`, before any abort. It runs on the
- * thread that noticed, and may allocate; it must return. A fault within it is only logged. A process
- * has one hook for good: returns 1 if this is now that, and otherwise 0.
+ * Has `hook` called with each report that is logged, and `context`, before any abort. It may
+ * allocate, and must return; docs/monitoring.md says where it runs. A heap fault within it is only logged.
+ * A process has one hook for good: returns 1 if this is now that, and otherwise 0.
  *
  * # Safety
  * `hook` may be called with `context` from any thread, for as long as the process runs.

@@ -93,9 +93,9 @@ pub struct s2alloc_report_t {
     pub signature: u64,
     /// How often this process has had the fault.
     pub count: u64,
-    /// The kernel's ID of the thread that noticed, which is the one that runs the hook.
+    /// The kernel's ID of the thread that noticed.
     pub thread: usize,
-    /// Whether the process will end once the hook has returned.
+    /// Whether the process is to end once the hook has returned.
     pub is_fatal: c_int,
     /// The stack that allocated the block.
     pub allocated: s2alloc_stack_t,
@@ -162,9 +162,9 @@ pub extern "C" fn s2alloc_trim() -> c_int {
     allocator::trim().into()
 }
 
-/// Has `hook` called with each report that is logged, and `context`, before any abort. It runs on the
-/// thread that noticed, and may allocate; it must return. A fault within it is only logged. A process
-/// has one hook for good: returns 1 if this is now that, and otherwise 0.
+/// Has `hook` called with each report that is logged, and `context`, before any abort. It may
+/// allocate, and must return; docs/monitoring.md says where it runs. A heap fault within it is only logged.
+/// A process has one hook for good: returns 1 if this is now that, and otherwise 0.
 ///
 /// # Safety
 /// `hook` may be called with `context` from any thread, for as long as the process runs.

@@ -193,10 +193,14 @@ unsafe extern "C" fn checked<const INDEX: usize>(a: usize, b: usize, c: usize, d
             && let (room, wanted) = (room_at(at[pointer]), at[size].saturating_mul(at[count]))
             && room < wanted
         {
+            let before = errno();
             set_errno(0);
             let items = original(a, b, c, d, e, f);
             if items * at[size] > room || errno() == libc::EFAULT {
                 refuse_buffer(name, at[pointer], wanted, true);
+            }
+            if errno() == 0 {
+                set_errno(before);
             }
             return items;
         }

@@ -1,9 +1,11 @@
 //! What follows a fault: its report, and then the end of the process.
 
+use s2alloc_inspect::wait::{self, MILLISECOND};
+
 use super::hooks::BlockHooks;
 use super::{report_hook, stats, trace};
 use crate::options::{Key, OnError, Options};
-use crate::report::{self, Call, Entry, Fault, Kind};
+use crate::report::{self, Call, Entry, Fault, Kind, Sent};
 use crate::sys::atomic::{AtomicBool, AtomicUsize, Relaxed};
 use crate::sys::{Link, process};
 
@@ -27,27 +29,35 @@ pub fn reporter(fault: &Fault, call: Call) {
     let (options, me) = (&hooks.heap.common.options, process::thread_id());
     // Whether a hit of a watchpoint is a fault depends on its instruction, which `s2alloc check` reads.
     let is_judged_first = call.entry == Entry::Watchpoint && aborts(options);
-    if is_judged_first && !send(hooks, fault, call, true) {
+    if is_judged_first && !send(hooks, fault, call, true).counts {
         return;
     }
     // Whoever asks for a check gets the count, and a signal takes its own course.
     let goes_on = matches!(call.entry, Entry::Verify | Entry::Signal) || fault.kind == Kind::BadAccess;
     let earlier =
         if aborts(options) && !goes_on { DOOMED.compare_exchange(0, me, Relaxed, Relaxed).err() } else { None };
-    if earlier != Some(me) && !is_judged_first {
-        send(hooks, fault, call, false);
-    }
-    if earlier.is_some_and(|other| other != me) {
+    let is_kept = !is_judged_first
+        && (earlier != Some(me) || report_hook::is_in_hook())
+        && send(hooks, fault, call, false).is_kept;
+    // A thread whose report waits for the hook will wait for the first thread's abort.
+    if earlier.is_some_and(|other| other != me) && !is_kept {
         abort();
     }
 }
 
-/// Reports a leak, which harms nothing. Answers whether it counts, as it does unless the caller `asks` and it is suppressed.
-pub fn report_leak(fault: &Fault, asks: bool) -> bool {
-    PROCESS.get().is_some_and(|hooks| send(hooks, fault, Entry::Leaks.into(), asks))
+/// What has become of a report.
+struct Outcome {
+    counts: bool,
+    /// Whether it waits for the program's hook.
+    is_kept: bool,
 }
 
-fn send(hooks: &BlockHooks, fault: &Fault, call: Call, asks: bool) -> bool {
+/// Reports a leak, which harms nothing. Answers whether it counts, as it does unless the caller `asks` and it is suppressed.
+pub fn report_leak(fault: &Fault, asks: bool) -> bool {
+    PROCESS.get().is_some_and(|hooks| send(hooks, fault, Entry::Leaks.into(), asks).counts)
+}
+
+fn send(hooks: &BlockHooks, fault: &Fault, call: Call, asks: bool) -> Outcome {
     let options = hooks.heap.common.options;
     stats::count_fault(fault.kind);
     let location = fault.block.and_then(|block| hooks.heap.locate(block.address));
@@ -57,9 +67,10 @@ fn send(hooks: &BlockHooks, fault: &Fault, call: Call, asks: bool) -> bool {
     let stacks = trace::FaultStacks::new(known, written.unwrap_or_default(), noticed, options.get(Key::StackDepth));
     let is_fatal =
         call.entry == Entry::Signal || aborts(options) && ![Entry::Verify, Entry::Leaks].contains(&call.entry);
-    report::fault(options, fault, call.entry, &stacks, asks, &mut |sent| {
-        report_hook::keep(fault, sent, &stacks, is_fatal)
-    })
+    let mut is_kept = false;
+    let mut keep = |sent: Sent| is_kept = report_hook::keep(fault, sent, &stacks, is_fatal);
+    let counts = report::fault(options, fault, call.entry, &stacks, asks, &mut keep);
+    Outcome { counts, is_kept }
 }
 
 /// Ends the process for a fault that has been reported.
@@ -84,14 +95,31 @@ pub fn call(options: &Options, entry: Entry) -> Call {
 pub fn abort_if_doomed() {
     #[cold]
     fn slowly() {
-        let is_doomed = DOOMED.compare_exchange(process::thread_id(), 0, Relaxed, Relaxed).is_ok();
-        report_hook::deliver();
-        if is_doomed {
+        if report_hook::is_in_hook() {
+            return;
+        }
+        let had_fatal = report_hook::deliver(false);
+        if DOOMED.compare_exchange(process::thread_id(), 0, Relaxed, Relaxed).is_ok() {
+            abort();
+        }
+        if had_fatal {
+            await_abort();
             abort();
         }
     }
     if DOOMED.load(Relaxed) != 0 || report_hook::is_due() {
         slowly();
+    }
+}
+
+/// If another thread is to abort the process once the program's hook has run, waits for that, or does it in the end.
+pub fn await_abort() {
+    /// The milliseconds that the hook and the source lines may take.
+    const PATIENCE: usize = 90_000;
+    let is_doomed = || ![0, process::thread_id()].contains(&DOOMED.load(Relaxed));
+    if is_doomed() {
+        (0..PATIENCE).take_while(|_| is_doomed()).for_each(|_| wait::sleep(MILLISECOND));
+        abort();
     }
 }
 

@@ -174,7 +174,7 @@ impl BlockHooks {
             return None;
         };
         self.stacks.note(Location::Large(large), self.stack_of_guarded(large, false, call), StackId::default());
-        if self.heap.common.options.is_on(Key::Watchpoints) && self.see_every_call() && trace::can_name_hits() {
+        if self.heap.common.options.is_on(Key::Watchpoints) && self.is_tracing() && trace::can_name_hits() {
             self.watches.begin(self.heap, &self.excuses, large, call.stack);
         }
         address
@@ -294,6 +294,9 @@ impl BlockHooks {
                 self.note_stacks(old.address, self.stacks.of(location)[0], call.stack);
             }
             self.note_stacks(address, call.stack, StackId::default());
+            if self.is_tracing() && meant::are_new_blocks_meant() {
+                meant::keep(address);
+            }
             self.profile.credit(location);
             self.uses.iter().for_each(|uses| uses.resized(&self.ids, location, old, Block { address, size }));
         }

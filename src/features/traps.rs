@@ -21,9 +21,10 @@ fn is_concerned(trap: &Trap) -> bool {
     PROCESS.get().is_some_and(|hooks| bad_address(hooks, trap).is_some() || is_crash(hooks, trap))
 }
 
-/// A watchpoint has been hit by the instruction before `pc`. Code that is not the system's holds none of the heap's locks.
+/// A watchpoint has been hit by the instruction before `pc`. Code that is not the system's holds none of the heap's locks,
+/// and so may wait for the loader's.
 fn see_hit(pc: usize) {
-    if let Some(hooks) = PROCESS.get().filter(|_| trace::is_programs_code(pc)) {
+    if let Some(hooks) = PROCESS.get().filter(|_| !trace::is_known_system_code(pc) && trace::is_programs_code(pc)) {
         hooks.watches.end_hit(hooks.heap, &hooks.excuses);
         abort_if_doomed();
     }
@@ -56,7 +57,11 @@ fn explain(trap: &Trap) -> Verdict {
         if !(goes_on && fault.block.is_some_and(|block| hooks.excuses.has(block.address))) {
             common.report(fault, call(common.options, Entry::Access));
         }
-        report_hook::deliver();
+        if goes_on {
+            report_hook::leave_to_anyone();
+        } else {
+            report_hook::deliver(true);
+        }
         return if goes_on { Verdict::Excused } else { Verdict::Reported };
     }
     if !is_crash(hooks, trap) {
@@ -66,7 +71,7 @@ fn explain(trap: &Trap) -> Verdict {
         Detail::Signal { number: trap.signal, has_address: trap.address.is_some(), is_on_stack: trap.is_on_stack };
     let fault = Fault::new(Kind::Crash, trap.address.unwrap_or(0), None).with(detail);
     common.report(fault, call(common.options, Entry::Signal));
-    report_hook::deliver();
+    report_hook::deliver(true);
     Verdict::Reported
 }
 

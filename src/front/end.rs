@@ -5,10 +5,10 @@ use s2alloc_inspect::wait::{self, MILLISECOND};
 use super::current::current;
 use super::general::Allocator;
 use super::queries::verify;
-use crate::features::faults::{abort, aborts};
+use crate::features::faults::{abort, aborts, await_abort};
 use crate::features::leaks::{self, Moment};
 use crate::features::profile::at_end;
-use crate::features::{self, report_hook, stats};
+use crate::features::{self, report_hook, stats, sweep};
 use crate::options::Key;
 use crate::report::{self, coverage};
 use crate::sys::atomic::{AtomicBool, Relaxed};
@@ -24,13 +24,14 @@ static HAS_SEARCHED: AtomicBool = AtomicBool::new(false);
 pub fn at_exit() {
     if let Some(allocator) = current() {
         let options = allocator.options();
+        await_abort();
         let faults = check_heap(allocator);
         if options.is_on(Key::Stats) {
             stats::describe(allocator.heap, |line| report::note(options, line));
         }
         features::life::stop(options);
         search_for_last(allocator, Moment::Exit);
-        report_hook::deliver();
+        report_hook::deliver(faults != 0 && aborts(options));
         at_end::write(&allocator.hooks.profile);
         report::finish(options);
         if faults != 0 && aborts(options) {
@@ -47,8 +48,16 @@ pub fn at_once(stack: usize) -> bool {
     if !tries.any(|_| holds_no_lock(allocator)) {
         return false;
     }
+    await_abort();
     check_heap(allocator);
-    search_for_last(allocator, Moment::Cut(stack));
+    if allocator.options().is_on(Key::Sweep) {
+        sweep::stop();
+    }
+    // Such a child mostly ends at once. What its parent's other threads had in registers and under keys would seem lost.
+    if !leaks::has_lost_threads() {
+        search_for_last(allocator, Moment::Cut(stack));
+    }
+    report_hook::deliver(true);
     at_end::write(&allocator.hooks.profile);
     report::finish(allocator.options());
     true
@@ -57,6 +66,7 @@ pub fn at_once(stack: usize) -> bool {
 fn holds_no_lock(allocator: &Allocator) -> bool {
     let are_free = process::finds_locks_free(|| {
         leaks::freeze();
+        sweep::freeze();
         allocator.freeze();
         report::freeze();
         meta::freeze();
@@ -64,6 +74,7 @@ fn holds_no_lock(allocator: &Allocator) -> bool {
     meta::thaw();
     report::thaw(false);
     allocator.thaw(false);
+    sweep::thaw(false);
     leaks::thaw(false);
     are_free
 }
@@ -75,7 +86,17 @@ fn check_heap(allocator: &Allocator) -> usize {
 
 fn search(allocator: &'static Allocator, moment: Moment) -> Option<bool> {
     allocator.options().is_on(Key::Leaks).then_some(())?;
-    leaks::report(&allocator.hooks, moment, || allocator.freeze(), || allocator.thaw(false))
+    // A sweep and a search would each wait to stop the other's thread.
+    allocator.parked.iter().filter(|_| moment == Moment::Asked).for_each(|parked| _ = sweep::run(parked));
+    let freeze = || {
+        process::forget_lone_fork();
+        sweep::freeze();
+        allocator.freeze();
+    };
+    leaks::report(&allocator.hooks, moment, freeze, || {
+        allocator.thaw(false);
+        sweep::thaw(false);
+    })
 }
 
 fn search_for_last(allocator: &'static Allocator, moment: Moment) {
@@ -89,6 +110,6 @@ fn search_for_last(allocator: &'static Allocator, moment: Moment) {
 pub fn find_leaks(is_last: bool) -> bool {
     let found = current().and_then(|allocator| search(allocator, Moment::Asked));
     HAS_SEARCHED.fetch_or(is_last && found.is_some(), Relaxed);
-    report_hook::deliver();
+    report_hook::deliver(false);
     found == Some(true)
 }

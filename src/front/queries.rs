@@ -19,6 +19,7 @@ pub fn verify() -> usize {
 
 /// See [`crate::stats`].
 pub fn stats() -> Stats {
+    abort_if_doomed();
     heap().map(gather).unwrap_or_default()
 }
 

@@ -51,6 +51,28 @@ static void faulty_hook(void) {
     say("went on");
 }
 
+static volatile int is_in_hook;
+
+static void dawdle(const s2alloc_report_t *report, void *context) {
+    (void)report, (void)context;
+    is_in_hook = 1;
+    usleep(300000);
+    say("the hook is done");
+}
+
+static void *overflow_in_thread(void *unused) {
+    overflow_once();
+    return unused;
+}
+
+/* While a worker is in the hook, this thread returns from `main`, after a fault of its own if the number says so. */
+static void slow_hook(void) {
+    pthread_t thread;
+    CHECK(s2alloc_set_report_hook(dawdle, NULL) == 1 && pthread_create(&thread, NULL, overflow_in_thread, NULL) == 0);
+    while (!is_in_hook) usleep(1000);
+    if (numbers[0]) overflow_once();
+}
+
 static void hang(const s2alloc_report_t *report, void *context) {
     (void)report, (void)context;
     for (;;) pause();
@@ -86,4 +108,4 @@ static void named_thread(void) {
     CHECK(pthread_create(&thread, NULL, overflow_by_name, NULL) == 0 && pthread_join(thread, NULL) == 0);
 }
 
-MAIN(CASE(hooked), CASE(bad_access), CASE(faulty_hook), CASE(stuck_hook), CASE(hook_is_read_only), CASE(named_thread))
+MAIN(CASE(hooked), CASE(bad_access), CASE(faulty_hook), CASE(slow_hook), CASE(stuck_hook), CASE(hook_is_read_only), CASE(named_thread))

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use super::body::{Body, DEEPEST, Line};
 use super::entry::{Entry, Promise, Seen};
-use super::tally::Tally;
+use super::tally::{Log, Tally};
 
 /// A report is open to more lines until so many others have begun.
 const OPEN: usize = 512;
@@ -17,8 +17,7 @@ pub type Source = (String, String);
 #[derive(Default)]
 pub struct Assembly {
     pub tally: Tally,
-    /// The number of this log, and whether it is the last.
-    log: (usize, bool),
+    log: Log,
     /// The time and the number of the latest entry.
     order: (Option<String>, u64),
     /// The latest entries, which are not yet in the tally.
@@ -45,7 +44,8 @@ fn is_akin(first: &Source, line: &Source) -> bool {
 
 impl Assembly {
     pub fn begin_log(&mut self, is_last: bool) {
-        (self.log, self.is_reversed, self.has_whole) = ((self.log.0 + 1, is_last), false, false);
+        self.log = Log { number: self.log.number + 1, is_last, is_in_order: is_last && self.log.number == 0 };
+        (self.is_reversed, self.has_whole) = (false, false);
     }
 
     pub fn end_log(&mut self) {
@@ -56,7 +56,7 @@ impl Assembly {
     fn keep_only(&mut self, count: usize) {
         for entry in self.recent.drain(..self.recent.len().saturating_sub(count)) {
             self.has_whole |= !entry.is_cut() && !matches!(entry.seen, Seen::InAll(_));
-            self.tally.add(entry, self.log.0, self.log.1);
+            self.tally.add(entry, self.log);
         }
         self.open.retain(|_, number| self.order.1 - *number < count as u64);
     }
@@ -91,6 +91,7 @@ impl Assembly {
             (!is_total && entry.body.signature.is_none()).then(|| self.body_above(&source, entry.promise)).flatten();
         self.orphans.retain(|(of, _)| !is_akin(&source, of));
         self.is_reversed |= above.is_some();
+        self.log.is_in_order &= !self.is_reversed;
         entry.body = above.unwrap_or(entry.body);
         self.whole(entry);
         if !is_total && !self.is_reversed {

@@ -3,6 +3,8 @@
 use std::mem;
 
 use super::input::LONGEST_LINE;
+use super::message::NOTICED_BY;
+use super::record::START;
 
 /// What some lines come to.
 pub enum Piece {
@@ -26,11 +28,15 @@ pub struct Layout {
 
 /// The delimiter of a row that has a report in a field. Both formats have commas, so such a field is always in quotes.
 fn delimiter(line: &str) -> Option<u8> {
-    let at = line
-        .find("\"{\"\"")
-        .or_else(|| line.find("\"s2alloc: ").filter(|_| !line.trim_start().starts_with(['{', '['])))?;
+    let in_json = line.find("\"{\"\"").filter(|_| line.contains("\"\"signature\"\""));
+    let at = in_json.or_else(|| line.find("\"s2alloc: ").filter(|_| !line.trim_start().starts_with(['{', '['])))?;
     let is_json_string = serde_json::from_str::<String>(line.trim().trim_end_matches(',')).is_ok();
     line[..at].bytes().next_back().or(Some(b',')).filter(|byte| b",;\t".contains(byte) && !is_json_string)
+}
+
+/// Whether a line has a report outside any quotes, and so is no row, whatever came before it.
+fn is_bare_report(line: &str) -> bool {
+    line.contains(START) || line.split('"').next().is_some_and(|unquoted| unquoted.contains(NOTICED_BY))
 }
 
 fn indentation(line: &str) -> usize {
@@ -41,7 +47,7 @@ impl Layout {
     /// Takes a line, and gives `take` whatever is then whole.
     pub fn add(&mut self, line: &str, is_whole: bool, take: &mut dyn FnMut(Piece)) {
         if self.held.is_empty() {
-            self.delimiter = self.delimiter.or_else(|| delimiter(line));
+            self.delimiter = delimiter(line).or(self.delimiter.filter(|_| !is_bare_report(line)));
             if self.delimiter.is_none() && line.trim_start_matches('\u{feff}').trim() != "{" {
                 return take(Piece::Line(line.into(), is_whole));
             }
@@ -49,6 +55,13 @@ impl Layout {
         self.held.push(line.trim_start_matches('\u{feff}').into());
         self.bytes += line.len() + 1;
         if let Some(delimiter) = self.delimiter {
+            // A row that was cut off must not swallow those after it.
+            if self.is_in_quotes && self::delimiter(line).is_some() {
+                self.held.pop();
+                self.is_in_quotes = false;
+                take(Piece::Row(self.row(delimiter)));
+                return self.add(line, is_whole, take);
+            }
             self.is_in_quotes ^= line.matches('"').count() % 2 == 1;
             if !self.is_in_quotes {
                 return take(Piece::Row(self.row(delimiter)));
@@ -78,12 +91,14 @@ impl Layout {
     fn give_up(&mut self, take: &mut dyn FnMut(Piece)) {
         /// Each level of objects that is given up reads the same lines again.
         const DEEPEST: usize = 32;
-        let mut lines = mem::take(self).held.into_iter();
+        let Self { held, delimiter, .. } = mem::take(self);
+        let mut lines = held.into_iter();
+        self.delimiter = delimiter;
         let Some(first) = lines.next() else { return };
         let outer = indentation(&first);
         take(Piece::Line(first, true));
         for line in lines {
-            if self.held.is_empty() && (outer > DEEPEST || indentation(&line) == 0 && line.trim() != "{") {
+            if outer > DEEPEST {
                 take(Piece::Line(line, true));
             } else {
                 self.add(&line, true, take);

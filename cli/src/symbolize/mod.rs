@@ -71,6 +71,9 @@ fn read(paths: &[PathBuf]) -> (Reader, Vec<String>) {
             Err(error) => errors.push(format!("cannot read {name}: {error}")),
             Ok(()) => {}
         }
+        if std::mem::take(&mut reader.has_strays) {
+            warn(format_args!("{name} has parts of reports that could not be read, so a count may be too low"));
+        }
         errors.extend(std::mem::take(&mut reader.troubles).iter().map(|trouble| format!("{name} {trouble}")));
     }
     (reader, errors)

@@ -35,7 +35,7 @@ pub struct Reader {
     /// Why reports of the latest log are missing, each as the rest of a sentence about it.
     pub troubles: BTreeSet<String>,
     /// Whether it has had a report's words in a place that could not be read.
-    has_strays: bool,
+    pub has_strays: bool,
     /// The start of the line that each stream is in the middle of.
     partial: BTreeMap<String, String>,
 }
@@ -63,7 +63,8 @@ impl Reader {
             self.line(&Stream { name, depth: NESTING }, &line, false);
         }
         self.assembly.end_log();
-        if mem::take(&mut self.has_strays) && !self.assembly.has_whole {
+        if self.has_strays && !self.assembly.has_whole {
+            self.has_strays = false;
             self.troubles.insert(UNKNOWN_FORM.into());
         }
         result
@@ -113,10 +114,14 @@ impl Reader {
             return;
         }
         let starts: Vec<_> = line.match_indices(START).map(|(at, _)| at).chain([line.len()]).collect();
+        let mut is_salvaged = false;
         for record in starts.windows(2).filter_map(|pair| Record::salvage(&line[pair[0]..pair[1]])) {
             self.record(record);
+            is_salvaged = true;
         }
+        let had_strays = self.has_strays;
         self.text(stream, line, is_whole);
+        self.has_strays &= had_strays || !is_salvaged;
     }
 
     /// Answers whether it is one of our own, or a known envelope.

@@ -59,8 +59,8 @@ struct Group {
     threads: BTreeSet<String>,
     /// How many entries each process has written with each count.
     entries: BTreeMap<(Option<u32>, Seen), u64>,
-    /// How many entries without a number each process has just written in a row. That stands for their numbers.
-    streaks: BTreeMap<Option<u32>, u64>,
+    /// The count of each process's latest entry, from which one without a number gets its own.
+    latest: BTreeMap<Option<u32>, u64>,
 }
 
 /// The lowest speaks for all.
@@ -83,6 +83,15 @@ struct Sum {
     processes: BTreeSet<u32>,
 }
 
+/// The log that an entry is in.
+#[derive(Clone, Copy, Default)]
+pub struct Log {
+    pub number: usize,
+    pub is_last: bool,
+    /// Whether it is the only one, and has its oldest line first.
+    pub is_in_order: bool,
+}
+
 #[derive(Default)]
 pub struct Tally {
     groups: Vec<Group>,
@@ -98,14 +107,14 @@ impl Tally {
     }
 
     /// Counts an entry, unless an earlier log has it too, as when syslog writes a message to two files.
-    pub fn add(&mut self, entry: Entry, log: usize, is_last_log: bool) {
+    pub fn add(&mut self, entry: Entry, log: Log) {
         if entry.writer.time.is_some() {
             let hash =
                 self.places.hasher().hash_one((&entry.writer, &entry.message, &entry.body.signature, entry.seen));
-            if self.first_logs.get(&hash).is_some_and(|&first| first != log) {
+            if self.first_logs.get(&hash).is_some_and(|&first| first != log.number) {
                 return;
             }
-            self.first_logs.extend((!is_last_log).then_some((hash, log)));
+            self.first_logs.extend((!log.is_last).then_some((hash, log.number)));
         }
         let (facts, program) = (Message(&entry.message).facts(), &entry.writer.program);
         if !entry.is_cut() {
@@ -117,16 +126,11 @@ impl Tally {
         let (key, cut) = (Key::of(&entry, &facts), is_cut.then(|| (facts.kind.clone(), facts.size, program.clone())));
         let place = *self.places.entry((key.clone(), cut.clone())).or_insert(self.groups.len());
         if place == self.groups.len() {
-            let (leaked, programs, threads, entries, streaks) = Default::default();
-            self.groups.push(Group { key, cut, fullest: entry.clone(), leaked, programs, threads, entries, streaks });
+            let (leaked, programs, threads, entries, latest) = Default::default();
+            self.groups.push(Group { key, cut, fullest: entry.clone(), leaked, programs, threads, entries, latest });
         }
         let group = &mut self.groups[place];
-        let streak = group.streaks.remove(&entry.writer.process).unwrap_or(0) + 1;
-        group
-            .streaks
-            .extend((entry.seen == Seen::Few && streak < NUMBERED - 1).then_some((entry.writer.process, streak)));
-        let seen = if entry.seen == Seen::Few { Seen::SoFar(streak) } else { entry.seen };
-        *group.entries.entry((entry.writer.process, seen)).or_default() += 1;
+        group.count(entry.writer.process, entry.seen, log.is_in_order);
         group.leaked = group.leaked.into_iter().chain(facts.leaked).reduce(|sum, more| sum + more);
         group.programs.extend(program.clone());
         group.threads.extend(entry.body.thread.clone().filter(|_| group.threads.len() < THREADS));
@@ -156,26 +160,33 @@ impl Tally {
 
     /// Adds up the `entries` of one process ID and kind, which come by rising count: each with its group and its copies.
     fn add_up(&self, process: Option<u32>, entries: &[(Seen, usize, u64)], sums: &mut [Sum]) {
-        let mut runs = Vec::<Run>::new();
+        let mut runs = BTreeMap::<usize, Vec<Run>>::new();
         for &(seen, group, mut copies) in entries {
             let (Seen::SoFar(count) | Seen::InAll(count)) = seen else { continue };
             while copies != 0 {
-                let fits = runs
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(index, run)| Some((self.fit(run, &self.groups[group], seen)?, Reverse(index))));
+                // Only a total may be of another group than its run.
+                let others = matches!(seen, Seen::InAll(_)).then_some(0..=usize::MAX);
+                let best = |groups| {
+                    let all = runs.range(groups).flat_map(|(_, runs)| runs.iter().enumerate());
+                    all.filter_map(|(index, run)| {
+                        Some((self.fit(run, &self.groups[group], seen)?, Reverse((run.group, index))))
+                    })
+                    .max()
+                };
+                let best = best(group..=group).or_else(|| best(others?)).map(|(_, Reverse(place))| place);
                 let mut fresh = Run { group, count: 0, copies };
-                let run = fits.max().map_or(&mut fresh, |(_, Reverse(index))| &mut runs[index]);
+                let run = best.and_then(|(group, index)| runs.get_mut(&group)?.get_mut(index)).unwrap_or(&mut fresh);
                 let (raised, sum) =
                     (Run { group: run.group, count, copies: copies.min(run.copies) }, &mut sums[run.group]);
                 sum.count = sum.count.saturating_add((count - run.count).saturating_mul(raised.copies));
                 sum.processes.extend(process);
                 (run.copies, copies) = (run.copies - raised.copies, copies - raised.copies);
-                runs.retain(|run| run.copies != 0);
-                runs.extend(matches!(seen, Seen::SoFar(_)).then_some(raised));
+                let own = runs.entry(raised.group).or_default();
+                own.retain(|run| run.copies != 0);
+                own.extend(matches!(seen, Seen::SoFar(_)).then_some(raised));
             }
         }
-        for run in runs.iter().filter(|run| run.count >= NUMBERED) {
+        for run in runs.values().flatten().filter(|run| run.count >= NUMBERED) {
             sums[run.group].is_lower_bound = true;
         }
     }
@@ -208,6 +219,20 @@ impl Tally {
 }
 
 impl Group {
+    fn count(&mut self, process: Option<u32>, seen: Seen, is_in_order: bool) {
+        let last = self.latest.remove(&process).unwrap_or(0).min(NUMBERED);
+        let seen = if seen == Seen::Few { Seen::SoFar(if last + 1 < NUMBERED { last + 1 } else { 1 }) } else { seen };
+        if let Seen::SoFar(count) = seen {
+            self.latest.insert(process, count);
+            // Version 0.1.0 names no process. Where its first reports are lost, it must not continue a later one's count.
+            let has_none_whole = !self.entries.contains_key(&(None, Seen::SoFar(NUMBERED - 1)));
+            for lost in (last + 1..count.min(NUMBERED)).filter(|_| process.is_none() && is_in_order && has_none_whole) {
+                *self.entries.entry((None, Seen::SoFar(lost))).or_default() += 1;
+            }
+        }
+        *self.entries.entry((process, seen)).or_default() += 1;
+    }
+
     fn report(&self, Sum { count, is_lower_bound, processes }: Sum) -> Report {
         let Entry { message, body, .. } = &self.fullest;
         Report {

@@ -1,5 +1,4 @@
 /* `trust CASE`: mistakes that a guard alone would hide, correct code that looks like a mistake, and ways to lose or keep a block. */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -126,6 +125,15 @@ static void terminated(void) {
     raise(SIGTERM);
 }
 
+static void terminated_while_waiting(void) {
+    sigset_t none, all;
+    sigemptyset(&none), sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    lose_one();
+    kill(getpid(), SIGTERM);
+    sigsuspend(&none);
+}
+
 static void killed(void) { raise(SIGKILL); }
 
 static void **vendor_table(void) { return calloc(1, sizeof(void *)); }
@@ -166,6 +174,7 @@ int main(int argc, char **argv) {
         CASE(short_read), CASE(stale_write), CASE(short_vector), CASE(long_comparison), CASE(overlap), CASE(blocked_signals),
         CASE(twice), CASE(twice_and_hang), CASE(one_byte_over), CASE(word_load), CASE(protected_block), CASE(many_blocks),
         CASE(lose_one), CASE(two_callers), CASE(deep), CASE(joined_thread), CASE(quick_exit_), CASE(terminated), CASE(killed),
+        CASE(terminated_while_waiting),
         CASE(owned), CASE(meant), CASE(on_demand), CASE(describe),
     };
     for (size_t i = 0; argc > 1 && i < sizeof cases / sizeof *cases; i++) {

@@ -48,20 +48,26 @@ fn speak(stack: usize) -> bool {
 }
 
 unsafe extern "C" fn exit<const WHICH: usize>(status: c_int) -> ! {
-    with_position(|position| _ = speak(position.stack));
+    // Other threads may hold the heap's locks, try after try.
+    with_position(|position| _ = (0..DELAYS).any(|_| speak(position.stack)));
     // SAFETY: this is the function that the caller meant.
     unsafe { transmute::<usize, unsafe extern "C" fn(c_int) -> !>(EXITS[WHICH].original())(status) }
 }
 
 /// For a handler of one of the [`STOPS`], which is about to end the process. Answers whether it may; if not, the signal comes
-/// again in a moment.
+/// again in a moment. It always may if the signal `is_raised` by the process itself.
 ///
 /// # Safety
 /// `context` is the handler's third argument.
-pub(super) unsafe fn before_stop(signal: c_int, context: usize) -> bool {
+pub(super) unsafe fn before_stop(signal: c_int, context: usize, is_raised: bool) -> bool {
     static DELAYED: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: the caller vouches for it.
     let position = unsafe { ThreadPosition::interrupted(context) };
+    if is_raised {
+        // The program does not expect `raise` to return.
+        let _ = (0..DELAYS).any(|_| speak(position.stack));
+        return true;
+    }
     speak(position.stack)
         || DELAYED.fetch_add(1, Relaxed) >= DELAYS
         || send_later(signal, [0, MILLISECOND as u64]).is_none()

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use libc::{SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, sigaction, siginfo_t};
-use linux_raw_sys::general::{__NR_madvise, MADV_GUARD_REMOVE};
+use linux_raw_sys::general::{__NR_madvise, MADV_GUARD_REMOVE, SIG_UNBLOCK};
 use rustix::mm::{MprotectFlags, mprotect};
 use s2alloc_linux::process::{keeping_errno, kernel_page};
 use s2alloc_linux::syscall::syscall;
@@ -21,6 +21,7 @@ use super::action::{current, exchange};
 use super::ending;
 use super::trap::{self, Observer, Trap, Verdict};
 use crate::os::once::SetOnce;
+use crate::os::signals::{bit, change_mask};
 use crate::os::stack::GuardedStack;
 use crate::os::workspace;
 
@@ -148,13 +149,14 @@ unsafe extern "C" fn entry<const INDEX: usize>(signal: c_int, info: *mut siginfo
         keeping_errno(|| on_spare_stack(&mut || observing(&mut || (observer.see_hit)(pc))));
         return rearm(signal, INDEX);
     }
-    // SAFETY: only the kernel calls a handler that stands for the default action.
-    if handler == SIG_DFL && ending::STOPS.contains(&signal) && !unsafe { ending::before_stop(signal, context.addr()) }
-    {
-        return;
+    let mut trap = Trap::read(signal, info.addr(), context.addr(), handler == SIG_DFL);
+    if ending::STOPS.contains(&signal) {
+        let is_raised = trap.take().is_some_and(|trap| trap.is_raised);
+        // SAFETY: only the kernel calls a handler that stands for the default action.
+        if handler == SIG_DFL && !unsafe { ending::before_stop(signal, context.addr(), is_raised) } {
+            return;
+        }
     }
-    let trap = Trap::read(signal, info.addr(), context.addr(), handler == SIG_DFL)
-        .filter(|_| !ending::STOPS.contains(&signal));
     if let Some(trap) = trap.as_ref().filter(|trap| OBSERVER.get().is_some_and(|it| (it.is_concerned)(trap))) {
         let mut verdict = Verdict::Foreign;
         keeping_errno(|| on_spare_stack(&mut || observing(&mut || verdict = show(INDEX, trap))));
@@ -170,6 +172,10 @@ unsafe extern "C" fn entry<const INDEX: usize>(signal: c_int, info: *mut siginfo
             exchange(signal, Some(&zeroed()));
             if !trap.is_some_and(|trap| trap.recurs && signal == libc::SIGSEGV) {
                 libc::raise(signal);
+                if ending::STOPS.contains(&signal) {
+                    // The mask that comes back on return may block it, as after `sigsuspend`.
+                    change_mask(SIG_UNBLOCK, bit(signal));
+                }
             }
         } else if takes_three {
             transmute::<*const (), Handler>(theirs)(signal, info, context);

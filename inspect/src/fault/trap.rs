@@ -25,6 +25,8 @@ pub struct Trap {
     pub is_fatal: bool,
     /// Whether it is sure to come again when the handler returns.
     pub(super) recurs: bool,
+    /// Whether the process has sent it to this thread.
+    pub(super) is_raised: bool,
 }
 
 /// Who is shown traps.
@@ -82,6 +84,14 @@ impl Trap {
         #[cfg(target_arch = "aarch64")]
         let (stack, is_write) = (saved(offset_of!(libc::mcontext_t, sp)), None);
         let is_on_stack = is_access && stack.is_some_and(|stack| stack.abs_diff(detail) < FRAME);
-        Some(Self { signal, address: is_access.then_some(detail), is_write, is_on_stack, is_fatal, recurs: is_access })
+        Some(Self {
+            signal,
+            address: is_access.then_some(detail),
+            is_write,
+            is_on_stack,
+            is_fatal,
+            recurs: is_access,
+            is_raised,
+        })
     }
 }

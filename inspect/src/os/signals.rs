@@ -27,14 +27,14 @@ pub fn block(set: u64) -> Option<u64> {
     change_mask(SIG_BLOCK, set)
 }
 
-/// Takes one blocked signal of `set`, waiting for up to so many `nanoseconds`, which are under a second. Gives its number and
-/// `si_code`.
-pub fn take(set: u64, nanoseconds: u64) -> Option<(c_int, c_int)> {
+/// Takes one blocked signal of `set`, waiting for up to so many `nanoseconds`, which are under a second. Gives its number, its
+/// `si_code` and its sender.
+pub fn take(set: u64, nanoseconds: u64) -> Option<(c_int, c_int, u32)> {
     let (mut info, limit) = ([0 as c_int; 32], [0, nanoseconds]);
     let limit = from_ref(&limit) as usize;
     // SAFETY: the kernel reads a word and a `timespec`, and writes the 128 bytes of a `siginfo_t`.
     unsafe { syscall(__NR_rt_sigtimedwait, [from_ref(&set) as usize, from_mut(&mut info) as usize, limit, 8]) }.ok()?;
-    Some((info[0], info[2]))
+    Some((info[0], info[2], info[4].cast_unsigned()))
 }
 
 /// Sends any signal to a process.

@@ -106,7 +106,10 @@ impl Marks {
     /// A pointer to any part of a block's slot counts.
     fn mark(&self, words: &[usize], state: State, leader: usize) {
         for location in words.iter().filter_map(|&word| self.heap.locate(untag(word))) {
-            if let Some(block) = location.live_block().filter(|block| block.address != leader)
+            // A slot whose block is being resized counts as free for a moment. Any other free one has been wiped.
+            let is_read_anyway = state == State::Reached && matches!(location, Location::Slot(_));
+            let block = location.block().filter(|&(_, is_live)| is_live || is_read_anyway).map(|(block, _)| block);
+            if let Some(block) = block.filter(|block| block.address != leader)
                 && matches!(self.state(location), Some(State::Unseen | State::Direct))
             {
                 self.set(location, block, state, leader);

@@ -108,6 +108,11 @@ fn search(
     search.outcome.map(|()| search.marks)
 }
 
+/// Whether this is the child of a fork that left threads behind.
+pub fn has_lost_threads() -> bool {
+    HAS_LOST_THREADS.load(Relaxed)
+}
+
 /// Waits for any search to end, before a fork.
 pub fn freeze() {
     TOOLS.freeze();

@@ -16,9 +16,9 @@ pub struct Report<'a> {
     pub signature: u64,
     /// How often this process has had the fault.
     pub count: u64,
-    /// Whether the process will end once the hook has returned.
+    /// Whether the process is to end once the hook has returned. A handler of the program's may still prevent that.
     pub is_fatal: bool,
-    /// The kernel's ID of the thread that noticed, which is the one that runs the hook.
+    /// The kernel's ID of the thread that noticed.
     pub thread: usize,
     /// The stack that allocated the block, if that is known: addresses in code, innermost first, and up to 64 of them.
     pub allocated: &'a [usize],

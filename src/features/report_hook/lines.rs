@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::string::ToString;
 use std::vec::Vec;
 
-use s2alloc_inspect::Deadline;
 use s2alloc_inspect::outlet::{stderr, write_all};
+use s2alloc_inspect::{Deadline, identity};
 use s2alloc_symbols::{Symbols, from_the_call, own_place, print, up_to_main};
 
 use super::Waiting;
@@ -31,10 +31,11 @@ pub fn print(waiting: &Waiting) {
     }
 }
 
-fn lines(Waiting { fault, stacks, is_access, .. }: &Waiting) -> Vec<std::string::String> {
+fn lines(Waiting { fault, stacks, is_access, thread: noticer, .. }: &Waiting) -> Vec<std::string::String> {
     let (thread, mut symbols) = (std::thread::current(), Symbols::new(Vec::new()));
-    let name = thread.name().unwrap_or("<unnamed>");
-    let mut lines = std::vec![format!("s2alloc: the source lines of that {} in thread '{name}':", fault.kind.name())];
+    let name = thread.name().filter(|_| *noticer == identity::thread());
+    let name = name.map_or_else(|| noticer.to_string(), |name| format!("'{name}'"));
+    let mut lines = std::vec![format!("s2alloc: the source lines of that {} in thread {name}:", fault.kind.name())];
     for occasion in Occasion::ALL {
         let places = stacks.frames(occasion).map(|it| own_place(it.path, it.edition.to_string(), it.offset as u64));
         let frames = symbols.stack(&places.collect::<Vec<_>>());

@@ -13,22 +13,27 @@ use s2alloc_linux::process::keeping_errno;
 
 pub use fields::Report;
 
-use super::trace::FaultStacks;
+use super::trace::{self, FaultStacks};
 use crate::report::{Fault, Occasion, Sent};
 use crate::sys::atomic::{Acquire, AtomicUsize, Relaxed, Release};
 use crate::sys::{Link, Lock, meta, process};
 
 /// The reports that can wait at once, over all threads.
-const PLACES: usize = 64;
+const PLACES: usize = 72;
+/// So many of those are only for fatal reports.
+const RESERVED: usize = 8;
 const FRAMES: usize = 64;
 /// The seconds that a hook has, if the process is to end after it.
 const PATIENCE: u64 = 10;
 /// The owner of a place whose thread was lost in a fork.
 const LOST: usize = usize::MAX;
+/// That of one which any thread may take.
+const ANYONE: usize = usize::MAX - 1;
 
 /// A report on its way to the hook.
 pub struct Waiting {
     fault: Fault,
+    thread: usize,
     #[cfg_attr(not(feature = "symbols"), allow(dead_code))]
     is_access: bool,
     is_fatal: bool,
@@ -75,28 +80,30 @@ fn own_places() -> impl Iterator<Item = &'static Place> {
     places().iter().filter(|place| place.owner.load(Relaxed) == process::thread_id())
 }
 
-fn is_in_hook() -> bool {
+/// Whether this thread is running the hook.
+pub fn is_in_hook() -> bool {
     own_places().any(|place| place.waiting.try_lock().is_none())
 }
 
-/// Keeps a report that has been logged, unless it is of a fault in the hook itself.
-pub fn keep(fault: &Fault, sent: Sent, stacks: &FaultStacks, is_fatal: bool) {
+/// Keeps a report that has been logged, and answers whether it did. That of a fault in the hook itself is not kept.
+pub fn keep(fault: &Fault, sent: Sent, stacks: &FaultStacks, is_fatal: bool) -> bool {
     let claim = |place: &&Place| place.owner.compare_exchange(0, process::thread_id(), Acquire, Relaxed).is_ok();
-    let Some(place) = (!is_in_hook()).then(|| places().iter().find(claim)).flatten() else { return };
+    let mut usable = places().iter().skip(if is_fatal { 0 } else { RESERVED });
+    let Some(place) = (!is_in_hook()).then(|| usable.find(claim)).flatten() else { return false };
+    let Some(mut waiting) = place.waiting.try_lock() else { return false };
     let Sent { message, address, signature, count, is_access } = sent;
     let message = str::from_utf8(message).ok().and_then(|text| ArrayString::from(text).ok()).unwrap_or_default();
-    if let Some(mut waiting) = place.waiting.try_lock() {
-        *waiting = Some(Waiting {
-            fault: *fault,
-            is_access,
-            is_fatal,
-            message,
-            address,
-            signature,
-            count,
-            stacks: stacks.clone(),
-        });
-        WAITING.fetch_add(1, Relaxed);
+    let (fault, thread, stacks) = (*fault, identity::thread(), stacks.clone());
+    *waiting = Some(Waiting { fault, thread, is_access, is_fatal, message, address, signature, count, stacks });
+    WAITING.fetch_add(1, Relaxed);
+    true
+}
+
+/// Leaves this thread's reports to whichever thread comes by first. This one is in a signal handler, and may not call the
+/// allocator again for a long time.
+pub fn leave_to_anyone() {
+    if !is_in_hook() {
+        own_places().for_each(|place| place.owner.store(ANYONE, Release));
     }
 }
 
@@ -106,26 +113,34 @@ pub fn is_due() -> bool {
     WAITING.load(Relaxed) != 0
 }
 
-/// Runs the hook on this thread's reports. The thread holds none of the heap's locks, unless a signal has interrupted it.
+/// Runs the hook on the reports that wait for this thread, and answers whether any was fatal. All are if the process `is_ending`.
+///
+/// The thread holds none of the heap's locks, unless a signal has interrupted it.
 #[cold]
 #[inline(never)]
-pub fn deliver() {
+pub fn deliver(is_ending: bool) -> bool {
     if is_in_hook() {
-        return;
+        return false;
     }
-    for place in own_places() {
-        let Some(mut held) = place.waiting.try_lock() else { continue };
-        if let Some(waiting) = &*held {
+    let (me, mut any_fatal) = (process::thread_id(), false);
+    for place in places() {
+        let owner = place.owner.load(Relaxed);
+        let is_own =
+            owner == me || owner == ANYONE && place.owner.compare_exchange(ANYONE, me, Acquire, Relaxed).is_ok();
+        let Some(mut held) = is_own.then(|| place.waiting.try_lock()).flatten() else { continue };
+        if let Some(waiting) = &mut *held {
             WAITING.fetch_sub(1, Relaxed);
-            keeping_errno(|| run(waiting));
+            waiting.is_fatal |= is_ending;
+            any_fatal |= waiting.is_fatal;
+            keeping_errno(|| trace::in_hook(&mut || run(waiting)));
         }
         *held = None;
         drop(held);
         place.owner.store(0, Release);
     }
+    any_fatal
 }
 
-#[inline(never)]
 fn run(waiting: &Waiting) {
     // The program may have called the allocator with a lock held that the hook wants.
     let deadline = waiting.is_fatal.then(|| Deadline::after(PATIENCE));
@@ -149,7 +164,7 @@ impl Waiting {
             signature: self.signature,
             count: self.count,
             is_fatal: self.is_fatal,
-            thread: identity::thread(),
+            thread: self.thread,
             allocated: &allocated,
             freed: &freed,
             noticed: &noticed,

@@ -20,7 +20,7 @@ pub use blocks::BlockStacks;
 use depot::Depot;
 pub use module::Module;
 use site::{Role, Sites};
-pub use site::{Site, note_entrances};
+pub use site::{Site, in_hook, note_entrances};
 use walk::Walk;
 
 use super::notes;
@@ -116,7 +116,7 @@ pub fn start(options: &Options, observer: Option<(Observer, Scope)>) {
 
 /// Starts to keep stacks for a heap profile with this `mean`, in a process that is running.
 pub fn start_late(options: &Options, mean: usize) -> bool {
-    if TRACER.get().is_none() {
+    if !options.is_on(Key::Trace) {
         image::spare_children();
     }
     Tracer::get_or_make(options.get(Key::StackDepth), Sites::running)
@@ -189,6 +189,12 @@ pub fn capture_at(number: usize) -> StackId {
 /// Whether a watchpoint's hits can be told from the allocator's own, and kept.
 pub fn can_name_hits() -> bool {
     TRACER.get().is_some_and(|tracer| tracer.sites.knows_allocator() && tracer.depot.get().is_some())
+}
+
+/// Whether the code at `pc` is in libc or its like, as far as that can be told without a lock.
+pub fn is_known_system_code(pc: usize) -> bool {
+    every_module()
+        .any(|module| module.is_system && module.is_permanent && module.code.0.contains(&pc.wrapping_sub(module.bias)))
 }
 
 /// Whether the code at `pc` is in a module, and that is not libc or its like.

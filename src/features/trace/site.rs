@@ -21,6 +21,14 @@ pub fn note_entrances(functions: impl IntoIterator<Item = usize>) {
     ENTRANCES.iter().zip(functions).for_each(|(place, function)| place.store(function, Relaxed));
 }
 
+/// Runs the program's hook for reports in a frame that a walk can tell.
+#[inline(never)]
+pub fn in_hook(work: &mut dyn FnMut()) {
+    work();
+    // The call must not become a jump, nor this function be merged with another.
+    core::hint::black_box(&ENTRANCES);
+}
+
 /// What a frame means to a walk.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -34,6 +42,8 @@ pub enum Role {
     Allocator,
     /// It is in a function by which a call enters the allocator, where that is part of the program. The stack starts after it.
     Entrance,
+    /// It is [`in_hook`]. The frames within it are the program's, though the allocator's come after them.
+    Hook,
     /// It is our handler of SIGSEGV, so the stack starts where the signal came.
     Observer,
     /// A signal handler returns to it.
@@ -197,6 +207,8 @@ impl Sites {
             Role::Observer
         } else if module.is_allocator {
             Role::Allocator
+        } else if start == Some(in_hook as fn(_) as usize) {
+            Role::Hook
         } else if ENTRANCES.iter().any(|entrance| Some(entrance.load(Relaxed)) == start) {
             Role::Entrance
         } else if image.is_loader() || start.is_some_and(finds_stack_bounds) {

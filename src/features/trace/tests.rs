@@ -39,7 +39,7 @@ fn a_walk_has_one_frame_for_each_call() {
     for depth in [1, 2, 7, 100] {
         let frames = addresses(descend(&sites, depth, 0).frames());
         let recursive = frames.iter().filter(|&&pc| pc == frames[1]).count();
-        assert_eq!(recursive, depth.min(32 - 1));
+        assert_eq!(recursive, depth.min(52 - 1), "20 frames, and 32 for an allocator that is linked in");
     }
 }
 

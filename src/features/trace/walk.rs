@@ -77,6 +77,8 @@ impl Walk {
         let mut depth = wanted + if sites.knows_allocator() { 0 } else { OWN };
         let mut hash = 0;
         let mut in_observer = false;
+        // Whether no hook or handler of the program's lies within this frame.
+        let mut is_innermost = true;
         let mut site = sites.get(frame.code(), None);
         for _ in 0..depth + LEFT_OUT {
             let Some(callee) = site else { break };
@@ -87,15 +89,16 @@ impl Walk {
                 match site {
                     Some(Site { role: Role::Observer, .. }) => {
                         self.frames.clear();
-                        (hash, in_observer) = (0, true);
+                        (hash, in_observer, is_innermost) = (0, true, true);
                     }
-                    Some(Site { role: Role::Entrance, .. }) => {
+                    Some(Site { role: Role::Hook, .. }) => is_innermost = false,
+                    Some(Site { role: Role::Entrance, .. }) if is_innermost => {
                         self.frames.clear();
                         (hash, depth) = (0, wanted);
                     }
                     Some(Site { role: Role::SignalReturn, .. }) | None => {
                         let Some(()) = frame.cross_signal(site.map(|site| &site.rule)) else { break };
-                        in_observer = false;
+                        (is_innermost, in_observer) = (is_innermost && in_observer, false);
                         site = sites.get(frame.code(), None);
                     }
                     Some(caller) => callee.meet(caller),

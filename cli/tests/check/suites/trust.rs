@@ -94,10 +94,10 @@ fn a_program_that_cannot_be_examined_fails() {
 
 #[test]
 fn a_leak_is_found_however_its_thread_or_its_process_ends() {
-    for case in ["lose_one", "joined_thread", "quick_exit_", "terminated"] {
+    for case in ["lose_one", "joined_thread", "quick_exit_", "terminated", "terminated_while_waiting"] {
         let (outcome, document) = checked_with(&["--leaks"], &program(), &[case]);
         assert!(counts(&document) == [("leak", 1)] && document["faults"][0]["bytes"] == 100, "{outcome}");
-        assert_eq!(document["signal"] == libc::SIGTERM, case == "terminated");
+        assert_eq!(document["signal"] == libc::SIGTERM, case.starts_with("terminated"));
     }
 }
 

@@ -31,6 +31,13 @@ pub(super) fn begin_fork() {
     HAS_INTERRUPTED.store(false, Relaxed);
 }
 
+/// Makes this thread wait for the locks that it freezes outside a fork, though it was alone at its last one.
+pub fn forget_lone_fork() {
+    if !has_one_thread() {
+        let _ = LONE_FORKER.compare_exchange(thread_pointer(), 0, Relaxed, Relaxed);
+    }
+}
+
 pub(super) fn is_forking_alone() -> bool {
     LONE_FORKER.load(Relaxed) == thread_pointer()
 }

@@ -15,6 +15,6 @@ pub use errors::{abort, write_error};
 pub use facts::facts;
 pub use fork::at_fork;
 pub use identity::thread_id;
-pub use lone_fork::{finds_locks_free, has_interrupted, note_interruption};
+pub use lone_fork::{finds_locks_free, forget_lone_fork, has_interrupted, note_interruption};
 pub(in crate::sys) use s2alloc_linux::process::auxiliary;
 pub use s2alloc_linux::process::{errno, process_id, set_errno};
