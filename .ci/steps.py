@@ -20,7 +20,9 @@ PACKAGING = Step("packaging", minutes=10, after=RELEASE)
 INSTRUCTIONS = Step("instructions", minutes=5, after=RELEASE)
 COMPILER = Step("compiler", minutes=15, after=RELEASE)
 # The options of `s2alloc check`.
-CHECK = "strict,trace,verify,on_error=log,guard_budget=8192,watchpoints,mismatch,crashes,buffers,bounds"
+CHECK = (
+    "strict,trace,verify,on_error=log,guard_budget=8192,watchpoints,mismatch,crashes,buffers,bounds"
+)
 
 QUICK = [
     TESTS,

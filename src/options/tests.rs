@@ -59,7 +59,10 @@ fn every_spelling_means_the_same() {
             ],
         ),
         (plain.sample(0), &["sample=0", "sample=off"]),
-        (plain.heap_profile(512 << 10), &["heap_profile", "heap_profile=on", "heap-profile=yes", "heap_profile=512 KiB"]),
+        (
+            plain.heap_profile(512 << 10),
+            &["heap_profile", "heap_profile=on", "heap-profile=yes", "heap_profile=512 KiB"],
+        ),
         (plain.heap_profile(0), &["heap_profile=off", "heap_profile=0"]),
         (plain.log_format(LogFormat::Plain), &["log_format=plain", "log-format=TEXT"]),
         (

@@ -22,7 +22,8 @@ fn an_access_outside_its_block_is_reported() {
         ("large_atomic", "read of 32 bytes at offset 0"),
     ];
     for level in ["-O0", "-O2", "-O2 -flto=thin -fuse-ld=lld"] {
-        let program = build("bounds", "bounds.c", &format!("{level} -Wno-atomic-alignment -Wl,--no-as-needed -latomic"));
+        let program =
+            build("bounds", "bounds.c", &format!("{level} -Wno-atomic-alignment -Wl,--no-as-needed -latomic"));
         cases.iter().for_each(|(case, access)| assert_outside(&program, case, access));
         // The byte before a block may lie in the slot before its own.
         run(&program).arg("one_before").options("bounds=on").run().assert_report("overflow");
