@@ -110,7 +110,7 @@ def planted_nginx(trial: Trial) -> str:
             expect(f"{overflows} {OVERFLOWS}$", s2alloc("stats", "--prometheus", worker))
 
             faults = s2alloc("symbolize", "--debug-dir", symbols, log)
-            expect(rf"^s2alloc: overflow: .*\n.*seen {OVERFLOWS} times", faults)
+            expect(rf"^s2alloc: overflow: .*\n.*seen at least {OVERFLOWS} times", faults)
             expect(rf"noticed at:\n +#0 audit at {re.escape(line_of('the overflow'))}$", faults)
 
             leader = s2alloc("profile", "-n1", "--debug-dir", symbols, worker)

@@ -13,6 +13,8 @@ from common import Allocator, Command
 TIME_LIMIT = 1200  # seconds; only there to end a deadlock
 BINDING = re.compile(r"binding file (\S+) \[\d+\] to (\S+) \[\d+\]: normal symbol `(\w+)'")
 ALLOCATING = {"malloc", "calloc", "realloc", "free", "posix_memalign"}
+# GCC's programs have libstdc++ built in, so under `mismatch=on` this note is right.
+OWN_OPERATORS = "s2alloc: mismatch is off: the program has a malloc or an operator of its own\n"
 
 
 class Trial:
@@ -67,7 +69,7 @@ class Trial:
     def expect_silence(self, output: str = "") -> None:
         if found := serving.COMPLAINT.search(output):
             self.fail(found[0])
-        if self.logged():
+        if self.logged().replace(OWN_OPERATORS, ""):
             self.fail("s2alloc reported this:")
 
     def expect_served(self, *programs: str) -> None:

@@ -306,7 +306,7 @@ fn deliveries(signal: i32, to_group: bool) -> Option<i32> {
     // SAFETY: `kill` touches no memory, and the process and the group are our own child's.
     unsafe {
         libc::kill(if to_group { -id } else { id }, signal);
-        libc::kill(id, libc::SIGWINCH);
+        libc::kill(id, libc::SIGRTMIN() + 4);
     }
     child.wait().unwrap().code()
 }

@@ -67,7 +67,6 @@ pub unsafe extern "C" fn popen(command: usize, mode: usize) -> usize {
 #[macro_export]
 macro_rules! serve_beside_fork {
     () => {
-        #[cfg(target_env = "gnu")]
         mod beside_fork {
             use ::core::primitive::usize;
 

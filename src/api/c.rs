@@ -235,6 +235,7 @@ macro_rules! route_c_malloc {
             use ::core::primitive::usize;
             use $crate::internal::{c, heap, mallinfo};
 
+            #[cfg(target_env = "gnu")]
             $crate::serve_beside_fork!();
 
             struct Chosen;

@@ -16,11 +16,18 @@ static struct {
     {"madvise", SYS_madvise, 0},
 };
 
+/* The kernel's, which the headers of glibc 2.28 lack. */
+enum { GET_SYSCALL_INFO = 0x420e, SYSCALL_ENTRY = 1 };
+struct syscall_info {
+    uint8_t op;
+    uint64_t instruction_pointer, stack_pointer, number;
+};
+
 static void count_call(pid_t child) {
-    struct __ptrace_syscall_info info;
-    CHECK(ptrace(PTRACE_GET_SYSCALL_INFO, child, sizeof info, &info) > 0);
+    struct syscall_info info;
+    CHECK(syscall(SYS_ptrace, GET_SYSCALL_INFO, child, sizeof info, &info) > 0);
     for (size_t i = 0; i < COUNT(calls); i++) {
-        calls[i].count += info.op == PTRACE_SYSCALL_INFO_ENTRY && info.entry.nr == calls[i].number;
+        calls[i].count += info.op == SYSCALL_ENTRY && info.number == calls[i].number;
     }
 }
 

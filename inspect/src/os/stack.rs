@@ -54,6 +54,7 @@ macro_rules! as_stack_switch {
 /// # Safety
 /// `top` is the aligned end of a guarded stack that nothing else uses.
 #[unsafe(naked)]
+#[allow(named_asm_labels, reason = "a naked function is emitted once")]
 unsafe extern "C" fn call_on(
     argument: &mut &mut dyn FnMut(),
     function: extern "C" fn(&mut &mut dyn FnMut()),

@@ -161,7 +161,7 @@ impl LargeBlocks {
             let mut attempt = || stretch(&self.supply, large, &mut mapping, size, may_move);
             attempt().or_else(|| {
                 // A copy needs more address space still, so it is now that the heap should give some up.
-                (gain != 0 && may_move && Mapping::new(gain).is_none() && reclaim_addresses(gain)).then(attempt)?
+                (gain != 0 && may_move && !self.has_room_for(gain) && reclaim_addresses(gain)).then(attempt)?
             })
         };
         *backing = Backing::Live(mapping.lend(large.block().address));
