@@ -8,7 +8,7 @@ use core::ops::Range;
 use super::random::below;
 use super::{block_mac, byte_of, changes};
 use crate::report::Change;
-use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState, Span, page_size};
+use crate::sys::{Baseline, Isa, MacKey, Place, Readable, Record, SlotState, Span, page_size, prefetch};
 
 /// No page is smaller than this.
 const PAGE: usize = 4096;
@@ -106,6 +106,16 @@ impl<'a> Contents<'a> {
             wipe_touched(isa, block);
         }
         Self { wiped: false, ..self }.write(isa, place);
+    }
+
+    /// Asks the CPU for all that [`Self::head_is_intact`] reads.
+    #[inline(always)]
+    pub fn prefetch_head(self) {
+        prefetch(self.span.start());
+        prefetch(self.span.start() + self.span.len().min(64) - 1);
+        if let Some((at, _)) = self.mark {
+            prefetch(self.span.start() + at);
+        }
     }
 
     /// Whether the slot is as it was left.

@@ -43,6 +43,8 @@ use crate::sys::{ALIGNMENT, Isa, MacKey, Place, Readable, Record, cold_path, met
 const MOST_RUNS: usize = 16;
 /// `free` prefetches the slots that lie so many before and after its own: past a default window, with time for them to arrive.
 const FREE_AHEAD: u32 = 94;
+/// The bytes that are prefetched of a marked slot once it is picked.
+const PICK_AHEAD: usize = 256;
 
 /// It fills two cache lines.
 #[repr(C, align(64))]
@@ -102,6 +104,12 @@ impl Bin {
         if checks.shuffles {
             reload();
             self.picked = self.pick(&secrets.rng);
+            // The window of `strict` is so wide that a slot leaves the CPU's cache while it waits there.
+            if checks.form != Form::ZERO
+                && let Some(picked) = &self.picked
+            {
+                picked.prefetch(PICK_AHEAD);
+            }
         }
         Some(address)
     }

@@ -20,6 +20,10 @@ use crate::sys::{ArenaToken, Isa, Readable, Record, Span, prefetch};
 
 /// The bytes at the start of a slot that most checks read.
 const HEAD: usize = 64;
+/// The marks that are fetched together.
+const MARKS_AT_ONCE: usize = 16;
+/// The bytes of a refill's slot that are fetched beforehand. Beyond them the CPU's own prefetcher follows.
+const FETCHED: usize = 512;
 /// A freed slot is checked when this many have been freed after it: by then most stale writes have come, and it is still
 /// in the CPU's cache. In a short quarantine it is half of those held back instead.
 const FREED_AGE: usize = 24;
@@ -162,7 +166,11 @@ impl<I: Isa> Patrol<'_, I> {
         }
         // These are likely to be far from the CPU, so all are asked for before any is read.
         for run in runs {
-            run.for_each(|slot| prefetch(slot.span().start()));
+            if self.plan.slot_size as usize > HEAD {
+                run.for_each(|slot| slot.prefetch(FETCHED));
+            } else {
+                run.for_each(|slot| prefetch(slot.span().start()));
+            }
         }
         for run in runs {
             match self.plan.checks.form {
@@ -183,6 +191,16 @@ impl<I: Isa> Patrol<'_, I> {
             for (word, near) in (first.index() / 64..).zip(near).filter(|&(_, near)| near != 0) {
                 self.check_at_home(token, first.array(), word.wrapping_sub(1), near);
             }
+        }
+    }
+
+    /// [`damage::check_if_used`], which is much the slower where nothing is wrong.
+    #[inline(always)]
+    pub fn check_if_used(self, slot: &FreeSlot) {
+        if slot.record().is_live() {
+            damage::check_free(self.common, slot, self.call);
+        } else if slot.record() != Record::UNUSED {
+            self.check_whole(slot);
         }
     }
 
@@ -232,26 +250,73 @@ impl<I: Isa> Patrol<'_, I> {
     fn check_heads_as(self, form: Form, slots: &Batch) {
         if form != Form::ZERO {
             // Checking a mark takes long enough to keep the CPU from looking ahead to the next slots.
-            slots.iter().flatten().for_each(|slot| prefetch(slot.span().start()));
+            if self.plan.slot_size as usize > ALWAYS_READ {
+                return self.isa.apart(
+                    #[inline(always)]
+                    move || match form {
+                        form if form == Checks::STRICT.form => self.check_far_marks(Checks::STRICT.form, slots),
+                        form => self.check_far_marks(form, slots),
+                    },
+                );
+            }
+            for slot in slots.iter().flatten() {
+                prefetch(slot.span().start());
+                prefetch(slot.span().start() + slot.span().len() - 1);
+            }
         }
         for slot in slots.iter().flatten() {
             self.check(form, slot, false);
         }
     }
 
+    /// Checks heads, and marks that may lie far from them. Those of several slots are found and asked for before any is read.
+    #[inline(always)]
+    fn check_far_marks(self, form: Form, slots: &Batch) {
+        for slots in slots.chunks(MARKS_AT_ONCE) {
+            let mut expected = [None; MARKS_AT_ONCE];
+            for (expected, slot) in expected.iter_mut().zip(slots) {
+                let Some(slot) = slot else { continue };
+                *expected = self.expect(form, slot);
+                if let Some(left) = *expected {
+                    left.prefetch_head();
+                }
+            }
+            for (expected, slot) in expected.iter().zip(slots) {
+                if let (Some(left), Some(slot)) = (expected, slot)
+                    && !left.head_is_intact(self.isa)
+                {
+                    self.report(slot);
+                }
+            }
+        }
+    }
+
     /// Checks all of a slot if `whole`, or else its head and any mark.
     #[inline(always)]
     fn check(self, form: Form, slot: &FreeSlot, whole: bool) {
+        let Some(left) = self.expect(form, slot) else { return };
+        let is_intact = if whole { left.is_intact(self.isa) } else { left.head_is_intact(self.isa) };
+        if !is_intact {
+            self.report(slot);
+        }
+    }
+
+    /// What a slot should hold, unless it is not to be read.
+    #[inline(always)]
+    fn expect(self, form: Form, slot: &FreeSlot) -> Option<Contents<'_>> {
         let span = slot.span();
         if span.len() > ALWAYS_READ && slot.record() == Record::UNUSED {
-            return;
+            return None;
         }
         // Only a mark depends on the record.
         let record = if form == Form::ZERO { Record::UNUSED } else { slot.record() };
-        let left = Contents::left_by(self.isa, self.common.secrets.key, form, span, record);
-        let is_intact = if whole { left.is_intact(self.isa) } else { left.head_is_intact(self.isa) };
+        Some(Contents::left_by(self.isa, self.common.secrets.key, form, span, record))
+    }
+
+    #[inline(always)]
+    fn report(self, slot: &FreeSlot) {
         // A slot that racing frees have made live elsewhere is reported once, when it is picked.
-        if !is_intact && !slot.record().is_live() {
+        if !slot.record().is_live() {
             damage::check_free(self.common, slot, self.call);
         }
     }

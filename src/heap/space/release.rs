@@ -12,7 +12,8 @@ use super::reclaim::unmap_spares;
 use crate::defence::free_check::{Form, wipe_range};
 use crate::heap::common::Common;
 use crate::heap::small::arena::Arena;
-use crate::heap::small::damage;
+use crate::heap::small::patrol::Patrol;
+use crate::heap::small::refill::with_best_isa;
 use crate::heap::small::sub_bag::{FreeSlot, SubBag};
 use crate::report::Call;
 use crate::sys::atomic::Relaxed;
@@ -144,18 +145,27 @@ fn prepare(
     pages: Pages,
     call: Call,
 ) {
-    let form = common.classes.plan(sub_bag.class).checks.form;
+    let plan = common.classes.plan(sub_bag.class);
+    let form = plan.checks.form;
     if form == Form::ZERO && pages.span().is_zero(Baseline) {
         return;
     }
-    for slot in slots.filter_map(|index| sub_bag.slot(index)) {
-        slot.if_home(token, |slot| {
-            damage::check_if_used(common, slot, call);
-            if slot.record().state() == SlotState::Freed && form != Form::ZERO {
-                zero_around(slot, pages);
-            }
-        });
-    }
+    with_best_isa!(|isa| {
+        let patrol = Patrol { isa, common, plan, call };
+        for index in slots {
+            let Some(slot) = sub_bag.slot(index) else { continue };
+            slot.if_home(
+                token,
+                #[inline(always)]
+                |slot| {
+                    patrol.check_if_used(slot);
+                    if slot.record().state() == SlotState::Freed && form != Form::ZERO {
+                        zero_around(slot, pages);
+                    }
+                },
+            );
+        }
+    });
 }
 
 /// Makes a slot all zero, given that its part of `pages` is or will be.

@@ -20,7 +20,7 @@ use super::slot_array::{ArenaToken, INDEX_BITS, SlotArray};
 use super::span::{Readable, Span, View};
 use crate::sys::atomic::{Acquire, AtomicU32, Relaxed, Release};
 use crate::sys::bits::ones;
-use crate::sys::{cold_path, opaque, opaque_ref, reload};
+use crate::sys::{cold_path, opaque, opaque_ref, prefetch, reload};
 
 /// Names a slot in one word: its array's address, and below that its index. It gives no right to the slot's memory.
 pub struct SlotRef<H: 'static>(NonZeroUsize, PhantomData<&'static SlotArray<H>>);
@@ -348,6 +348,22 @@ impl<H: Sync> FreeSlot<H> {
     fn start(&self) -> usize {
         // SAFETY: the array keeps its memory while this has the right to a slot.
         (unsafe { self.0.array().settled_start() }) + self.0.index() * self.0.array().stride()
+    }
+
+    /// Asks the CPU for its record, and for its first bytes up to `most`.
+    #[inline(always)]
+    pub fn prefetch(&self, most: usize) {
+        prefetch(core::ptr::from_ref(self.0.word()).addr());
+        let (start, len) = (self.start(), self.span().len().min(most));
+        prefetch(start);
+        let mut end = len;
+        loop {
+            prefetch(start + end - 1);
+            if end <= 64 {
+                return;
+            }
+            end -= 64;
+        }
     }
 
     /// Notes that a slot that has been used is now all zero.
