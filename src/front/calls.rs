@@ -3,11 +3,12 @@
 //! | Way | `malloc` | `free` | Who takes it |
 //! | --- | --- | --- | --- |
 //! | An attempt on the thread's bin | `Cache::try_allocate` | `Cache::try_free` | A thread with a lane |
-//! | A refill or a flush, in the core alone | `Cache::allocate` | `Cache::free` | One in a profile's lane |
+//! | A refill or a flush, with no feature | `Cache::allocate` | `Cache::free` | One in a profile's lane |
 //! | The general path, with every feature | `Allocator::allocate` | `Allocator::free` | Any |
 //!
 //! A *lane* is a copy of the hot path that is compiled for one profile, and a thread's TLS word says which it takes. An
-//! *attempt* does the whole job without a lock, or changes nothing.
+//! *attempt* does the whole job without a lock, or changes nothing. A *feature* is what an option turns on, such as the
+//! sweep, and a [`Disowned`] is a pointer that the program has given up, which is the right to end one block.
 //!
 //! To follow `malloc`, `free` and a refill, go on to `heap/cache/thread.rs`, and then in `heap/small/` to `bin.rs`,
 //! `window.rs`, `refill.rs`, `quarantine.rs`, `arena.rs` and `shelf.rs`. What those call does just what its name says.
@@ -95,7 +96,8 @@ pub fn malloc_in_lane(size: usize) -> Result<usize, usize> {
         .or_else(|size| in_lane::<STRICT, _, _>(size, attempt::<STRICT>))
 }
 
-/// Finishes `malloc` in a profile's lane, where no feature needs to see a small block unless it is due to be sampled.
+/// Finishes `malloc` in a profile's lane by `Cache::allocate`. No feature needs to see a small block there, unless it is due
+/// to be sampled.
 #[cold]
 #[inline(never)]
 fn refill_and_allocate(size: usize) -> usize {

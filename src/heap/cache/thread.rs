@@ -179,6 +179,7 @@ impl Cache {
     pub fn free(&mut self, disowned: &mut Disowned, claimed: Option<usize>, call: Call) -> Option<()> {
         let live = self.find(Baseline, disowned, claimed)?;
         let FreeRoute::Cache(class) = live.array().route() else { return None };
+        // This wipes the block too.
         if let Some(slot) = self.small.retire(Some(self.tallies), live, call) {
             self.keep(class, slot, call);
         }
@@ -187,6 +188,7 @@ impl Cache {
 
     /// Takes in a retired slot of `class`, flushing its bin if need be.
     pub fn keep(&mut self, class: Class, slot: FreeSlot, call: Call) {
+        // The next `free` near this slot can then find its sub-bag in an attempt.
         self.small.directory.note(slot.slot().start());
         let Err(slot) = self.bins.all[class.bin()].put(slot) else { return };
         self.flush_and_adapt(class, false, call);

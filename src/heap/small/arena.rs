@@ -157,6 +157,7 @@ impl Arena {
         let idle_taken = count.min(idle.saturating_sub(sub_bag.parked.get()));
         sub_bag.free.set(sub_bag.free.get() - count);
         sub_bag.cold.set(sub_bag.cold.get() - (count - idle_taken));
+        // It has been in use, which puts off the release of its pages.
         sub_bag.last_seen_home.set(SubBag::DIRTY);
         add(&self.idle, -((idle_taken * sub_bag.stride()) as isize));
         add(&self.out, (count * sub_bag.stride()) as isize);
@@ -285,6 +286,7 @@ impl Arena {
             sub_bag.parked.add(count);
             self.enqueue(sub_bag);
         } else if sub_bag.free.add(count) {
+            // The count has reached the alarm that `schedule_review` set.
             cold_path();
             self.review(sub_bag);
         }

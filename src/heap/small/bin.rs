@@ -5,26 +5,33 @@
 //!         if the bin is empty: Cache::allocate -> refill::refill
 //! free    front::free -> Cache::try_free -> Cache::find, which checks the record and the canary
 //!                                        -> Bin::free
-//!         if the bin is full: Cache::free -> refill::flush
+//!         if the bin is full: Cache::free -> Bin::put, after refill::flush
 //! ```
 //!
 //! | Word | Meaning |
 //! | --- | --- |
 //! | slot, class | The fixed-size cell that holds a block; and all slots of one size |
+//! | place, canary | A block's offset and size within its slot; and the keyed bytes just after it, which show an overflow |
 //! | record | A slot's state and its block's place, in one word outside the heap |
-//! | sub-bag | A slab: slots of one class in a row, with their records and a bitmap of those that are free |
+//! | sub-bag | A slab, or `array()`: slots of one class in a row, with their records and a bitmap of those that are free |
+//! | arena, pool | A locked shard of the heap, which has sub-bags; and the address space that they are cut from |
+//! | refill, flush | A bin's visit to its arena: to get runs, or to hand in a [`Batch`] of freed slots, which is a slice |
 //! | at home | Said of a free slot whose bit is set there. Otherwise a [`FreeSlot`] or a [`Run`] holds it |
 //! | run | Free slots from one word of that bitmap |
 //! | window | The free slots among which `malloc` picks at random |
+//! | open | Said of a slot or run whose addresses have been looked up; and of a bin or window that is in use |
+//! | retire | To change a block's record to freed, which comes before its wipe |
+//! | plan | A class's numbers and [`Checks`] |
 //! | form | What `free` leaves in a slot: zeros, a keyed *mark*, or both |
 //! | patrol | The check of free slots that are not being handed out |
-//! | cold | Said of a slot at home that has never been used, or whose pages have had their chance to be released |
+//! | idle, cold | A slot that comes home is idle until its pages have had their chance to be released. Then, or if unused, it is cold |
 //! | parked, watched, sampled, context | These serve options, and mean nothing without them: see `docs/design.md` |
 //!
 //! In `default`, a freed slot is all zero, slots are shuffled, and records change by plain stores. `fast` does not shuffle.
 //!
 //! An attempt does the whole job or changes nothing, and never reports. The slow path then finds out why, with `damage.rs`.
-//! Attempts are inlined with constant [`Checks`], which leaves each profile only its own branches.
+//! Attempts are inlined with constant [`Checks`], which leaves each profile only its own branches. `reload`, `opaque` and
+//! `cold_path` are hints to the compiler, and do nothing.
 
 use super::class::{BIN_SCALE, Checks};
 use super::sub_bag::{Batch, FreeSlot, LiveSlot, OpenRun, OpenSlot, PlacedSlot, Run};
@@ -46,12 +53,12 @@ const FREE_AHEAD: u32 = 94;
 /// The bytes that are prefetched of a marked slot once it is picked.
 const PICK_AHEAD: usize = 256;
 
-/// It fills two cache lines.
+/// One thread's free slots of one class. It fills two cache lines.
 #[repr(C, align(64))]
 pub struct Bin {
     /// The free slots that come next.
     run: OpenRun,
-    /// It has no places in `fast`, nor while the thread may not hold so much. Refills then bring picks from the arena's.
+    /// It is closed in `fast`. It is also closed while the thread may not hold so much, and refills then bring picks from the arena's.
     pub window: Window,
     /// Where slots are shuffled, the next one. Picking it a call early keeps that work out of the caller's way.
     picked: Option<FreeSlot>,
@@ -273,6 +280,7 @@ pub fn clear_for_use(isa: impl Isa, key: &MacKey, form: Form, slot: &OpenSlot) -
         left.is_intact(isa)
     } else {
         cold_path();
+        // A long slot that has never been used goes unread, since that would fault its pages in.
         let always_read = if form == Form::ZERO { ALWAYS_READ } else { READ_IF_MARKED };
         span.len() > always_read && slot.record() == Record::UNUSED || left.is_intact(isa)
     };

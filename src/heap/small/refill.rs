@@ -7,7 +7,9 @@
 //!                        -> Arena::take_back             whose bits are set again
 //! ```
 //!
-//! A refill is preceded by a flush, and runs the patrol.
+//! A refill is preceded by a flush, and runs the patrol. A *taker* is a bin, or a thread that takes one slot. An arena's
+//! *token* comes with its lock, and is the right to its slots at home. Its *shelf* for a class lists the sub-bags, of which
+//! the *ready* ones have enough free slots; a *private* shelf serves one context.
 
 use super::arena::{ArenaState, ClassState, RunBuffer};
 use super::bin::Bin;
@@ -160,6 +162,7 @@ pub fn take_runs(small: &SmallBlocks, token: &mut ArenaToken, shelf: &'static Sh
             first => first,
         };
         let Some(sub_bag) = sub_bag else { return };
+        // Where there is no window, a new sub-bag's slots go out from a random origin on, and then from its start.
         let (origin, before) = (sub_bag.origin.get(), buffer.count());
         for slots in [origin..usize::MAX, 0..origin] {
             if !slots.is_empty() && !buffer.is_full() && sub_bag.free.get() != 0 {
