@@ -50,6 +50,9 @@ use crate::sys::{ALIGNMENT, Isa, MacKey, Place, Readable, Record, cold_path, met
 const MOST_RUNS: usize = 16;
 /// `free` prefetches the slots that lie so many before and after its own: past a default window, with time for them to arrive.
 const FREE_AHEAD: u32 = 94;
+/// Where slots go out in order, `malloc` prefetches the short slot that lies so many after its own. The CPU's own prefetcher
+/// is misled, since one instruction reads the slots of all classes.
+const SHORT_AHEAD: usize = 8;
 /// The bytes that are prefetched of a marked slot once it is picked.
 const PICK_AHEAD: usize = 256;
 
@@ -93,6 +96,7 @@ impl Bin {
             self.ensure_run()?;
             let next = self.run.peek()?;
             if is_short_and_snug(next.slot(), request) {
+                prefetch(next.slot().span().start() + SHORT_AHEAD * next.slot().span().len());
                 // The block has one position, so this copy of the rest draws no offset.
                 clear_for_use(isa, secrets.key, checks.form, next.slot()).then_some(())?;
                 let slot = next.take().fit(Place::at_start(request.size))?;
@@ -101,6 +105,7 @@ impl Bin {
             }
             cold_path();
             reload();
+            prefetch_following(next.slot());
             clear_for_use(isa, secrets.key, checks.form, next.slot()).then_some(())?;
             next.take()
         };
@@ -266,6 +271,15 @@ fn is_short_and_snug(slot: &OpenSlot, request: Request) -> bool {
 #[inline(always)]
 fn is_short(slot_size: usize) -> bool {
     slot_size.wrapping_sub(32) <= ALWAYS_READ - 32
+}
+
+/// Asks for the first two cache lines and the last two of the slot that lies after `slot`.
+#[inline(always)]
+fn prefetch_following(slot: &OpenSlot) {
+    let (start, len) = (slot.span().start() + slot.span().len(), slot.span().len());
+    for address in [start + 32, start + 96, start + len - 65, start + len - 1] {
+        prefetch(address);
+    }
 }
 
 /// Whether all of a slot is as it was left. If so, any mark is erased. A slot that two racing frees have left both live and
